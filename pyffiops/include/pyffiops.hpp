@@ -1,0 +1,42 @@
+// Write a pyffiops plugin in C++17, CUDA or HIP, with typed kernels:
+//
+//     PFO_OP(twice, "(x: T[*S]) -> (y: T[*S])", "Return 2 * x.");
+//
+//     template <class T> static void twice(pfo::Array<const T> x, pfo::Array<T> y) {
+//         for (int64_t i = 0; i < x.size(); ++i) y[i] = 2 * x[i];
+//     }
+//     PFO_KERNELS(twice, cpu, twice<float>, twice<double>);
+//
+// A kernel takes the op's parameters in order, less type[Q] ones, and then its outputs:
+//
+//     T[...]                          pfo::Array<const T>
+//     Mut[T[...]], an output          pfo::Array<T>
+//     T[...] | None                   std::optional<pfo::Array<const T>>
+//     int, float, bool, str           int64_t, double, bool, std::string_view
+//     list[X]                         pfo::List<X>
+//
+// It may take a pfo::Context first. std::invalid_argument becomes ValueError, std::bad_alloc
+// MemoryError, and any other exception pyffiops.KernelError. Everything in <pyffiops.h> works too.
+#ifndef PYFFIOPS_HPP
+#define PYFFIOPS_HPP
+
+#if __cplusplus < 201703L
+#error "pyffiops.hpp needs C++17: compile with -std=c++17"
+#endif
+
+#include "pyffiops.h"
+#include "pyffiops/typed.hpp"
+
+// Registers functions as an op's kernels for a device (cpu, cuda or rocm). Their parameter types
+// give the dtypes, and pyffiops.register refuses any that disagree with the signature.
+// Make them static: the linker merges templates of one name from a .cpp and a .cu file.
+#define PFO_KERNELS(op, device, ...)                                                               \
+    PFO_KERNELS_(PFO_UNIQUE_, #op "\0" #device, pfo_run_##device##_, __VA_ARGS__)
+
+#define PFO_KERNELS_(id, prefix, run, ...)                                                         \
+    using PFO_JOIN_(id, _type) = ::pfo::detail::Kernels<run, __VA_ARGS__>;                         \
+    PFO_IN_RECORDS_ static constexpr auto id = PFO_JOIN_(id, _type)::records(prefix);              \
+    PFO_IN_ENTRIES_ static auto PFO_JOIN_(id, _entry) = PFO_JOIN_(id, _type)::entries(id);         \
+    PFO_KEEP_(PFO_JOIN_(id, _entry)) PFO_SEMICOLON_
+
+#endif

@@ -1,0 +1,178 @@
+/* The binary contract between a plugin and pyffiops. Include <pyffiops.h> to write a plugin.
+ *
+ * Structs grow only at the end, and begin with their size. They are never laid side by side in a
+ * C array, so growth moves nothing. Constants keep their values and are never reused.
+ */
+#ifndef PYFFIOPS_ABI_H
+#define PYFFIOPS_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* A host loads plugins of its own version and of every earlier one. */
+#define PFO_ABI_VERSION 1
+
+#define PFO_MAX_AXES 32
+#define PFO_MAX_SLOTS 64
+
+/* What kernels, shape functions and loop bodies return. Any other value is a runtime error. */
+enum PfoStatus {
+    PFO_OK = 0,
+    PFO_RUNTIME_ERROR = 1, /* pyffiops.KernelError */
+    PFO_VALUE_ERROR = 2,   /* ValueError */
+    PFO_MEMORY_ERROR = 3   /* MemoryError */
+};
+
+/* The values are DLPack's device types. */
+enum PfoDevice { PFO_CPU = 1, PFO_CUDA = 2, PFO_ROCM = 10 };
+
+/* X(constant, name in signatures, code, bytes per element) */
+#define PFO_DTYPES(X)                                                                              \
+    X(PFO_BOOL, "bool", 1, 1)                                                                      \
+    X(PFO_INT8, "int8", 2, 1)                                                                      \
+    X(PFO_INT16, "int16", 3, 2)                                                                    \
+    X(PFO_INT32, "int32", 4, 4)                                                                    \
+    X(PFO_INT64, "int64", 5, 8)                                                                    \
+    X(PFO_UINT8, "uint8", 6, 1)                                                                    \
+    X(PFO_UINT16, "uint16", 7, 2)                                                                  \
+    X(PFO_UINT32, "uint32", 8, 4)                                                                  \
+    X(PFO_UINT64, "uint64", 9, 8)                                                                  \
+    X(PFO_FLOAT16, "float16", 10, 2)                                                               \
+    X(PFO_BFLOAT16, "bfloat16", 11, 2)                                                             \
+    X(PFO_FLOAT32, "float32", 12, 4)                                                               \
+    X(PFO_FLOAT64, "float64", 13, 8)                                                               \
+    X(PFO_COMPLEX64, "complex64", 14, 8)                                                           \
+    X(PFO_COMPLEX128, "complex128", 15, 16)                                                        \
+    X(PFO_FLOAT8_E3M4, "float8_e3m4", 16, 1)                                                       \
+    X(PFO_FLOAT8_E4M3, "float8_e4m3", 17, 1)                                                       \
+    X(PFO_FLOAT8_E4M3B11FNUZ, "float8_e4m3b11fnuz", 18, 1)                                         \
+    X(PFO_FLOAT8_E4M3FN, "float8_e4m3fn", 19, 1)                                                   \
+    X(PFO_FLOAT8_E4M3FNUZ, "float8_e4m3fnuz", 20, 1)                                               \
+    X(PFO_FLOAT8_E5M2, "float8_e5m2", 21, 1)                                                       \
+    X(PFO_FLOAT8_E5M2FNUZ, "float8_e5m2fnuz", 22, 1)                                               \
+    X(PFO_FLOAT8_E8M0FNU, "float8_e8m0fnu", 23, 1)
+
+#define PFO_DTYPE_CONSTANT_(constant, name, code, bytes) constant = code,
+enum PfoDType { PFO_NO_DTYPE = 0, PFO_DTYPES(PFO_DTYPE_CONSTANT_) };
+
+enum PfoKind {
+    PFO_KIND_ABSENT = 0, /* an optional array that was not given: every other field is zero */
+    PFO_KIND_ARRAY = 1,
+    PFO_KIND_INT = 2,
+    PFO_KIND_FLOAT = 3,
+    PFO_KIND_BOOL = 4,
+    PFO_KIND_STR = 5,
+    PFO_KIND_ARRAY_LIST = 6,
+    PFO_KIND_INT_LIST = 7,
+    PFO_KIND_FLOAT_LIST = 8,
+    PFO_KIND_STR_LIST = 9
+};
+
+/* One argument or output. The host owns it and all it points to, until the kernel returns.
+ *
+ *   kind                   data                        count
+ *   ARRAY                  the first element           elements
+ *   STR                    UTF-8, NUL-terminated       bytes, less the NUL
+ *   INT_LIST, FLOAT_LIST   int64_t[], double[]         items
+ *   ARRAY_LIST, STR_LIST   const PfoValue *[]          items
+ *
+ * An array's data is on the call's device, aligned to its element size and in native byte order.
+ * An empty array's data is not NULL, but points to nothing. */
+typedef struct PfoValue {
+    uint32_t size;
+    uint32_t kind; /* a PfoKind */
+    void *data;
+    int64_t count;
+    const int64_t *shape;
+    const int64_t *strides; /* in elements; row-major and dense unless declared Strided */
+    int32_t ndim;
+    uint32_t dtype; /* a PfoDType */
+    union {
+        int64_t integer; /* INT and BOOL */
+        double real;
+    } scalar;
+} PfoValue;
+
+typedef struct PfoCall PfoCall;
+
+/* A kernel or a shape function. It runs without the GIL, maybe on many threads at once. */
+typedef int (*PfoFunction)(const PfoCall *call);
+
+/* Handles the indices [begin, end) of a parallel loop, and returns a PfoStatus. */
+typedef int (*PfoLoopBody)(const PfoCall *call, int64_t begin, int64_t end, void *context);
+
+/* The host's services. <pyffiops.h> documents each at its pfo_ wrapper. */
+typedef struct PfoHost {
+    uint32_t size;
+    uint32_t abi_version;
+    int (*fail)(const PfoCall *call, int status, const char *message);
+    int (*parallel_for)(const PfoCall *call, int64_t count, int64_t grain, PfoLoopBody body,
+                        void *context);
+    int (*num_threads)(const PfoCall *call);
+    void *(*scratch)(const PfoCall *call, size_t bytes);
+    int64_t (*axis)(const PfoCall *call, const char *name);
+    int (*set_dim)(const PfoCall *call, const PfoValue *output, int axis, int64_t size);
+} PfoHost;
+
+struct PfoCall {
+    uint32_t size;
+    int32_t slot_count;
+    const PfoValue *const *slots; /* the parameters in order, less type[Q] ones, then the outputs */
+    const PfoHost *host;
+    void *stream;         /* a cudaStream_t or hipStream_t; NULL on the CPU */
+    int32_t device;       /* a PfoDevice */
+    int32_t device_index; /* already the thread's current GPU */
+};
+
+/* A record is this header, then NUL-terminated UTF-8 strings up to `size`. It holds no pointer, so
+ * it can be read from the file. Records lie in any order, with zero bytes between them.
+ *
+ *   kind           strings
+ *   PLUGIN         name, version
+ *   OP             op, signature, documentation
+ *   KERNEL         op, device, dtype binding ("F=float32,Q=int8")
+ *   TYPED_KERNEL   op, device, parameter types ("const float32[],float,float32[]")
+ *   GRAD           op, gradient op
+ *   SHAPE          op
+ *   TRAIT          op, trait
+ *
+ * A reader ignores further strings, and kinds and traits it does not know. Whatever must not be
+ * ignored comes with a higher `version`, which an older reader refuses. */
+typedef struct PfoRecord {
+    uint32_t magic;
+    uint32_t size; /* of the header and the strings */
+    uint16_t version;
+    uint16_t kind; /* a PfoRecordKind */
+} PfoRecord;
+
+#define PFO_RECORD_MAGIC 0x524f4650u /* "PFOR" in a little-endian file */
+
+enum PfoRecordKind {
+    PFO_RECORD_PLUGIN = 1,
+    PFO_RECORD_OP = 2,
+    PFO_RECORD_KERNEL = 3,
+    PFO_RECORD_TYPED_KERNEL = 4,
+    PFO_RECORD_GRAD = 5,
+    PFO_RECORD_SHAPE = 6,
+    PFO_RECORD_TRAIT = 7
+};
+
+/* The code of one KERNEL, TYPED_KERNEL or SHAPE record. Entries lie in any order, with zero bytes
+ * between them. */
+typedef struct PfoEntry {
+    uint32_t size;
+    uint32_t version;
+    const PfoRecord *record;
+    PfoFunction function;
+    void (*identity)(void); /* the author's own function, compared but never called; may be NULL */
+} PfoEntry;
+
+/* What a plugin exports as `pyffiops_op_table`. A range may be empty, or NULL at both ends. */
+typedef struct PfoTable {
+    uint32_t abi_version;
+    uint32_t size;
+    const char *records_begin, *records_end;
+    const char *entries_begin, *entries_end;
+} PfoTable;
+
+#endif

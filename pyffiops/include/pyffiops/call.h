@@ -1,0 +1,151 @@
+/* What a kernel can ask of its call. Include <pyffiops.h>.
+ *
+ * A slot is a position among the op's parameters, then its outputs; type[Q] parameters take none.
+ * The accessors check neither the slot nor its kind. All that they return belongs to the host, and
+ * is valid until the kernel returns. Any thread that works for the call may use any function here.
+ */
+#ifndef PYFFIOPS_CALL_H
+#define PYFFIOPS_CALL_H
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "abi.h"
+
+#if defined(__cplusplus) && defined(__cpp_exceptions)
+#include <new>
+#include <stdexcept>
+#endif
+
+#define PFO_INLINE_ static inline __attribute__((unused))
+
+PFO_INLINE_ const PfoValue *pfo_value(const PfoCall *call, int slot) { return call->slots[slot]; }
+
+/* Arrays. pfo_data is NULL for an absent optional array, and only then. Write only to outputs and
+ * Mut arrays. A negative axis counts from the end. Strides count elements. */
+PFO_INLINE_ void *pfo_data(const PfoCall *call, int slot) { return call->slots[slot]->data; }
+PFO_INLINE_ int64_t pfo_size(const PfoCall *call, int slot) { return call->slots[slot]->count; }
+PFO_INLINE_ int pfo_ndim(const PfoCall *call, int slot) { return call->slots[slot]->ndim; }
+PFO_INLINE_ uint32_t pfo_dtype(const PfoCall *call, int slot) { return call->slots[slot]->dtype; }
+
+PFO_INLINE_ int64_t pfo_dim(const PfoCall *call, int slot, int axis) {
+    return call->slots[slot]->shape[axis < 0 ? axis + pfo_ndim(call, slot) : axis];
+}
+
+PFO_INLINE_ int64_t pfo_stride(const PfoCall *call, int slot, int axis) {
+    return call->slots[slot]->strides[axis < 0 ? axis + pfo_ndim(call, slot) : axis];
+}
+
+/* The size bound to a named axis, such as G in `32*G`; -1 if this call binds no such name. */
+PFO_INLINE_ int64_t pfo_axis(const PfoCall *call, const char *name) {
+    return call->host->axis(call, name);
+}
+
+/* Attributes. A string is UTF-8 and holds no NUL before its end. */
+PFO_INLINE_ int64_t pfo_int(const PfoCall *call, int slot) {
+    return call->slots[slot]->scalar.integer;
+}
+PFO_INLINE_ double pfo_float(const PfoCall *call, int slot) {
+    return call->slots[slot]->scalar.real;
+}
+PFO_INLINE_ bool pfo_bool(const PfoCall *call, int slot) { return pfo_int(call, slot) != 0; }
+PFO_INLINE_ const char *pfo_str(const PfoCall *call, int slot) {
+    return (const char *)pfo_data(call, slot);
+}
+
+/* Lists, all in host memory. pfo_list_item serves lists of arrays and of strings. */
+PFO_INLINE_ int64_t pfo_list_size(const PfoCall *call, int slot) { return pfo_size(call, slot); }
+PFO_INLINE_ const int64_t *pfo_list_ints(const PfoCall *call, int slot) {
+    return (const int64_t *)pfo_data(call, slot);
+}
+PFO_INLINE_ const double *pfo_list_floats(const PfoCall *call, int slot) {
+    return (const double *)pfo_data(call, slot);
+}
+PFO_INLINE_ const PfoValue *pfo_list_item(const PfoCall *call, int slot, int64_t index) {
+    return ((const PfoValue *const *)pfo_data(call, slot))[index];
+}
+PFO_INLINE_ const char *pfo_list_str(const PfoCall *call, int slot, int64_t index) {
+    return (const char *)pfo_list_item(call, slot, index)->data;
+}
+
+/* The cudaStream_t or hipStream_t on which a GPU kernel must queue all its work. */
+PFO_INLINE_ void *pfo_stream(const PfoCall *call) { return call->stream; }
+
+/* Fails the call, and returns `status` for the kernel to return. The first failure is the one
+ * reported. The message is printf's, cut at 1,023 bytes. */
+__attribute__((format(printf, 3, 4))) PFO_INLINE_ int pfo_fail(const PfoCall *call, int status,
+                                                               const char *format, ...) {
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    return call->host->fail(call, status, message);
+}
+
+/* Uninitialised workspace on the call's device, aligned to 256 bytes, valid for the work that this
+ * call queues. The host frees it. On NULL the call has already failed: return PFO_MEMORY_ERROR. */
+PFO_INLINE_ void *pfo_scratch(const PfoCall *call, size_t bytes) {
+    return call->host->scratch(call, bytes);
+}
+
+/* For PFO_SHAPE functions: sets an output axis that the signature writes as `_`. For an item of an
+ * output list, use pfo_set_item_dim. Both return a status. */
+PFO_INLINE_ int pfo_set_dim(const PfoCall *call, int slot, int axis, int64_t size) {
+    return call->host->set_dim(call, call->slots[slot], axis, size);
+}
+PFO_INLINE_ int pfo_set_item_dim(const PfoCall *call, int slot, int64_t index, int axis,
+                                 int64_t size) {
+    return call->host->set_dim(call, pfo_list_item(call, slot, index), axis, size);
+}
+
+/* The most threads that pfo_parallel_for uses. */
+PFO_INLINE_ int pfo_num_threads(const PfoCall *call) { return call->host->num_threads(call); }
+
+#ifdef __cplusplus
+/* Runs `work` and turns what it throws into a status, since no exception may cross into C. */
+template <class Work> static inline int pfo_guard_(const PfoCall *call, Work &&work) {
+#ifdef __cpp_exceptions
+    try {
+        return work();
+    } catch (const std::invalid_argument &error) {
+        return call->host->fail(call, PFO_VALUE_ERROR, error.what());
+    } catch (const std::bad_alloc &) {
+        return call->host->fail(call, PFO_MEMORY_ERROR, "the kernel ran out of memory");
+    } catch (const std::exception &error) {
+        return call->host->fail(call, PFO_RUNTIME_ERROR, error.what());
+    } catch (...) {
+        return call->host->fail(call, PFO_RUNTIME_ERROR, "the kernel threw a C++ exception");
+    }
+#else
+    (void)call;
+    return work();
+#endif
+}
+#define PFO_GUARDED_(call, expression) pfo_guard_(call, [&]() -> int { return expression; })
+#else
+#define PFO_GUARDED_(call, expression) (expression)
+#endif
+
+typedef struct PfoLoop_ {
+    PfoLoopBody body;
+    void *context;
+} PfoLoop_;
+
+PFO_INLINE_ int pfo_loop_body_(const PfoCall *call, int64_t begin, int64_t end, void *context) {
+    const PfoLoop_ *loop = (const PfoLoop_ *)context;
+    return PFO_GUARDED_(call, loop->body(call, begin, end, loop->context));
+}
+
+/* Calls `body` on disjoint ranges that cover [0, count), on the host's threads and the caller's,
+ * and returns when all have ended. Each range begins at a multiple of `grain`, so choose a grain
+ * that is worth some microseconds. After a body fails, ranges not yet begun are dropped and its
+ * status is returned. Loops may nest, and run at the same time as other loops. */
+PFO_INLINE_ int pfo_parallel_for(const PfoCall *call, int64_t count, int64_t grain,
+                                 PfoLoopBody body, void *context) {
+    PfoLoop_ loop = {body, context};
+    return call->host->parallel_for(call, count, grain, pfo_loop_body_, &loop);
+}
+
+#endif

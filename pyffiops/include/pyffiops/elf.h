@@ -1,0 +1,58 @@
+/* How records, entries and the table get into an ELF library. Nothing else knows the format. */
+#ifndef PYFFIOPS_ELF_H
+#define PYFFIOPS_ELF_H
+
+#include "abi.h"
+
+#if !defined(__ELF__) && !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
+#error "pyffiops plugins are ELF libraries: only Linux is supported"
+#endif
+
+#define PFO_JOIN2_(a, b) a##b
+#define PFO_JOIN_(a, b) PFO_JOIN2_(a, b)
+
+/* Nothing refers to a record, so the linker must be told to keep it. PFO_KEEP_ does that from a
+ * constructor where the compiler lacks `retain`, which nvcc's front end does not pass on. */
+#if defined(__HIP_DEVICE_COMPILE__)
+#define PFO_IN_SECTION_(name) __attribute__((unused))
+#define PFO_KEEP_(object)
+#elif __has_attribute(retain) && !defined(__NVCC__) && !defined(PFO_NO_RETAIN)
+#define PFO_IN_SECTION_(name) __attribute__((used, retain, section(name), aligned(8)))
+#define PFO_KEEP_(object)
+#else
+#define PFO_IN_SECTION_(name) __attribute__((used, section(name), aligned(8)))
+#define PFO_KEEP_(object)                                                                          \
+    __attribute__((constructor)) static void PFO_JOIN_(object, _keep)(void) {                      \
+        const void *volatile kept = &object;                                                       \
+        (void)kept;                                                                                \
+    }
+#endif
+
+#define PFO_IN_RECORDS_ PFO_IN_SECTION_("pyffiops_records")
+#define PFO_IN_ENTRIES_ PFO_IN_SECTION_("pyffiops_entries")
+
+/* Names a function of a GPU runtime without needing its header. It is NULL if none is linked. */
+#define PFO_IF_LINKED_(symbol) __attribute__((weakref(symbol), unused))
+
+#if !defined(__HIP_DEVICE_COMPILE__)
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The linker defines these. Hidden, so that they are never another library's. */
+#define PFO_BOUND_ __attribute__((weak, visibility("hidden")))
+extern const char __start_pyffiops_records[] PFO_BOUND_, __stop_pyffiops_records[] PFO_BOUND_;
+extern const char __start_pyffiops_entries[] PFO_BOUND_, __stop_pyffiops_entries[] PFO_BOUND_;
+
+/* Weak, so that every object may define it and no source file is special. */
+extern const PfoTable pyffiops_op_table __attribute__((weak, visibility("default")));
+const PfoTable pyffiops_op_table __attribute__((used)) = {
+    PFO_ABI_VERSION,         sizeof(PfoTable),         __start_pyffiops_records,
+    __stop_pyffiops_records, __start_pyffiops_entries, __stop_pyffiops_entries};
+
+#ifdef __cplusplus
+}
+#endif
+#endif
+
+#endif

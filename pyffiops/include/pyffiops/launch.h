@@ -1,0 +1,60 @@
+/* Runs a kernel for each kind of device, and reports a failed launch from the op that made it. */
+#ifndef PYFFIOPS_LAUNCH_H
+#define PYFFIOPS_LAUNCH_H
+
+#include "call.h"
+#include "elf.h"
+
+/* A kernel in a C or C++ file may launch through a CUDA or HIP object, so it checks as well. */
+#ifdef __CUDACC__
+PFO_INLINE_ const char *pfo_take_cuda_error_(void) {
+    cudaError_t error = cudaGetLastError();
+    return error == cudaSuccess ? NULL : cudaGetErrorString(error);
+}
+#else
+static int pfo_cuda_error_(void) PFO_IF_LINKED_("cudaGetLastError");
+static const char *pfo_cuda_text_(int) PFO_IF_LINKED_("cudaGetErrorString");
+PFO_INLINE_ const char *pfo_take_cuda_error_(void) {
+    int error = pfo_cuda_error_ && pfo_cuda_text_ ? pfo_cuda_error_() : 0;
+    return error ? pfo_cuda_text_(error) : NULL;
+}
+#endif
+
+#ifdef __HIPCC__
+#include <hip/hip_runtime.h>
+PFO_INLINE_ const char *pfo_take_rocm_error_(void) {
+    hipError_t error = hipGetLastError();
+    return error == hipSuccess ? NULL : hipGetErrorString(error);
+}
+#elif defined(__CUDACC__)
+PFO_INLINE_ const char *pfo_take_rocm_error_(void) { return NULL; }
+#else
+static int pfo_rocm_error_(void) PFO_IF_LINKED_("hipGetLastError");
+static const char *pfo_rocm_text_(int) PFO_IF_LINKED_("hipGetErrorString");
+PFO_INLINE_ const char *pfo_take_rocm_error_(void) {
+    int error = pfo_rocm_error_ && pfo_rocm_text_ ? pfo_rocm_error_() : 0;
+    return error ? pfo_rocm_text_(error) : NULL;
+}
+#endif
+
+PFO_INLINE_ int pfo_run_cpu_(const PfoCall *call, PfoFunction kernel) {
+    return PFO_GUARDED_(call, kernel(call));
+}
+
+PFO_INLINE_ int pfo_run_gpu_(const PfoCall *call, PfoFunction kernel,
+                             const char *(*take_error)(void)) {
+    take_error(); /* what an earlier user of the runtime left behind is not this op's fault */
+    int status = pfo_run_cpu_(call, kernel);
+    const char *error = take_error();
+    return error ? pfo_fail(call, PFO_RUNTIME_ERROR, "the launch failed: %s", error) : status;
+}
+
+PFO_INLINE_ int pfo_run_cuda_(const PfoCall *call, PfoFunction kernel) {
+    return pfo_run_gpu_(call, kernel, pfo_take_cuda_error_);
+}
+
+PFO_INLINE_ int pfo_run_rocm_(const PfoCall *call, PfoFunction kernel) {
+    return pfo_run_gpu_(call, kernel, pfo_take_rocm_error_);
+}
+
+#endif

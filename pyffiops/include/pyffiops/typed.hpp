@@ -1,0 +1,241 @@
+// Turns a C++ function's parameter types into a record, and a call's slots into its arguments.
+#ifndef PYFFIOPS_TYPED_HPP
+#define PYFFIOPS_TYPED_HPP
+
+#include <optional>
+#include <utility>
+
+#include "views.hpp"
+
+#ifndef __HIPCC__
+struct __half;
+struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
+#endif
+
+namespace pfo {
+inline namespace v1 {
+
+// The dtype of an element type. Specialise it for a type of your own with a dtype's layout.
+template <class T, class = void> struct DTypeOf {
+    static_assert(sizeof(T) == 0, "no dtype has this element type: specialise pfo::DTypeOf");
+};
+
+template <int Code> using DTypeIs = std::integral_constant<PfoDType, static_cast<PfoDType>(Code)>;
+
+template <> struct DTypeOf<bool> : DTypeIs<PFO_BOOL> {};
+template <> struct DTypeOf<float> : DTypeIs<PFO_FLOAT32> {};
+template <> struct DTypeOf<double> : DTypeIs<PFO_FLOAT64> {};
+template <PfoDType Code, class Format> struct DTypeOf<Narrow<Code, Format>> : DTypeIs<Code> {};
+
+template <class T>
+struct DTypeOf<T, std::enable_if_t<std::is_integral_v<T> && sizeof(T) <= 8>>
+    : DTypeIs<(std::is_signed_v<T> ? PFO_INT8 : PFO_UINT8) + (sizeof(T) > 1) + (sizeof(T) > 2) +
+              (sizeof(T) > 4)> {};
+
+// std::complex and its CUDA twins, known by their members: <complex> is slow to compile.
+template <class T>
+struct DTypeOf<T, std::enable_if_t<std::is_floating_point_v<decltype(T().imag())> &&
+                                   (sizeof(T) == 8 || sizeof(T) == 16)>>
+    : DTypeIs<sizeof(T) == 8 ? PFO_COMPLEX64 : PFO_COMPLEX128> {};
+
+#ifndef __HIPCC__
+template <> struct DTypeOf<__half> : DTypeIs<PFO_FLOAT16> {};
+template <> struct DTypeOf<__nv_bfloat16> : DTypeIs<PFO_BFLOAT16> {};
+template <> struct DTypeOf<__nv_fp8_e4m3> : DTypeIs<PFO_FLOAT8_E4M3FN> {};
+template <> struct DTypeOf<__nv_fp8_e5m2> : DTypeIs<PFO_FLOAT8_E5M2> {};
+#endif
+#ifdef __CUDACC__
+template <> struct DTypeOf<float2> : DTypeIs<PFO_COMPLEX64> {}; // cuFloatComplex
+template <> struct DTypeOf<double2> : DTypeIs<PFO_COMPLEX128> {};
+#endif
+
+namespace detail {
+// Each file gets its own copy: what the linker merged could run one device's code for another.
+namespace {
+
+// Appends to `text`, or only counts when it is null.
+struct Writer {
+    char *text;
+    size_t size;
+    constexpr void put(char letter) {
+        if (text) text[size] = letter;
+        ++size;
+    }
+    constexpr void put(const char *word) {
+        while (*word) put(*word++);
+    }
+};
+
+constexpr const char *dtype_name(PfoDType dtype) {
+#define PFO_DTYPE_NAME_(constant, name, code, bytes) dtype == constant ? name:
+    return PFO_DTYPES(PFO_DTYPE_NAME_) "";
+#undef PFO_DTYPE_NAME_
+}
+
+template <class T> struct Parameter {
+    static_assert(sizeof(T) == 0,
+                  "a kernel's parameters are pfo::Array<T>, std::optional<pfo::Array<T>>, "
+                  "pfo::List<X>, int64_t, double, bool and std::string_view, "
+                  "after an optional pfo::Context");
+};
+
+template <> struct Parameter<int64_t> {
+    static constexpr void write(Writer &out) { out.put("int"); }
+    static int64_t read(const PfoValue *value) { return value->scalar.integer; }
+};
+
+template <> struct Parameter<double> {
+    static constexpr void write(Writer &out) { out.put("float"); }
+    static double read(const PfoValue *value) { return value->scalar.real; }
+};
+
+template <> struct Parameter<bool> {
+    static constexpr void write(Writer &out) { out.put("bool"); }
+    static bool read(const PfoValue *value) { return value->scalar.integer != 0; }
+};
+
+template <> struct Parameter<std::string_view> {
+    static constexpr void write(Writer &out) { out.put("str"); }
+    static std::string_view read(const PfoValue *value) {
+        return {static_cast<const char *>(value->data), static_cast<size_t>(value->count)};
+    }
+};
+
+template <class T> struct Parameter<Array<T>> {
+    static constexpr void write(Writer &out) {
+        out.put(std::is_const_v<T> ? "const " : "");
+        out.put(dtype_name(DTypeOf<std::remove_const_t<T>>::value));
+        out.put("[]");
+    }
+    static Array<T> read(const PfoValue *value) { return Array<T>(value); }
+};
+
+template <class T> struct Parameter<std::optional<Array<T>>> {
+    static constexpr void write(Writer &out) {
+        out.put("optional ");
+        Parameter<Array<T>>::write(out);
+    }
+    static std::optional<Array<T>> read(const PfoValue *value) {
+        if (value->kind == PFO_KIND_ABSENT) return std::nullopt;
+        return Array<T>(value);
+    }
+};
+
+template <class Item> struct Parameter<List<Item>> {
+    static constexpr void write(Writer &out) {
+        out.put("list ");
+        Parameter<Item>::write(out);
+    }
+    static List<Item> read(const PfoValue *value) { return List<Item>(value); }
+};
+
+template <class... Slots> struct SlotTypes {
+    static constexpr void write(Writer &out) {
+        [[maybe_unused]] int index = 0;
+        ((out.put(index++ ? "," : ""), Parameter<Slots>::write(out)), ...);
+    }
+    template <auto Function, size_t... I, class... Leading>
+    static void apply([[maybe_unused]] const PfoCall *call, std::index_sequence<I...>,
+                      Leading... leading) {
+        Function(leading..., Parameter<Slots>::read(call->slots[I])...);
+    }
+};
+
+template <class... Slots> struct Parameters : SlotTypes<Slots...> {
+    template <auto Function> static int run(const PfoCall *call) {
+        SlotTypes<Slots...>::template apply<Function>(call, std::index_sequence_for<Slots...>());
+        return PFO_OK;
+    }
+};
+
+template <class... Slots> struct Parameters<Context, Slots...> : SlotTypes<Slots...> {
+    template <auto Function> static int run(const PfoCall *call) {
+        SlotTypes<Slots...>::template apply<Function>(call, std::index_sequence_for<Slots...>(),
+                                                      Context(call));
+        return PFO_OK;
+    }
+};
+
+template <class Function> struct ParametersOf {
+    static_assert(sizeof(Function) == 0, "a typed kernel is a function that returns void; "
+                                         "register one that takes a PfoCall with PFO_KERNEL");
+};
+template <class... Types>
+struct ParametersOf<void (*)(Types...)> : Parameters<std::decay_t<Types>...> {};
+template <class... Types>
+struct ParametersOf<void (*)(Types...) noexcept> : Parameters<std::decay_t<Types>...> {};
+
+template <size_t Bytes> struct Record {
+    PfoRecord header;
+    char text[Bytes];
+};
+
+template <class T, size_t Count> struct Table {
+    T items[Count];
+};
+
+// A PfoEntry that a constant expression can fill, as none may cast a function pointer.
+template <class Function> struct Entry {
+    uint32_t size, version;
+    const PfoRecord *record;
+    PfoFunction function;
+    Function identity;
+};
+
+template <size_t Index, class Function> struct EntryAt {
+    Entry<Function> entry;
+};
+template <class... Bases> struct Entries : Bases... {};
+
+template <int (*Run)(const PfoCall *, PfoFunction), auto... Functions> struct Kernels {
+    template <auto Function> static int run(const PfoCall *call) {
+        return Run(call, ParametersOf<decltype(Function)>::template run<Function>);
+    }
+
+    template <auto Function> static constexpr size_t text_size() {
+        Writer counter{nullptr, 0};
+        ParametersOf<decltype(Function)>::write(counter);
+        return counter.size + 1;
+    }
+
+    static constexpr size_t longest_text() {
+        size_t longest = 0;
+        ((longest = text_size<Functions>() > longest ? text_size<Functions>() : longest), ...);
+        return longest;
+    }
+
+    template <auto Function, size_t Prefix>
+    static constexpr auto record(const char (&prefix)[Prefix]) {
+        Record<(Prefix + longest_text() + 3) / 4 * 4> made{};
+        made.header = {PFO_RECORD_MAGIC, sizeof made, PFO_ABI_VERSION, PFO_RECORD_TYPED_KERNEL};
+        Writer out{made.text, 0};
+        for (char letter : prefix) out.put(letter);
+        ParametersOf<decltype(Function)>::write(out);
+        return made;
+    }
+
+    template <size_t Prefix> static constexpr auto records(const char (&prefix)[Prefix]) {
+        using Made = Record<(Prefix + longest_text() + 3) / 4 * 4>;
+        return Table<Made, sizeof...(Functions)>{{record<Functions>(prefix)...}};
+    }
+
+    template <class Records, size_t... I>
+    static constexpr auto entries(const Records &records, std::index_sequence<I...>) {
+        return Entries<EntryAt<I, decltype(Functions)>...>{
+            {{sizeof(PfoEntry), PFO_ABI_VERSION, &records.items[I].header, run<Functions>,
+              Functions}}...};
+    }
+
+    template <class Records> static constexpr auto entries(const Records &records) {
+        return entries(records, std::make_index_sequence<sizeof...(Functions)>());
+    }
+};
+
+} // namespace
+} // namespace detail
+} // namespace v1
+} // namespace pfo
+
+#endif

@@ -1,0 +1,138 @@
+// The parameter types of C++ kernels. Include <pyffiops.hpp>.
+//
+// They borrow from the call, are cheap to copy, and are valid until the kernel returns.
+#ifndef PYFFIOPS_VIEWS_HPP
+#define PYFFIOPS_VIEWS_HPP
+
+#include <string_view>
+#include <type_traits>
+
+#include "call.h"
+#include "floats.hpp"
+
+namespace pfo {
+inline namespace v1 {
+
+// An array on the call's device. T is const, unless the array is an output or Mut.
+// GPU code may take one by value and use data(), size() and []; the shape stays on the host.
+template <class T> class Array {
+  public:
+    using element_type = T;
+
+    explicit Array(const PfoValue *value)
+        : data_(static_cast<T *>(value->data)), size_(value->count), value_(value) {}
+
+    template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, T>>>
+    Array(const Array<Mutable> &other) : Array(other.value_) {}
+
+    PFO_HOST_DEVICE T *data() const { return data_; }
+    PFO_HOST_DEVICE int64_t size() const { return size_; }
+
+    // The element at an offset from data(). For a Strided array, build the offset from stride().
+    PFO_HOST_DEVICE T &operator[](int64_t offset) const { return data_[offset]; }
+
+    // A negative axis counts from the end. Strides count elements.
+    int ndim() const { return value_->ndim; }
+    int64_t dim(int axis) const { return value_->shape[axis < 0 ? axis + ndim() : axis]; }
+    int64_t stride(int axis) const { return value_->strides[axis < 0 ? axis + ndim() : axis]; }
+
+  private:
+    template <class> friend class Array;
+    T *data_;
+    int64_t size_;
+    const PfoValue *value_;
+};
+
+// A list, in host memory, of Array<T>, int64_t, double or std::string_view.
+template <class Item> class List {
+  public:
+    struct Iterator {
+        const PfoValue *list;
+        int64_t index;
+        Item operator*() const { return List(list)[index]; }
+        Iterator &operator++() { return ++index, *this; }
+        bool operator!=(const Iterator &other) const { return index != other.index; }
+    };
+
+    explicit List(const PfoValue *value) : value_(value) {}
+
+    int64_t size() const { return value_->count; }
+    Iterator begin() const { return {value_, 0}; }
+    Iterator end() const { return {value_, size()}; }
+
+    Item operator[](int64_t index) const {
+        if constexpr (std::is_arithmetic_v<Item>) {
+            return static_cast<const Item *>(value_->data)[index];
+        } else {
+            const PfoValue *item = static_cast<const PfoValue *const *>(value_->data)[index];
+            if constexpr (std::is_same_v<Item, std::string_view>)
+                return {static_cast<const char *>(item->data), static_cast<size_t>(item->count)};
+            else
+                return Item(item);
+        }
+    }
+
+  private:
+    const PfoValue *value_;
+};
+
+// What stream() returns: it converts to cudaStream_t, hipStream_t or void *.
+struct Stream {
+    void *handle;
+    template <class T> operator T *() const { return static_cast<T *>(handle); }
+};
+
+// The host's services. A kernel that wants them takes one as its first parameter.
+class Context {
+  public:
+    explicit Context(const PfoCall *call) : call_(call) {}
+
+    // For the functions of <pyffiops/call.h>.
+    const PfoCall *call() const { return call_; }
+
+    // The stream on which a GPU kernel must queue all its work.
+#if defined(__CUDACC__)
+    cudaStream_t stream() const { return static_cast<cudaStream_t>(call_->stream); }
+#else
+    __attribute__((abi_tag("any"))) Stream stream() const { return {call_->stream}; }
+#endif
+
+    int device_index() const { return call_->device_index; }
+    int num_threads() const { return pfo_num_threads(call_); }
+
+    // Workspace on the call's device, as from pfo_scratch: scratch(bytes), or scratch<T>(count).
+    // Throws when there is none, which becomes a MemoryError.
+    template <class T = void> T *scratch(size_t count) const {
+        constexpr size_t each = sizeof(std::conditional_t<std::is_void_v<T>, char, T>);
+        void *memory = pfo_scratch(call_, count > SIZE_MAX / each ? SIZE_MAX : count * each);
+        if (!memory) throw std::bad_alloc();
+        return static_cast<T *>(memory);
+    }
+
+    // Calls body(begin, end) over [0, count), as pfo_parallel_for does. If a body throws, so does
+    // this, and Python sees the body's exception.
+    template <class Body> void parallel_for(int64_t count, int64_t grain, const Body &body) const {
+        if (count <= grain) { // saves the trip through the host
+            if (count > 0) body(int64_t{0}, count);
+            return;
+        }
+        auto run = [](const PfoCall *, int64_t begin, int64_t end, void *context) -> int {
+            (*static_cast<const Body *>(context))(begin, end);
+            return PFO_OK;
+        };
+        if (pfo_parallel_for(call_, count, grain, run, const_cast<Body *>(&body)) != PFO_OK)
+            throw std::runtime_error("a parallel loop failed");
+    }
+
+    template <class Body> void parallel_for(int64_t count, const Body &body) const {
+        parallel_for(count, 1, body);
+    }
+
+  private:
+    const PfoCall *call_;
+};
+
+} // namespace v1
+} // namespace pfo
+
+#endif
