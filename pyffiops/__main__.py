@@ -1,0 +1,7 @@
+"""Runs the command line as `python -m pyffiops`."""
+
+import sys
+
+from pyffiops.cli import main
+
+sys.exit(main())

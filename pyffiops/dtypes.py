@@ -1,0 +1,53 @@
+"""The dtypes that signatures can name. Tests hold `PFO_DTYPES` and the manual to this list."""
+
+from typing import NamedTuple
+
+
+class DType(NamedTuple):
+    """An element type, named as NumPy or ml_dtypes names it."""
+
+    name: str
+    code: int
+    """Its `PfoDType`."""
+    itemsize: int
+    dlpack_code: int
+
+    @property
+    def is_inexact(self) -> bool:
+        """Whether it is a floating-point or complex type."""
+        return self.name.startswith(("float", "bfloat", "complex"))
+
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("bool", 1, 1, 6),
+        DType("int8", 2, 1, 0),
+        DType("int16", 3, 2, 0),
+        DType("int32", 4, 4, 0),
+        DType("int64", 5, 8, 0),
+        DType("uint8", 6, 1, 1),
+        DType("uint16", 7, 2, 1),
+        DType("uint32", 8, 4, 1),
+        DType("uint64", 9, 8, 1),
+        DType("float16", 10, 2, 2),
+        DType("bfloat16", 11, 2, 4),
+        DType("float32", 12, 4, 2),
+        DType("float64", 13, 8, 2),
+        DType("complex64", 14, 8, 5),
+        DType("complex128", 15, 16, 5),
+        DType("float8_e3m4", 16, 1, 7),
+        DType("float8_e4m3", 17, 1, 8),
+        DType("float8_e4m3b11fnuz", 18, 1, 9),
+        DType("float8_e4m3fn", 19, 1, 10),
+        DType("float8_e4m3fnuz", 20, 1, 11),
+        DType("float8_e5m2", 21, 1, 12),
+        DType("float8_e5m2fnuz", 22, 1, 13),
+        DType("float8_e8m0fnu", 23, 1, 14),
+    )
+}
+
+NAMES_BY_CODE = {dtype.code: name for name, dtype in DTYPES.items()}
+
+DEVICES = {"cpu": 1, "cuda": 2, "rocm": 10}
+"""Each kind of device with its `PfoDevice`, which is also its DLPack device type."""

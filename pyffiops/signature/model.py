@@ -1,0 +1,138 @@
+"""What a parsed signature is made of.
+
+These are named tuples because every program that registers a plugin defines them, and a frozen
+dataclass takes five times as long to define.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from pyffiops.dtypes import DTYPES
+from pyffiops.errors import LoadError
+
+MAX_AXES = 32
+MAX_SLOTS = 64
+MAX_BYTES = 8192
+MAX_NESTING = 32
+
+RUN_OPERATORS = frozenset({"run", "drop", "broadcast", "slice", "tuple", "..."})
+
+
+class SignatureError(LoadError):
+    """A fault in a signature. Its message shows the text, with a caret under the fault."""
+
+    def __init__(self, reason: str, text: str = "", position: int = 0) -> None:
+        start = max(0, position - 100)
+        shown = "".join(c if c.isprintable() else " " for c in text[start : position + 100])
+        caret = " " * (position - start) + "^"
+        super().__init__(f"{reason}\n    {shown}\n    {caret}" if text else reason)
+
+
+class Expr(NamedTuple):
+    """An integer, a run of axes or a comparison.
+
+    | operator                        | operands                  | gives      |
+    |---------------------------------|---------------------------|------------|
+    | `const`                         | none; `value` is the int  | an integer |
+    | `axis`                          | none; `value` is the name of an axis or `int` parameter |
+    | `count`                         | none; `value` names a list of arrays | its length |
+    | `_`                             | none: the shape function sets it | an integer |
+    | `+ - * // % cdiv min max`       | two integers              | an integer |
+    | `prod`, `len`                   | a run                     | an integer |
+    | `index`                         | a run, an integer         | an integer |
+    | `run`                           | none; `value` names a run or `list[int]` parameter |
+    | `...`                           | none: unnamed and free    | a run      |
+    | `tuple`                         | integers and runs         | a run      |
+    | `drop`                          | a run, an integer or run  | a run      |
+    | `slice`                         | a run, two integers       | a run      |
+    | `broadcast`                     | two runs                  | a run      |
+    | `== != < <= > >=`               | two integers (or runs)    | a truth    |
+    """
+
+    operator: str
+    operands: tuple[Expr, ...] = ()
+    value: Any = None
+    text: str = ""
+    position: int = 0
+
+    @property
+    def is_run(self) -> bool:
+        return self.operator in RUN_OPERATORS
+
+    def leaves(self) -> Iterator[Expr]:
+        """Yield each use of an axis, a run or an integer parameter."""
+        if self.operator in ("axis", "run"):
+            yield self
+        for operand in self.operands:
+            yield from operand.leaves()
+
+    def binder(self) -> tuple[str, int] | None:
+        """Return the name and its factor if this is `N`, `32*G` or `G*32`, which can bind."""
+        if self.operator == "axis":
+            return self.value, 1
+        if self.operator == "*":
+            for factor, name in (self.operands, self.operands[::-1]):
+                if factor.operator == "const" and factor.value > 0 and name.operator == "axis":
+                    return name.value, factor.value
+        return None
+
+
+class ArrayType(NamedTuple):
+    """An array, or each item of a list of arrays."""
+
+    dtype: str
+    """A dtype's name or a dtype variable."""
+    axes: tuple[Expr, ...]
+    mutable: bool = False
+    strided: bool = False
+    optional: bool = False
+
+    @property
+    def is_generic(self) -> bool:
+        return self.dtype not in DTYPES
+
+
+class Parameter(NamedTuple):
+    """A parameter or an output."""
+
+    name: str
+    kind: str
+    """`array`, `list[array]`, `int`, `float`, `bool`, `str`, `list[int]`, `list[float]`,
+    `list[str]` or `type`."""
+    annotation: str
+    """The type as it was written."""
+    position: int
+    array: ArrayType | None = None
+    variable: str | None = None
+    """The dtype variable of a `type[Q]` parameter."""
+    keyword_only: bool = False
+    has_default: bool = False
+    default: Any = None
+    """A dtype is given by its name, and a list as a tuple."""
+
+
+class Signature(NamedTuple):
+    """A checked signature."""
+
+    text: str
+    parameters: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    conditions: tuple[Expr, ...]
+    """The comparisons after `where`."""
+    variables: tuple[str, ...] = ()
+    """The dtype variables, in order of appearance."""
+    item_runs: tuple[tuple[str, str], ...] = ()
+    """Each run that varies by list item, with the first list that binds it."""
+    leaders: tuple[tuple[str, str], ...] = ()
+    """Each list of arrays, with the input list whose length it has: itself if it is free."""
+
+    @property
+    def slots(self) -> tuple[Parameter, ...]:
+        """What a kernel receives, in order."""
+        return (*(p for p in self.parameters if p.kind != "type"), *self.outputs)
+
+    @property
+    def needs_shape_function(self) -> bool:
+        return any(a.operator == "_" for o in self.outputs if o.array for a in o.array.axes)
