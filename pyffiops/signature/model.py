@@ -128,6 +128,9 @@ class Signature(NamedTuple):
     leaders: tuple[tuple[str, str], ...] = ()
     """Each list of arrays, with the input list whose length it has: itself if it is free."""
 
+    def __str__(self) -> str:
+        return self.text
+
     @property
     def slots(self) -> tuple[Parameter, ...]:
         """What a kernel receives, in order."""

@@ -1,0 +1,62 @@
+"""`pyffiops inspect`."""
+
+import argparse
+import json
+import textwrap
+from typing import Any
+
+from pyffiops.loading.description import Description, OpDescription, describe
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("library", metavar="LIB", help="a plugin's path or name")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    description = describe(arguments.library)
+    if arguments.json:
+        print(json.dumps(_as_json(description), indent=2))
+    else:
+        text = "\n\n".join([_heading(description), *map(_as_text, description.ops.values())])
+        # The file is not trusted, so its control characters must not reach a terminal.
+        print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text))
+    return 0
+
+
+def _as_json(description: Description) -> dict[str, Any]:
+    ops = [
+        {
+            "name": op.name,
+            "signature": op.signature.text,
+            "doc": op.doc,
+            "kernels": [{"device": k.device, "dtypes": k.dtypes} for k in op.kernels],
+            "gradient": op.gradient,
+            "traits": sorted(op.traits),
+        }
+        for op in description.ops.values()
+    ]
+    return {**description._asdict(), "ops": ops}
+
+
+def _heading(description: Description) -> str:
+    return f"{description.name} {description.version}".rstrip() + f" ({description.path})"
+
+
+def _as_text(op: OpDescription) -> str:
+    lines = op.doc.splitlines()
+    for device in dict.fromkeys(kernel.device for kernel in op.kernels):
+        bindings = "; ".join(
+            ",".join(f"{variable}={dtype}" for variable, dtype in kernel.dtypes.items())
+            for kernel in op.kernels
+            if kernel.device == device
+        )
+        line = f"{device}: {bindings}" if bindings else device
+        lines += textwrap.wrap(line, 96, subsequent_indent="    ")
+    if not op.kernels:
+        lines.append("no kernels")
+    if op.gradient:
+        lines.append(f"gradient: {op.gradient}")
+    if op.traits:
+        lines.append(f"traits: {', '.join(sorted(op.traits))}")
+    return "\n    ".join([op.name + " ".join(op.signature.text.split()), *lines])

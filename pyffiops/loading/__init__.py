@@ -1,0 +1,1 @@
+"""Finding, checking, reading and opening plugins."""

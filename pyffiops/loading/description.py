@@ -1,0 +1,155 @@
+"""What a plugin declares, read from its file without running any of its code."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from pyffiops.dtypes import DEVICES
+from pyffiops.errors import LoadError
+from pyffiops.loading import elf, gradients, kernels, preflight, records, search
+from pyffiops.signature import Signature, parse
+
+MAX_OPS = 65536
+
+
+class Kernel(NamedTuple):
+    """One implementation of an op."""
+
+    device: str
+    dtypes: dict[str, str]
+    """The dtype of each of the signature's variables, in their order."""
+    record: int
+    """Where its record lies in the metadata, which is how its code is found."""
+
+
+class OpDescription(NamedTuple):
+    """One op of a plugin."""
+
+    name: str
+    signature: Signature
+    doc: str
+    kernels: tuple[Kernel, ...]
+    gradient: str | None
+    """The name of its gradient op."""
+    traits: frozenset[str]
+    """`straight_through` and `random`, where declared."""
+    shape_record: int | None
+
+
+class Description(NamedTuple):
+    """A plugin."""
+
+    name: str
+    version: str
+    """Empty if it declares none."""
+    ops: dict[str, OpDescription]
+    """By name, in alphabetical order."""
+    path: str
+
+
+def describe(library: str | os.PathLike[str]) -> Description:
+    """Return what a plugin declares. It is found as `register` finds it, but never runs."""
+    path = search.find(library).path
+    with preflight.opened(path) as descriptor:
+        file = elf.ElfFile(elf.FileBytes(descriptor), path)
+        return from_records(preflight.read_records(file), path)
+
+
+def from_records(data: bytes, path: str) -> Description:
+    """Check the metadata of the plugin at `path`, and describe it."""
+    plugins = set()
+    by_op: dict[str, list[tuple[int, int, list[str]]]] = {}
+    for offset, kind, (name, *strings) in records.split(data, path):
+        if kind == records.PLUGIN:
+            plugins.add((name, strings[0]))
+        else:
+            by_op.setdefault(name, []).append((offset, kind, strings))
+            if len(by_op) > MAX_OPS:
+                raise LoadError(f"{path} declares more than {MAX_OPS} ops, which is the limit.")
+    if len(plugins) > 1:
+        names = " and ".join(f"{name} {version}" for name, version in sorted(plugins))
+        raise LoadError(f"{path} uses PFO_PLUGIN more than once, for {names}.")
+    plugin, version = plugins.pop() if plugins else (_name_from_file(path), "")
+    if not _is_name(plugin):
+        raise LoadError(f"{path} names itself {plugin!r}, which is not a usable Python name.")
+    ops = {}
+    name = ""
+    try:
+        for name in sorted(by_op):
+            ops[name] = _describe_op(name, by_op[name])
+        for name, op in ops.items():  # noqa: B007 (the handler reads `name`)
+            _check_gradient(op, ops)
+    except LoadError as error:
+        raise LoadError(f"{path}: op {name}: {error}") from None
+    return Description(plugin, version, ops, path)
+
+
+def _name_from_file(path: str) -> str:
+    name = re.sub(r"\W", "_", search.plugin_name(os.path.basename(path)), flags=re.ASCII)
+    return name if _is_name(name) else f"plugin_{name}"
+
+
+def _is_name(name: str) -> bool:
+    return name.isidentifier() and not (name.startswith("__") and name.endswith("__"))
+
+
+def _describe_op(name: str, declared: list[tuple[int, int, list[str]]]) -> OpDescription:
+    def only(kind: int, macro: str) -> tuple[int, list[str]] | None:
+        found = [(offset, strings) for offset, its_kind, strings in declared if its_kind == kind]
+        if len(found) > 1:
+            raise LoadError(f"it has a duplicate {macro}: declare it once, in one file.")
+        return found[0] if found else None
+
+    if not _is_name(name):
+        raise LoadError("an op's name is a Python identifier, and not of the form __name__.")
+    op, gradient = only(records.OP, "PFO_OP"), only(records.GRAD, "PFO_GRAD")
+    shape = only(records.SHAPE, "PFO_SHAPE")
+    if op is None:
+        raise LoadError("a kernel or another declaration names it, but no PFO_OP declares it.")
+    text, doc = op[1]
+    signature = parse(text)
+    if signature.needs_shape_function != (shape is not None):
+        raise LoadError("an output axis `_` and a PFO_SHAPE function go together; one is missing.")
+    return OpDescription(
+        name,
+        signature,
+        doc,
+        _kernels(signature, declared),
+        gradient[1][0] if gradient else None,
+        frozenset(strings[0] for _, kind, strings in declared if kind == records.TRAIT),
+        shape[0] if shape else None,
+    )
+
+
+def _kernels(
+    signature: Signature, declared: list[tuple[int, int, list[str]]]
+) -> tuple[Kernel, ...]:
+    found: dict[tuple[str, tuple[str, ...]], Kernel] = {}
+    typed: dict[str, tuple[str, ...]] = {}
+    reader = None
+    for offset, kind, strings in declared:
+        if kind == records.KERNEL:
+            dtypes = kernels.read_binding(signature, strings[1])
+        elif kind == records.TYPED_KERNEL:
+            reader = reader or kernels.TypedKernelReader(signature)
+            dtypes = typed[strings[1]] = typed.get(strings[1]) or reader.read(strings[1])
+        else:
+            continue
+        device = strings[0]
+        if device not in DEVICES:
+            raise LoadError(f"a kernel is for {device!r}; the devices are {', '.join(DEVICES)}.")
+        if (device, dtypes) in found:
+            raise LoadError(f"it has a duplicate kernel for {', '.join((device, *dtypes))}.")
+        binding = dict(zip(signature.variables, dtypes, strict=True))
+        found[device, dtypes] = Kernel(device, binding, offset)
+    return tuple(sorted(found.values(), key=lambda kernel: kernel.device))
+
+
+def _check_gradient(op: OpDescription, ops: dict[str, OpDescription]) -> None:
+    if op.gradient is None:
+        return
+    if op.gradient not in ops:
+        raise LoadError(f"PFO_GRAD names {op.gradient}, but no PFO_OP declares that.")
+    gradients.check(op.signature, ops[op.gradient].signature, op.gradient)

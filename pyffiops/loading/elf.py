@@ -1,0 +1,221 @@
+"""Reads 64-bit little-endian ELF files, trusting nothing in them.
+
+pyelftools does this too, but takes longer to import than a whole `register` may take.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+from pyffiops.errors import LoadError
+
+ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
+SHT_SYMTAB, SHT_NOBITS, SHT_DYNSYM = 2, 8, 11
+STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
+DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 5, 10, 14, 15, 29
+
+_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+_SEGMENT = struct.Struct("<IIQQQQQQ")
+_SECTION = struct.Struct("<IIQQQQIIQQ")
+_SYMBOL = struct.Struct("<IBBHQQ")
+_TAG = struct.Struct("<qQ")
+_LONGEST_NAME = 16384
+
+_OTHER_FORMATS = (
+    (b"version https://git-lfs", "is a Git LFS pointer, not the library. Run `git lfs pull`"),
+    (b"!<arch>", "is a static archive. Link it into a library: `pyffiops build FILE -o LIB`"),
+    (b"\xcf\xfa\xed\xfe", "is a macOS (Mach-O) binary. Rebuild it for Linux"),
+    (b"\xca\xfe\xba\xbe", "is a macOS (Mach-O) binary. Rebuild it for Linux"),
+    (b"MZ", "is a Windows binary. Rebuild it for Linux"),
+    (b"PK\x03\x04", "is a zip archive or a wheel. Install or unpack it first"),
+    (b"\x1f\x8b", "is gzip data. Unpack it first"),
+)
+
+
+class Bytes(Protocol):
+    """`bytes`, or a file that is read as needed."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, span: slice, /) -> bytes: ...
+
+
+class FileBytes:
+    """Slices of an open file. Unlike a mapping, it survives the file being truncated."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._size = descriptor, os.fstat(descriptor).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice, /) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        return os.pread(self._descriptor, max(stop - start, 0), start)
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical_address: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+
+
+class Symbol(NamedTuple):
+    name: str
+    binding: int
+    defined: bool
+    address: int
+
+
+class ElfFile:
+    """An object or a library. Every fault is a `LoadError` that begins with `name`."""
+
+    def __init__(self, data: Bytes, name: str = "the file") -> None:
+        self.data, self.name = data, name
+        self._check_format()
+        header = _HEADER.unpack(self.read(0, _HEADER.size))
+        self.type: int = header[1]
+        self.machine: int = header[2]
+        self.segments = [Segment(*row) for row in self._rows(_SEGMENT, header[5], *header[9:11])]
+        for segment in self.segments:
+            self._check_span(segment.offset, segment.file_size)
+        self.sections = self._read_sections(header[6], *header[11:14])
+
+    def damaged(self, reason: str) -> LoadError:
+        return LoadError(f"{self.name} is damaged: {reason}. Copy or build it again.")
+
+    def _check_format(self) -> None:
+        start = self.data[0:256]
+        if not start:
+            raise LoadError(f"{self.name} is empty. Copy or build it again.")
+        if not b"\x7fELF".startswith(start[:4]):
+            for magic, description in _OTHER_FORMATS:
+                if start.startswith(magic):
+                    raise LoadError(f"{self.name} {description}.")
+            kind = "not an ELF file" if b"\0" in start else "a text file"
+            raise LoadError(f"{self.name} is {kind}, so it is not a shared library.")
+        if len(start) > 5 and start[4:6] != b"\x02\x01":
+            kind = "32-bit" if start[4] == 1 else "big-endian or unknown"
+            raise LoadError(f"{self.name} was built for a {kind} architecture. Rebuild it here.")
+
+    def _check_span(self, offset: int, size: int) -> None:
+        if size and offset + size > len(self.data):
+            raise LoadError(
+                f"{self.name} is truncated: it has {len(self.data)} bytes, but refers to byte "
+                f"{offset + size}. Copy or build it again."
+            )
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._check_span(offset, size)
+        data = self.data[offset : offset + size] if size else b""
+        if len(data) != size:
+            raise LoadError(f"{self.name} was truncated while it was being read.")
+        return data
+
+    def read_address(self, address: int, size: int) -> bytes:
+        """Return what would be loaded at an address."""
+        for segment in self.segments:
+            start = address - segment.address
+            if segment.type == PT_LOAD and 0 <= start <= segment.file_size - size:
+                return self.read(segment.offset + start, size)
+        raise self.damaged(f"nothing is loaded at address {address:#x}")
+
+    def contents(self, section: Section) -> bytes:
+        return b"" if section.type == SHT_NOBITS else self.read(section.offset, section.size)
+
+    def _rows(
+        self, layout: struct.Struct, offset: int, size: int, count: int
+    ) -> Iterator[tuple[int, ...]]:
+        if count and size != layout.size:
+            raise self.damaged(f"a table has rows of {size} bytes, not {layout.size}")
+        return layout.iter_unpack(self.read(offset, count * layout.size))
+
+    def _read_sections(self, offset: int, size: int, count: int, names_at: int) -> list[Section]:
+        if offset == 0:
+            return []
+        first = next(self._rows(_SECTION, offset, size, 1))  # holds counts too big for the header
+        rows = list(self._rows(_SECTION, offset, size, count or first[5]))
+        names_at = first[6] if names_at == 0xFFFF else names_at
+        if names_at >= len(rows) or rows[names_at][5] == 0:
+            raise self.damaged("its sections have no names")
+        names = self.read(*rows[names_at][4:6])
+        return [Section(self._string(names, row[0]), *row[1:8]) for row in rows]
+
+    def _string(self, table: bytes, offset: int) -> str:
+        if offset >= len(table):
+            raise self.damaged("a name lies outside its string table")
+        end = table.find(b"\0", offset, offset + _LONGEST_NAME)
+        return os.fsdecode(table[offset : end if end >= 0 else offset + _LONGEST_NAME])
+
+    @cached_property
+    def symbols(self) -> list[Symbol]:
+        """A library's dynamic symbols, or an object's symbols."""
+        wanted = SHT_SYMTAB if self.type == ET_REL else SHT_DYNSYM
+        table = next((section for section in self.sections if section.type == wanted), None)
+        if table is None:
+            return []
+        if table.link >= len(self.sections):
+            raise self.damaged("its symbols have no names")
+        names = self.contents(self.sections[table.link])
+        rows = self._rows(_SYMBOL, table.offset, _SYMBOL.size, table.size // _SYMBOL.size)
+        return [
+            Symbol(self._string(names, name), info >> 4, section != 0, address)
+            for name, info, _, section, address, _ in rows
+            if name
+        ]
+
+    @cached_property
+    def tags(self) -> list[tuple[int, int]]:
+        """The entries of the dynamic segment."""
+        found = []
+        for segment in self.segments:
+            if segment.type == PT_DYNAMIC:
+                data = self.read_address(segment.address, segment.file_size // 16 * 16)
+                for tag, value in _TAG.iter_unpack(data):
+                    if tag == 0:
+                        return found
+                    found.append((tag, value))
+                raise self.damaged("its dynamic segment has no end")
+        return found
+
+    def _tag_strings(self, wanted: int) -> list[str]:
+        offsets = [value for tag, value in self.tags if tag == wanted]
+        if not offsets:
+            return []
+        tags = dict(self.tags)
+        names = self.read_address(tags.get(DT_STRTAB, 0), tags.get(DT_STRSZ, 0))
+        return [self._string(names, offset) for offset in offsets]
+
+    @property
+    def needed(self) -> list[str]:
+        return self._tag_strings(DT_NEEDED)
+
+    @property
+    def soname(self) -> str | None:
+        return next(iter(self._tag_strings(DT_SONAME)), None)
+
+    @property
+    def runpath(self) -> list[str]:
+        """The folders of RUNPATH, or else of RPATH, with `$ORIGIN` as it is written."""
+        entries = self._tag_strings(DT_RUNPATH) or self._tag_strings(DT_RPATH)
+        return [folder for entry in entries for folder in entry.split(":") if folder]

@@ -1,0 +1,83 @@
+"""Works out which dtypes a kernel serves, and checks it against its op's signature."""
+
+from __future__ import annotations
+
+from pyffiops.dtypes import DTYPES
+from pyffiops.errors import LoadError
+from pyffiops.signature import Parameter, Signature
+
+_CPP_SCALARS = {"int": "int64_t", "float": "double", "str": "std::string_view"}
+
+
+def read_binding(signature: Signature, text: str) -> tuple[str, ...]:
+    """Return the dtype that `"F=float32,Q=int8"` gives to each of the signature's variables."""
+    given = {}
+    for item in text.split(",") if text.strip() else ():
+        variable, _, dtype = (part.strip() for part in item.partition("="))
+        if variable not in signature.variables:
+            raise LoadError(
+                f'the kernel for "{text}" binds {variable}, which is not a dtype variable of '
+                f"{signature.text}"
+            )
+        if dtype not in DTYPES:
+            raise LoadError(f'the kernel for "{text}" names {dtype!r}, which is not a dtype.')
+        if variable in given:
+            raise LoadError(f'the kernel for "{text}" binds {variable} twice.')
+        given[variable] = dtype
+    for variable in signature.variables:
+        if variable not in given:
+            raise LoadError(f'the kernel for "{text}" must bind {variable}: "{variable}=float32".')
+    return tuple(given[variable] for variable in signature.variables)
+
+
+class TypedKernelReader:
+    """Matches the parameter types of C++ kernels with one signature."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature, self._slots = signature, signature.slots
+        first_output = len(self._slots) - len(signature.outputs)
+        self._prefixes = [_prefix(slot, i >= first_output) for i, slot in enumerate(self._slots)]
+
+    def read(self, text: str) -> tuple[str, ...]:
+        """Return the dtype of each variable, given a record's list of parameter types."""
+        types = text.split(",") if text else []
+        if len(types) != len(self._slots):
+            raise LoadError(
+                f"a kernel takes {len(types)} parameters, but the signature gives it "
+                f"{len(self._slots)}: {', '.join(slot.name for slot in self._slots)}."
+            )
+        given: dict[str, str] = {}
+        for slot, expected, actual in zip(self._slots, self._prefixes, types, strict=True):
+            if slot.array:
+                dtype = slot.array.dtype
+                if dtype not in DTYPES:
+                    found = actual[actual.rfind(" ") + 1 : -2]
+                    dtype = given.setdefault(dtype, found) if found in DTYPES else dtype
+                expected += dtype + "[]"
+            if actual != expected:
+                raise LoadError(
+                    f"a kernel takes {slot.name} as {_in_cpp(actual)}, but {slot.name}: "
+                    f"{slot.annotation} needs {_in_cpp(expected)}."
+                )
+        for variable in self._signature.variables:
+            if variable not in given:
+                raise LoadError(f"no array has the dtype {variable}, so use PFO_KERNEL to bind it.")
+        return tuple(given[variable] for variable in self._signature.variables)
+
+
+def _prefix(slot: Parameter, is_output: bool) -> str:
+    """Spell a slot's type as a record does, up to an array's dtype."""
+    if slot.array is None:
+        return slot.kind.replace("[", " ").rstrip("]")
+    wrapper = "list " if slot.kind == "list[array]" else "optional " * slot.array.optional
+    return wrapper + ("" if is_output or slot.array.mutable else "const ")
+
+
+def _in_cpp(spelling: str) -> str:
+    wrapper, _, inner = spelling.partition(" ")
+    template = {"list": "pfo::List<{}>", "optional": "std::optional<{}>"}.get(wrapper)
+    if template is None:
+        inner, template = spelling, "{}"
+    if inner.endswith("[]"):
+        return template.format(f"pfo::Array<{inner[:-2]}>")
+    return template.format(_CPP_SCALARS.get(inner, inner))
