@@ -1,0 +1,71 @@
+"""The two extension modules of pyffiops, for `cffi_modules`: the native core, and libquant.
+
+Run it from the repository's root to build them in place: `python build_cffi.py [core|libquant]`.
+"""
+
+import glob
+import runpy
+import sys
+from pathlib import Path
+
+import cffi
+import numpy
+
+from pyffiops import BuildError
+from pyffiops.build import Plugin, options
+from pyffiops.build.packaging.modules import Module, ffibuilder
+from pyffiops.build.recipe import Recipe
+from pyffiops.build.toolchains import host
+
+# Used when no GPU is visible and none is asked for. Each further architecture adds minutes to
+# the installation, and this one's PTX runs on every later card.
+LIBQUANT_ARCHS = "7.5+PTX"
+
+
+def link_time_optimisation() -> list[str]:
+    try:
+        return ["-flto"] if host.accepts(host.find("c"), "-flto") else []
+    except BuildError:
+        return []  # making an sdist needs no compiler
+
+
+def core() -> cffi.FFI:
+    sources = sorted(glob.glob("pyffiops/native/**/*.c", recursive=True))
+    settings = {
+        "extra_cflags": ["-O2", *link_time_optimisation()],
+        "extra_include_paths": ["pyffiops/native", numpy.get_include()],
+    }
+    recipe = Recipe("core", options.paths("sources", sources), (), options.read(settings))
+    return ffibuilder(
+        Module(
+            "pyffiops._core",
+            recipe,
+            is_plugin=False,
+            cdef=Path("pyffiops/native/exports.h").read_text(),
+            preamble='#include "core.h"',
+        )
+    )
+
+
+def libquant() -> cffi.FFI:
+    kernels = runpy.run_path("kernels/sources.py")
+    plugin = Plugin(
+        "pyffiops.libquant",
+        sources=kernels["SOURCES"],
+        extra_cflags=kernels["CFLAGS"],
+        extra_cuda_cflags=kernels["CUDA_CFLAGS"],
+        extra_ldflags=kernels.get("LDFLAGS"),
+        default_cuda_archs=LIBQUANT_ARCHS,
+    )
+    return plugin.ffibuilder()
+
+
+if __name__ == "__main__":
+    builders = {"core": core, "libquant": libquant}
+    try:
+        for name in sys.argv[1:] or builders:
+            if name not in builders:
+                sys.exit(__doc__)
+            print(builders[name]().compile())
+    except BuildError as error:
+        sys.exit(str(error))

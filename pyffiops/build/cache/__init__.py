@@ -1,0 +1,1 @@
+"""Keeps what was built, with the evidence that it is still current."""

@@ -1,0 +1,93 @@
+"""Answers a whole `load` from the cache, with no compiler, no process and no writing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import pyffiops
+from pyffiops.build.cache.evidence import Witness, program_stamp
+from pyffiops.build.cache.store import Store, key_of
+from pyffiops.build.options import from_environment
+from pyffiops.build.recipe import Recipe
+from pyffiops.build.toolchains import discovery
+
+FLAG_VARIABLES = (
+    *("CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS"),
+    *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND"),
+)
+PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
+OTHER_VARIABLES = ("NVCC_CCBIN", "GCC_EXEC_PREFIX", "COMPILER_PATH", "SOURCE_DATE_EPOCH")
+_CHOICES = (
+    *("PYFFIOPS_CUDA", "PYFFIOPS_CUDA_ARCH_LIST", "TORCH_CUDA_ARCH_LIST", "PADDLE_CUDA_ARCH_LIST"),
+    *("PYFFIOPS_ROCM", "PYFFIOPS_ROCM_ARCH_LIST", "PYTORCH_ROCM_ARCH"),
+)
+_PATH_FLAGS = ("-I", "-L", "-B", "@", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
+
+
+def _may_be_relative_path(flag: str) -> bool:
+    if flag.startswith(("-D", "-U")):
+        return False
+    if flag.startswith(("-Wl,", "-Wp,")):
+        return any(map(_may_be_relative_path, flag.split(",")[1:]))
+    for prefix in _PATH_FLAGS:
+        if flag.startswith(prefix):
+            return flag != prefix and not flag.removeprefix(prefix).startswith("/")
+    value = flag.partition("=")[2] if flag.startswith("-") else flag
+    return bool(value) and not value.startswith("/") and os.path.lexists(value)
+
+
+def circumstances(flags: Iterable[str], witness: Witness) -> list[object]:
+    """Return what flags mean beyond their text: the working folder, or this processor."""
+    flags = list(flags)
+    folders = [f for name in PATH_VARIABLES if (v := os.environ.get(name)) for f in v.split(":")]
+    facts: list[object] = []
+    if any(map(_may_be_relative_path, flags)) or not all(map(os.path.isabs, folders)):
+        facts.append(witness.portable(os.getcwd()))
+    if any(flag.endswith("native") for flag in flags):
+        facts += [discovery.cpu_fingerprint(), discovery.gpu_fingerprint()]
+    return facts
+
+
+def key_for(recipe: Recipe) -> str:
+    """Return the key of all that the caller chose. The files and the toolchain are evidence."""
+    options = recipe.options._replace(verbose=False)
+    flags = [
+        *(flag for name in FLAG_VARIABLES for flag in from_environment(name)),
+        *(*options.extra_cflags, *options.extra_cuda_cflags),
+        *(*options.extra_hip_cflags, *options.extra_ldflags),
+    ]
+    variables = (*FLAG_VARIABLES, *PATH_VARIABLES, *OTHER_VARIABLES, *_CHOICES)
+    return key_of(
+        recipe._replace(options=options),
+        [os.environ.get(name, "") for name in variables],
+        circumstances(flags, Witness()),
+        (pyffiops.__version__, pyffiops.get_include(), os.uname().machine),
+    )
+
+
+def look_up(store: Store, key: str) -> dict[str, Any] | None:
+    """Return the variant that is still current. A missing compiler could do no better."""
+    witness = Witness()
+    located: dict[str, list[str] | None] = {}
+    for variant in store.variants(key):
+        for role in variant["tools"].keys() - located.keys():
+            located[role] = discovery.locate(role)
+        tools = variant["tools"]
+        bare = any(tool["command"] and not located[role] for role, tool in tools.items())
+        if (
+            all(_is_same(tool, located[role]) for role, tool in tools.items() if located[role])
+            and (bare or variant["gpus"] is None or variant["gpus"] == discovery.gpu_fingerprint())
+            and witness.change(variant["evidence"], without_toolchain=bare) is None
+            and store.has(variant["output"])
+        ):
+            store.mark_used(key)
+            return variant
+    return None
+
+
+def _is_same(tool: dict[str, Any], command: list[str] | None) -> bool:
+    return tool["command"] == command and all(
+        program_stamp(path) == stamp for path, stamp in tool["programs"].items()
+    )

@@ -1,0 +1,136 @@
+"""The cache's folder. A file's name states its content, and it appears whole or not at all.
+
+    build-v1/NAME.DIGEST.SUFFIX   an object, a library or a generated source
+    build-v1/record.KEY.json      what was built for a key, and from what
+    build-v1/lock.KEY.lock        held during a build, only to save work
+    build-v1/scratch.*            a build in progress
+
+Nothing is trusted: a file that fails its digest counts as absent, and is built again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from typing import Any
+
+from pyffiops.errors import BuildError
+
+FORMAT = "build-v1"
+_VARIANTS = 12
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def key_of(*facts: object) -> str:
+    return digest(json.dumps(facts).encode())
+
+
+def file_digest(path: str) -> str:
+    state = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            state.update(block)
+    return state.hexdigest()[:32]
+
+
+def default_root() -> str:
+    if chosen := os.environ.get("PYFFIOPS_CACHE_DIR"):
+        return os.path.abspath(os.path.expanduser(chosen))
+    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
+        if os.path.isabs(base):
+            return os.path.join(base, "pyffiops")
+    raise BuildError("there is no home folder for the build cache. Set PYFFIOPS_CACHE_DIR.")
+
+
+def write_whole(path: str, data: bytes, mode: int) -> None:
+    """Replace a file by renaming, so that no reader or running program sees it change."""
+    partial = os.path.join(os.path.dirname(path), f"partial.{os.urandom(16).hex()}.tmp")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        os.replace(partial, path)
+    except BaseException:
+        if os.path.lexists(partial):
+            os.unlink(partial)
+        raise
+
+
+class Store:
+    """Reading needs no write permission, and creates nothing."""
+
+    def __init__(self, root: str | None = None) -> None:
+        self.root = root or default_root()
+        self.folder = os.path.join(self.root, FORMAT)
+        self._require_private()
+
+    def _require_private(self) -> None:
+        try:
+            status = os.stat(self.folder)
+        except OSError:
+            return
+        if status.st_uid not in (os.geteuid(), 0) or status.st_mode & 0o022:
+            raise BuildError(
+                f"another user can write to the build cache {self.folder}, so its code is not "
+                "safe to run. Delete that folder, or set PYFFIOPS_CACHE_DIR to one of your own."
+            )
+
+    def create(self) -> None:
+        os.makedirs(self.root, 0o700, exist_ok=True)
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        self._require_private()
+
+    def path(self, entry: str) -> str:
+        return os.path.join(self.folder, entry)
+
+    def has(self, entry: str) -> bool:
+        try:
+            return file_digest(self.path(entry)) == entry.split(".")[-2]
+        except OSError:
+            return False
+
+    def get(self, entry: str) -> bytes | None:
+        try:
+            with open(self.path(entry), "rb") as file:
+                data = file.read()
+        except OSError:
+            return None
+        return data if digest(data) == entry.split(".")[-2] else None
+
+    def put(self, file_name: str, data: bytes) -> str:
+        """Keep data, and return its entry. An intact copy stays, since it may be loaded."""
+        stem, suffix = os.path.splitext(file_name)
+        entry = f"{stem}.{digest(data)}{suffix}"
+        if not self.has(entry):
+            self._write(entry, data, 0o755 if suffix == ".so" else 0o644)
+        return entry
+
+    def _write(self, entry: str, data: bytes, mode: int) -> None:
+        self.create()  # again, in case the folder was deleted meanwhile
+        write_whole(self.path(entry), data, mode)
+
+    def variants(self, key: str) -> list[dict[str, Any]]:
+        """Return what was built for a key, newest first. Each has an `output` entry."""
+        try:
+            with open(self.path(f"record.{key}.json"), "rb") as file:
+                checksum, _, body = file.read().partition(b"\n")
+        except OSError:
+            return []
+        return json.loads(body) if checksum == digest(key.encode() + body).encode() else []
+
+    def remember(self, key: str, variant: dict[str, Any]) -> None:
+        """Add a variant. If two processes race, one variant is lost and later built again."""
+        older = [v for v in self.variants(key) if v["id"] != variant["id"]]
+        body = json.dumps([variant, *older][:_VARIANTS], separators=(",", ":")).encode()
+        self._write(
+            f"record.{key}.json", digest(key.encode() + body).encode() + b"\n" + body, 0o644
+        )
+
+    def mark_used(self, key: str) -> None:
+        try:  # noqa: SIM105 (a warm load does not import contextlib)
+            os.utime(self.path(f"record.{key}.json"))
+        except OSError:
+            pass

@@ -1,0 +1,229 @@
+"""Compiles sources into objects, and notes every file that the compiler read."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from pyffiops.build.cache import requests
+from pyffiops.build.cache.evidence import Evidence, is_within
+from pyffiops.build.cache.store import key_of
+from pyffiops.build.commands import Commands, Source, is_plain, searched_folders
+from pyffiops.build.runner import Outcome, job_limit
+from pyffiops.build.steps import Links, Product, Step, Workshop
+from pyffiops.build.toolchains import discovery, rocm
+from pyffiops.errors import BuildError
+
+_GIB = 1 << 30
+_FRAMEWORK_HEADER = re.compile(r"\b(torch|ATen|c10|paddle|pybind11)/[\w/]+\.h\b")
+
+
+class _OutOfMemory(BuildError):
+    pass
+
+
+def compile_all(sources: Sequence[Source], commands: Commands, shop: Workshop) -> list[Product]:
+    """Return an object for each source, compiling only those that are out of date."""
+    jobs = [_Job(source, commands, shop) for source in sources]
+    products = {job: shop.reuse(job.step) for job in jobs}
+    stale = [job for job in jobs if products[job] is None]
+    stale.sort(key=lambda job: job.cost, reverse=True)  # so that no long job starts last
+    limit = job_limit(2 * _GIB if any(job.is_gpu for job in stale) else _GIB)
+
+    def attempt(job: _Job) -> Product | None:
+        try:
+            return job.run()
+        except _OutOfMemory as error:
+            if min(limit, len(stale)) == 1:
+                raise BuildError(str(error)) from None
+            shop.runner.say(f"pyffiops: {job.step.label} ran out of memory, and will run alone")
+            return None
+
+    while stale:
+        results = shop.runner.parallel([functools.partial(attempt, job) for job in stale], limit)
+        products.update(zip(stale, results, strict=True))
+        stale, limit = [job for job in stale if products[job] is None], 1
+    return [product for product in products.values() if product]
+
+
+class _Job:
+    def __init__(self, source: Source, commands: Commands, shop: Workshop) -> None:
+        self.source, self.commands, self.shop = source, commands, shop
+        self.is_gpu = source.language in ("cuda", "hip")
+        self.cost = (self.is_gpu, os.path.getsize(source.path))
+        self.tools = commands.tools(source.language)
+        self.flags = commands.user_flags(source)
+        self.identity = key_of([tool.identity for tool in self.tools])
+        portable = shop.witness.portable
+        command = commands.compile(source, portable)
+        architectures = [f for f in command if f.startswith(("-gencode=", "--offload-arch="))]
+        variables = (*requests.PATH_VARIABLES, *requests.OTHER_VARIABLES)
+        added = [v for v in requests.FLAG_VARIABLES if self.is_gpu and not v.endswith("LDFLAGS")]
+        facts = {
+            "the compiler": self.identity,
+            "the GPU architectures": key_of(architectures),
+            "its flags": key_of(
+                command,
+                commands.awkward_macros(source),
+                [os.environ.get(name, "") for name in (*variables, *added)],
+                requests.circumstances(self.flags, shop.witness),
+            ),
+        }
+        stem = re.sub(r"\W", "_", os.path.basename(source.label), flags=re.ASCII)[:100]
+        self.step = Step(source.label, key_of("compile", portable(source.path)), f"{stem}.o", facts)
+
+    def run(self) -> Product:
+        use_ccache = self.source.language != "hip" and not os.environ.get("CCACHE_DISABLE")
+        ccache = discovery.which("ccache") if use_ccache else None
+        before: Evidence | None = None
+        for _ in range(4):
+            folder = self.shop.folder()
+            began = os.stat(folder).st_ctime_ns  # on the clock that dates files
+            output = os.path.join(folder, self.step.file_name)
+            outcome, read = self._compile(folder, output, ccache)
+            if outcome.status and ccache and "ccache: error" in outcome.output:
+                ccache = None
+                continue
+            if outcome.status:
+                raise self._error(outcome)
+            rivals = set(self._rivals(read)).difference(read)
+            absent = set(filter(None, map(_first_missing, rivals)))
+            if ccache and not _missed_ccache(folder) and any(map(os.path.isfile, rivals)):
+                ccache = None  # it does not notice a new header that hides an older one
+                continue
+            try:
+                evidence = self.shop.witness.collect(read, absent, self._system_folders())
+                settled = not any(self._was_edited(path, began) for path in read)
+            except FileNotFoundError:
+                continue
+            if settled or (before and _contents(before) == _contents(evidence)):
+                self.shop.runner.say(outcome.output.strip())
+                return self.shop.record(self.step, output, evidence)
+            before, ccache = evidence, None
+        raise BuildError(f"{self.source.label} or its headers kept changing during compilation.")
+
+    def _compile(self, folder: str, output: str, ccache: str | None) -> tuple[Outcome, list[str]]:
+        source, links = self.source, Links(folder)
+        spell = links.spell if self.is_gpu else str
+        command = self.commands.compile(source, spell)
+        if self.is_gpu and not is_plain(os.path.basename(source.path)):
+            command.insert(1, f"-I{spell(os.path.dirname(source.path))}")
+        if header := self.commands.awkward_macros(source):
+            entry = self.shop.keep("macros.h", os.fsencode(header))
+            command += ["-include", spell(self.shop.store.path(entry))]
+        variables = dict(rocm.ENVIRONMENT) if source.language == "hip" else {}
+        if ccache:
+            command.insert(0, ccache)
+            variables |= {"CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": f"string:{self.identity}"}
+            variables["CCACHE_STATSLOG"] = os.path.join(folder, "ccache.log")
+        rule = os.path.join(folder, "read.d")
+        command += [spell(source.path), "-MF", rule, "-MT", "object"]
+        passes = [[*command, "-MD", "-c", "-o", output]]
+        if source.language == "hip":  # -MD reports only what the host's pass read
+            others = [word for word in command if not word.startswith("--offload-arch=")]
+            targets = [word for word in command if word not in others]
+            passes += [[*others, target, "--cuda-device-only", "-M"] for target in targets]
+        read = [source.path, *_response_files(self.flags)]
+        for words in reversed(passes):
+            outcome = self.shop.runner.run(source.label, words, folder, variables)
+            if outcome.status:
+                break
+            if os.path.exists(rule) or source.language != "assembler":
+                read += [_anchored(links.restore(path)) for path in _prerequisites(rule)]
+        read = [path for path in dict.fromkeys(read) if not is_within(path, self.shop.store.folder)]
+        return outcome._replace(output=links.restore(outcome.output)), read
+
+    def _error(self, outcome: Outcome) -> BuildError:
+        advice = self.source.advice(outcome.output) if self.source.advice else []
+        if _FRAMEWORK_HEADER.search(outcome.output) and re.search(
+            "No such|not found", outcome.output
+        ):
+            advice.append(
+                "A plugin uses no framework's headers: include <pyffiops.hpp>, take pfo::Array "
+                "parameters, and declare each op with PFO_OP."
+            )
+        error = outcome.error(f"compiling {self.source.label}", advice)
+        return _OutOfMemory(str(error)) if outcome.lacked_memory else error
+
+    def _was_edited(self, path: str, began: int) -> bool:
+        changed = os.stat(path).st_ctime_ns
+        coarse = changed % 1_000_000_000 == 0
+        return changed + coarse * 2_000_000_000 >= began
+
+    def _system_folders(self) -> list[str]:
+        own = [folder for tool in self.tools for folder in tool.include_dirs]
+        own += self.commands.toolkit_include_dirs()
+        if self.is_gpu:  # their drivers spell folders as TOOL/bin/../include
+            programs = self.tools[0].programs
+            own += [f"{os.path.dirname(path)}/.." for path in programs if "/bin/" in path]
+        return list(dict.fromkeys(own))
+
+    def _rivals(self, read: Sequence[str]) -> Iterator[str]:
+        """Yield the paths that an #include may have tried before the file that it found."""
+        variables = ":".join(os.environ.get(name, "") for name in requests.PATH_VARIABLES[:3])
+        chosen = [*self.commands.include_dirs(self.source), *searched_folders(self.flags)]
+        chosen += map(os.path.abspath, filter(None, variables.split(":")))
+        chosen = list(dict.fromkeys(folder.rstrip("/") for folder in chosen))
+        system = tuple(f"{folder}/" for folder in self._system_folders())
+        ours = os.path.dirname(__file__).removesuffix("/build")
+        # `#include "x.h"` looks beside the including file first.
+        beside = {os.path.dirname(path) for path in read if not path.startswith((*system, ours))}
+        for path in read:
+            if path == self.source.path:
+                continue
+            for index, folder in enumerate(chosen):
+                if path.startswith(f"{folder}/"):
+                    yield from (other + path[len(folder) :] for other in (*beside, *chosen[:index]))
+            if homes := [folder for folder in system if path.startswith(folder)]:
+                name = path[len(max(homes, key=len)) :]
+                yield from (f"{other}/{name}" for other in chosen if not other.startswith(ours))
+
+
+def _missed_ccache(folder: str) -> bool:
+    try:
+        with open(os.path.join(folder, "ccache.log"), "rb") as file:
+            return b"cache_miss" in file.read().splitlines()
+    except FileNotFoundError:
+        return False
+
+
+def _anchored(path: str) -> str:
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def _contents(evidence: Evidence) -> list[list[str]]:
+    return [row[:2] for row in evidence["files"]]
+
+
+def _first_missing(path: str) -> str | None:
+    """Return the shortest part of a path that does not exist, which many paths share."""
+    missing = None
+    while not os.path.exists(path):
+        missing, path = path, os.path.dirname(path)
+    return missing
+
+
+def _response_files(flags: Sequence[str]) -> list[str]:
+    named = [flag[1:] for flag in flags if flag.startswith("@")]
+    named += [b for a, b in itertools.pairwise(flags) if a in ("-optf", "--options-file")]
+    return [os.path.abspath(path) for path in named if os.path.isfile(path)]
+
+
+def _prerequisites(rule: str) -> list[str]:
+    """Read the make rule that a compiler wrote."""
+    try:
+        with open(rule, "rb") as file:
+            text = os.fsdecode(file.read()).replace("\\\n", " ")
+    except FileNotFoundError:
+        text = ""
+    target, colon, listed = text.partition("\n")[0].partition(":")
+    if not colon or not target or not text.endswith("\n"):
+        raise BuildError(
+            "the compiler did not list the headers that it read. The disk may be full, or a flag "
+            "such as -MF, -E or -fsyntax-only may be in the way."
+        )
+    words = re.findall(r"(?:\\[ \t#:]|[^ \t])+", listed)
+    return [re.sub(r"\\([ \t#:])", r"\1", word).replace("$$", "$") for word in words]

@@ -1,0 +1,68 @@
+"""Builds a library and puts it, with the shared objects that it needs, where it is wanted."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyffiops.build import pipeline
+from pyffiops.build.cache.store import Store, digest, file_digest, write_whole
+from pyffiops.build.dependencies import Placement
+from pyffiops.build.recipe import Recipe
+from pyffiops.errors import BuildError, LoadError
+from pyffiops.loading.description import Description, describe
+
+if TYPE_CHECKING:
+    from pyffiops.build.shim.generator import Shim
+
+BESIDE = pipeline.Target(Placement(companions="$ORIGIN"))
+
+
+class Delivered(NamedTuple):
+    files: list[str]
+    """The library, then its shared objects."""
+    description: Description | None
+    notes: list[str]
+
+
+def deliver(
+    recipe: Recipe,
+    path: str,
+    target: pipeline.Target = BESIDE,
+    shim: Shim | None = None,
+    store: Store | None = None,
+) -> Delivered:
+    """Write the library at `path`. If anything fails, an earlier one there stays as it was."""
+    if os.path.realpath(path) in map(os.path.realpath, (*recipe.sources, *recipe.objects)):
+        raise BuildError(f"{path} is one of the inputs. Choose another name for the plugin.")
+    with pipeline.workshop(recipe, store or Store(), pipeline.lock_key(recipe), target) as shop:
+        product, companions, toolchain = pipeline.build(recipe, shop, target, shim)
+        description = _checked(product.path, path) if target.is_plugin else None
+        folder = (target.placement.companions or "").replace("$ORIGIN", os.path.dirname(path))
+        copies = {os.path.join(folder, name): source for name, source in companions.items()}
+        if path in copies:
+            raise BuildError(f"{path} is also the name of {copies[path]}. Rename the plugin.")
+        for destination, source in (*copies.items(), (path, product.path)):
+            place(source, destination)
+    return Delivered([path, *copies], description, toolchain.notes)
+
+
+def _checked(built: str, path: str) -> Description:
+    named = os.path.join(os.path.dirname(built), "named", os.path.basename(path))
+    place(built, named)  # the file's name may be the plugin's
+    try:
+        return describe(named)._replace(path=path)
+    except LoadError as error:
+        raise BuildError(str(error).replace(named, os.path.basename(path))) from None
+
+
+def place(source: str, destination: str) -> None:
+    """Copy a library by renaming, which is safe while the old one is loaded."""
+    with open(source, "rb") as file:
+        data = file.read()
+    with contextlib.suppress(FileNotFoundError):
+        if file_digest(destination) == digest(data):
+            return
+    os.makedirs(os.path.dirname(destination) or ".", exist_ok=True)
+    write_whole(destination, data, 0o777)

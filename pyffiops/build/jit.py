@@ -1,0 +1,102 @@
+"""`load` and `load_inline`: compile, cache and register in one call."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Unpack
+
+from pyffiops.build import options as build_options
+from pyffiops.build.cache import requests
+from pyffiops.build.cache.store import Store
+from pyffiops.build.recipe import Recipe, check_name, sort_files
+from pyffiops.errors import LoadError
+
+if TYPE_CHECKING:
+    from pyffiops.build.options import OptionArguments, Paths, StrPath
+    from pyffiops.loading.library import Library
+
+
+def load(
+    name: str,
+    sources: Paths = (),
+    *,
+    objects: Paths | None = None,
+    build_directory: StrPath | None = None,
+    **options: Unpack[OptionArguments],
+) -> Library:
+    """Compile C, C++, CUDA or HIP files into a plugin, and register it.
+
+    Only what changed since an earlier call is compiled. `objects` are precompiled `.o`, `.a` and
+    `.so` files, and `build_directory` replaces the user's cache. The options are `extra_cflags`,
+    `extra_cuda_cflags`, `extra_hip_cflags`, `extra_ldflags`, `extra_include_paths`,
+    `define_macros`, `libraries`, `library_dirs`, `runtime_library_dirs`, `cuda_archs`,
+    `default_cuda_archs`, `rocm_archs`, `with_cuda`, `with_rocm` and `verbose`.
+    """
+    check_name(name)
+    files = (*build_options.paths("sources", sources), *build_options.paths("objects", objects))
+    return _load(Recipe(name, *sort_files(files), build_options.read(options)), build_directory)
+
+
+def load_inline(
+    name: str,
+    cpp: str | Iterable[str] | None = None,
+    cuda: str | Iterable[str] | None = None,
+    *,
+    c: str | Iterable[str] | None = None,
+    hip: str | Iterable[str] | None = None,
+    objects: Paths | None = None,
+    build_directory: StrPath | None = None,
+    **options: Unpack[OptionArguments],
+) -> Library:
+    """Like `load`, for source text. Each language's text becomes one file.
+
+    Text that uses pyffiops' header without including it has it included first.
+    """
+    check_name(name)
+    texts = tuple(
+        (f"{name}.{suffix}", _as_file(f"{name}.{suffix}", text))
+        for suffix, text in (("c", c), ("cpp", cpp), ("cu", cuda), ("hip", hip))
+        if text is not None and text != ""
+    )
+    files = sort_files(build_options.paths("objects", objects))
+    return _load(Recipe(name, *files, build_options.read(options), texts), build_directory)
+
+
+def _as_file(file_name: str, text: str | Iterable[str]) -> str:
+    pieces = list(text) if isinstance(text, Iterable) and not isinstance(text, str) else [text]
+    if not all(isinstance(piece, str) for piece in pieces):
+        raise TypeError(f"load_inline takes source text, not {text!r:.60}. For files, use load.")
+    joined = "\n".join(pieces) + "\n"
+    if "pyffiops.h" in joined or "pfo" not in joined.lower():
+        return joined
+    return f"#include <pyffiops.{'h' if file_name.endswith('.c') else 'hpp'}>\n{joined}"
+
+
+def _load(recipe: Recipe, build_directory: StrPath | None) -> Library:
+    from pyffiops.loading.registry import open_library
+
+    store = Store(os.path.abspath(build_directory) if build_directory else None)
+    path = library_for(recipe, store)
+    try:
+        return open_library(path, stable=True)
+    except LoadError:
+        if os.path.exists(path):
+            raise
+    return open_library(library_for(recipe, store), stable=True)  # evicted under our hands
+
+
+def library_for(recipe: Recipe, store: Store) -> str:
+    """Return the path of a current library, building it if there is none."""
+    key = requests.key_for(recipe)
+    variant = requests.look_up(store, key)
+    if variant is None:
+        from pyffiops.build.pipeline import build_request
+
+        variant = build_request(recipe, store, key)
+    elif recipe.options.verbose:
+        print(f"pyffiops: {recipe.name} is up to date: {store.path(variant['output'])}")
+    for note in variant["notes"]:
+        warnings.warn(f"{recipe.name}: {note}", stacklevel=4)
+    return store.path(variant["output"])

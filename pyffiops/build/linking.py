@@ -1,0 +1,207 @@
+"""Links objects into an ELF library that exports only what it must. The linker's flags are here."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pyffiops.build.cache import requests
+from pyffiops.build.cache.evidence import Evidence, is_within
+from pyffiops.build.cache.store import key_of
+from pyffiops.build.commands import Commands
+from pyffiops.build.objects import Linkable
+from pyffiops.build.options import from_environment
+from pyffiops.build.runner import Outcome
+from pyffiops.build.steps import Links, Product, Step, Workshop
+from pyffiops.errors import BuildError
+
+# Compiler flags that the link needs too. Not -ffast-math, which would change the whole process.
+_ALSO_FOR_LINKING = (
+    *("-fopenmp", "-flto", "-fno-lto", "-fsanitize", "-fno-sanitize", "-fprofile-", "-fuse-ld"),
+    *("--coverage", "-pthread", "-stdlib=", "--sysroot=", "--target=", "-ffile-prefix-map="),
+)
+_UNDEFINED = re.compile(r"undefined (?:reference to [`'](.+?)'|(?:hidden )?symbol: (.+))")
+
+
+class Link(NamedTuple):
+    name: str
+    inputs: Sequence[Linkable]
+    """Objects and archives."""
+    digests: Mapping[str, str]
+    """What stands for each input in the key, by its path."""
+    shared: Sequence[Linkable]
+    libraries: Sequence[str]
+    """The flags that name them."""
+    exports: Sequence[str]
+    uses_cxx: bool
+    is_shipped: bool
+    precompiled: Evidence
+    """The user's objects, as they were when their digests were taken."""
+    python_inputs: Sequence[str] = ()
+    """The inputs that use Python's symbols, which no library supplies."""
+
+
+def link_device_code(job: Link, commands: Commands, shop: Workshop) -> Product | None:
+    """Join the device code of objects built with -rdc, for the architectures that they share."""
+    inputs = [each for each in job.inputs if each.relocatable]
+    if not inputs:
+        return None
+    lists = [names for each in inputs for names in each.relocatable]
+    shared = frozenset.intersection(*lists) or frozenset.union(*lists)
+    nvcc = commands.toolchain.cuda.nvcc
+    command = [*nvcc.command, *commands.nvcc_host(), "-dlink", "-Xcompiler=-fPIC"]
+    command += [f"-gencode=arch=compute_{name},code=sm_{name}" for name in sorted(shared)]
+    command += ["-dlto"] * any("lto" in flag for flag in commands.options.extra_cuda_cflags)
+    facts = {
+        "the compiler": nvcc.identity,
+        "its flags": key_of(command),
+        "its objects": key_of([job.digests[each.path] for each in inputs]),
+    }
+    step = Step("the device code", key_of("device link", job.name), "device_code.o", facts)
+    if product := shop.reuse(step):
+        return product
+    folder = shop.folder()
+    links, output = Links(folder), os.path.join(folder, step.file_name)
+    command += [*(links.spell(each.path) for each in inputs), "-o", output]
+    (outcome,) = shop.runner.parallel([lambda: shop.runner.run(step.label, command, folder)], 1)
+    if outcome.status:
+        built = [f"{e.path} has {', '.join(sorted(set().union(*e.relocatable)))}" for e in inputs]
+        advice = [f"Objects built with -rdc need an architecture in common: {'; '.join(built)}."]
+        outcome = outcome._replace(output=links.restore(outcome.output))
+        raise outcome.error("linking the device code", advice * (len(set(lists)) > 1))
+    _require_unchanged(job, shop)
+    return shop.record(step, output, shop.witness.collect([]))
+
+
+def link(job: Link, commands: Commands, shop: Workshop) -> Product:
+    toolchain, options = commands.toolchain, commands.options
+    driver = toolchain.cxx if job.uses_cxx else toolchain.c
+    compiling = [*options.extra_cflags]
+    compiling += [f for name in ("CFLAGS", "CXXFLAGS") for f in from_environment(name)]
+    for flag in options.extra_cuda_cflags if "cuda" in commands.devices else ():
+        compiling += re.findall(r"-fopenmp\b|-fsanitize=\w+", flag)
+    user = [*dict.fromkeys(f for f in compiling if f.startswith(_ALSO_FOR_LINKING))]
+    user += from_environment("LDFLAGS")
+    own = ["-shared", "-Wl,--as-needed,--enable-new-dtags,-z,text,-z,noexecstack,-z,relro"]
+    if job.is_shipped and not any(f.startswith(("-g", "-G")) and f != "-g0" for f in compiling):
+        own.append("-Wl,--strip-debug")  # precompiled objects name their builder's folders
+    tail = [*job.libraries, "-lm", "-ldl", "-lrt", "-lpthread"]
+    exported = "".join(f"{name[:-1]}[{name[-1]}]; " for name in job.exports)  # may be absent
+    script = f"{{ global: {exported}local: *; }};\n"
+    facts = {
+        "the compiler": driver.identity,
+        "its flags": key_of(
+            [own, user, script, [_portable(flag, shop) for flag in tail]],
+            os.environ.get("LIBRARY_PATH", ""),
+            requests.circumstances([*user, *options.extra_ldflags], shop.witness),
+        ),
+        "its objects": key_of([job.digests[each.path] for each in (*job.inputs, *job.shared)]),
+    }
+    step = Step(f"lib{job.name}.so", key_of("link", job.name), f"lib{job.name}.so", facts)
+    if product := shop.reuse(step):
+        return product
+    folder = shop.folder()
+    output = os.path.join(folder, step.file_name)
+    if not any("--version-script" in flag for flag in (*user, *tail)):
+        with open(os.path.join(folder, "exports.map"), "w") as file:
+            file.write(script)
+        own += ["-Xlinker", f"--version-script={file.name}"]
+    # clang leaves a sanitizer's symbols for the program to supply.
+    strict = [] if any(flag.startswith("-fsanitize") for flag in user) else ["-Wl,-z,defs"]
+
+    def run(inputs: Sequence[Linkable], checks: Sequence[str]) -> Outcome:
+        paths = [word for each in inputs for word in _whole(each)]
+        command = [
+            *driver.command,
+            *own,
+            *checks,
+            *user,
+            "-Wl,--trace",
+            *paths,
+            *tail,
+            "-o",
+            output,
+        ]
+        outcome = shop.runner.run(step.label, command, folder)
+        lines = [line for line in outcome.output.splitlines() if not _traced(line)]
+        if outcome.status:
+            words = "\n".join(lines).replace(f"{shop.scratch}/", "")
+            raise outcome._replace(output=words).error(
+                f"linking {step.label}", [*_advice(words, job)]
+            )
+        shop.runner.say("\n".join(lines))
+        return outcome
+
+    def run_all() -> Outcome:
+        if not job.python_inputs:
+            return run(job.inputs, strict)
+        if plugin := [each for each in job.inputs if each.path not in job.python_inputs]:
+            run(plugin, strict)  # only to learn of undefined symbols, which Python's would hide
+        return run(job.inputs, [])
+
+    (outcome,) = shop.runner.parallel([run_all], 1)
+    read = [os.path.abspath(path) for path in map(_traced, outcome.output.splitlines()) if path]
+    read += [os.path.abspath(p) for f in options.extra_ldflags for p in re.split("[,=@]", f)]
+    known = {each.path for each in job.inputs}
+    read = [
+        path
+        for path in read
+        if os.path.isfile(path) and path not in known and not is_within(path, shop.scratch)
+        if not re.search(r"\.so(\.\d+)*$", path)
+    ]
+    system = [*driver.library_dirs, "/usr/lib", "/lib"]
+    system += toolchain.cuda.nvcc.library_dirs if "cuda" in commands.devices else ()
+    _require_unchanged(job, shop)
+    return shop.record(step, output, shop.witness.collect(read, system=system))
+
+
+def _require_unchanged(job: Link, shop: Workshop) -> None:
+    if reason := shop.witness.change(job.precompiled):
+        raise BuildError(f"{reason} while it was being linked. Build again.")
+
+
+def _portable(flag: str, shop: Workshop) -> str:
+    prefix = "-L" if flag.startswith("-L") else ""
+    return prefix + shop.witness.portable(flag.removeprefix(prefix))
+
+
+def _whole(each: Linkable) -> list[str]:
+    """Nothing refers to the members of an archive that only declare ops."""
+    if each.kind == "archive":
+        return ["-Wl,--whole-archive", each.path, "-Wl,--no-whole-archive"]
+    return [each.path]
+
+
+def _traced(line: str) -> str | None:
+    """Return the file that a line of --trace names, as ld, gold and lld write it."""
+    forms = (r"(.+)", r"(.+)\([^()]+\)", r"\((.+)\)[^()]+", r"-l\S+ \((.+)\)")
+    paths = (match[1] for form in forms if (match := re.fullmatch(form, line)))
+    return next(filter(os.path.isfile, paths), None)
+
+
+def _advice(output: str, job: Link) -> Iterator[str]:
+    everything = (*job.inputs, *job.shared)
+    for wanted in list(dict.fromkeys(a or b for a, b in _UNDEFINED.findall(output)))[:8]:
+        name = wanted.partition("(")[0]
+        mangled = re.compile(rf"_Z(N\w*?)?{len(name)}{re.escape(name)}")
+        if name != wanted and any(name in each.defined for each in everything):
+            yield f'{name} is a C function, called as a C++ one. Declare it extern "C".'
+        elif owners := [e.path for e in everything if any(map(mangled.match, e.defined))]:
+            if name == wanted:
+                yield (
+                    f"{os.path.basename(owners[0])} defines {name} as a C++ function. Define it "
+                    'extern "C", or add a C++ file with an extern "C" function that calls it.'
+                )
+            else:
+                yield f"{os.path.basename(owners[0])} defines {name} with other parameter types."
+        else:
+            yield f"Nothing defines {wanted}. Add its file to sources, objects or libraries."
+    if re.search(r"-fPIC|read-only segment has dynamic relocations|text relocation", output):
+        yield (
+            "An object is not position-independent. Compile it again with -fPIC "
+            "(for nvcc, -Xcompiler -fPIC)."
+        )
+    if re.search(r"cannot find -l|unable to find library", output):
+        yield "Install that library's development package, or name its folder in library_dirs."

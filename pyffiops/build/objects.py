@@ -1,0 +1,127 @@
+"""Reads what an object, an archive or a shared library needs in order to be linked."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pyffiops.errors import BuildError, LoadError
+from pyffiops.loading import elf
+
+_MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21, "riscv64": 243}
+_BITCODE = b"BC\xc0\xde"
+_FATBIN = struct.Struct("<IHHQ")  # magic, version, header size, size of the images
+_IMAGE = struct.Struct("<HHIQ12xI8xQ")  # kind, version, header size, size, architecture, flags
+_FATBIN_MAGIC, _ARCH_SPECIFIC, _FAMILY_SPECIFIC = 0xBA55ED50, 1 << 20, 1 << 21
+
+
+class Linkable(NamedTuple):
+    path: str
+    kind: str
+    """`object`, `archive` or `shared`."""
+    defined: frozenset[str]
+    undefined: frozenset[str]
+    uses_cxx: bool
+    device: str | None = None
+    """`cuda` or `rocm`, if it needs that runtime."""
+    relocatable: tuple[frozenset[str], ...] = ()
+    """For each member built with `-rdc`, its architectures, such as `90a`."""
+    soname: str | None = None
+
+
+def read(path: str) -> Linkable:
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+        if data.startswith((b"!<arch>\n", b"!<thin>\n")):
+            return _summarise(path, "archive", list(_members(path, data)))
+        if data.startswith(_BITCODE):
+            return _summarise(path, "object", [(path, data)])
+        if b"\0" not in data[:256] and data and not data.startswith(b"version https://git-lfs"):
+            raise BuildError(f"{path} is a text file, not an object, an archive or a library.")
+        file_type = elf.ElfFile(data, path).type
+        if file_type not in (elf.ET_REL, elf.ET_DYN):
+            raise BuildError(f"{path} is a program, not an object. Compile it with -c -fPIC.")
+        return _summarise(path, "shared" if file_type == elf.ET_DYN else "object", [(path, data)])
+    except LoadError as error:
+        raise BuildError(str(error)) from None
+    except OSError as error:
+        raise BuildError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
+
+
+def _members(path: str, data: bytes) -> Iterator[tuple[str, bytes]]:
+    if data.startswith(b"!<thin>"):
+        raise BuildError(f"{path} is a thin archive, which holds no code. List its objects.")
+    offset, long_names = 8, b""
+    while offset < len(data):
+        header = data[offset : offset + 60]
+        size = int(header[48:58]) if header[48:58].strip().isdigit() else len(data)
+        if header[58:] != b"`\n" or offset + 60 + size > len(data):
+            raise BuildError(f"{path} is a damaged or truncated archive. Copy or build it again.")
+        name, body = header[:16].rstrip(), data[offset + 60 : offset + 60 + size]
+        offset += 60 + size + size % 2
+        if name == b"//":
+            long_names = body
+        elif name not in (b"/", b"/SYM64/"):
+            if name[1:].isdigit() and name.startswith(b"/"):
+                name = long_names[int(name[1:]) :].partition(b"\n")[0]
+            yield f"{path}({os.fsdecode(name).removesuffix('/')})", body
+
+
+def _summarise(path: str, kind: str, members: list[tuple[str, bytes]]) -> Linkable:
+    defined: set[str] = set()
+    undefined: set[str] = set()
+    relocatable, opaque, soname = [], False, None
+    for name, data in members:
+        if data.startswith(_BITCODE):
+            opaque = True
+            continue
+        file = elf.ElfFile(data, name)
+        if file.machine != _MACHINES.get(os.uname().machine, file.machine):
+            raise BuildError(f"{name} was not built for {os.uname().machine}. Compile it here.")
+        for symbol in file.symbols:
+            if symbol.defined and symbol.binding != elf.STB_LOCAL:
+                defined.add(symbol.name)
+            elif symbol.binding == elf.STB_GLOBAL:
+                undefined.add(symbol.name)
+        for section in file.sections:
+            opaque |= section.name.startswith(".gnu.lto_")
+            if section.name == "__nv_relfatbin" and kind != "shared":
+                relocatable.append(frozenset(fatbin_architectures(file.contents(section))))
+        soname = file.soname if kind == "shared" else None
+    uses_cxx = opaque or any(name.startswith(("_Z", "__gxx_", "__cxa_guard")) for name in undefined)
+    return Linkable(
+        path,
+        kind,
+        frozenset(defined),
+        frozenset(undefined),
+        uses_cxx,
+        None if kind == "shared" else _device(undefined - defined),
+        tuple(relocatable),
+        soname,
+    )
+
+
+def _device(undefined: set[str]) -> str | None:
+    for device, prefix in (("cuda", "cuda"), ("rocm", "hip")):
+        for name in (name.removeprefix("__") for name in undefined):
+            if name.startswith(prefix) and name[len(prefix) :][:1].isupper():
+                return device
+    return None
+
+
+def fatbin_architectures(data: bytes) -> Iterator[str]:
+    """Yield the architecture of each image in a CUDA fat binary."""
+    start = 0
+    while start + _FATBIN.size <= len(data):
+        magic, _, header_size, size = _FATBIN.unpack_from(data, start)
+        if magic != _FATBIN_MAGIC or header_size < _FATBIN.size:
+            return
+        offset, start = start + header_size, start + header_size + size
+        while offset + _IMAGE.size <= min(start, len(data)):
+            _, _, header_size, size, number, flags = _IMAGE.unpack_from(data, offset)
+            suffix = "a" if flags & _ARCH_SPECIFIC else "f" if flags & _FAMILY_SPECIFIC else ""
+            yield f"{number}{suffix}"
+            offset += max(header_size + size, _IMAGE.size)

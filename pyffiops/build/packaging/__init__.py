@@ -1,0 +1,1 @@
+"""Builds plugins as extension modules, under setuptools."""

@@ -1,0 +1,65 @@
+"""Lists the files that an sdist needs in order to build a module, without running a compiler."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from pyffiops.build.cache.evidence import is_within
+from pyffiops.build.commands import searched_folders
+from pyffiops.build.packaging.modules import Module
+from pyffiops.build.recipe import HEADER_SUFFIXES
+
+_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\r\n]+)', re.MULTILINE)
+
+
+def source_files(module: Module) -> list[str]:
+    """Return paths from the working folder, which is the project's root."""
+    recipe, project = module.recipe, os.getcwd()
+    options = recipe.options
+    flags = (*options.extra_cflags, *options.extra_cuda_cflags, *options.extra_hip_cflags)
+    folders = [*options.extra_include_paths, *map(os.path.normpath, searched_folders(flags))]
+    folders = [
+        f for f in folders if is_within(f, project) and "site-packages" not in f[len(project) :]
+    ]
+    pending = list(recipe.sources)
+    # A macro can name a header, so those near the sources go in even if no line names them.
+    for folder in {*folders, *map(os.path.dirname, recipe.sources)}:
+        pending += _headers(folder, deep=folder in folders and folder != project)
+    found: set[str] = set()
+    while pending:
+        path = pending.pop()
+        if path not in found and is_within(path, project) and os.path.isfile(path):
+            found.add(path)
+            pending += _included(path, folders)
+    others = [
+        *recipe.objects,
+        *module.depends,
+        *_libraries(options.libraries, options.library_dirs),
+    ]
+    others += [
+        os.path.abspath(p) for f in (*flags, *options.extra_ldflags) for p in re.split("[,=@]", f)
+    ]
+    found.update(path for path in others if is_within(path, project) and os.path.isfile(path))
+    return sorted(os.path.relpath(path, project) for path in found)
+
+
+def _headers(folder: str, deep: bool) -> Iterator[str]:
+    for parent, _, names in os.walk(folder):
+        yield from (os.path.join(parent, name) for name in names if name.endswith(HEADER_SUFFIXES))
+        if not deep:
+            return
+
+
+def _included(path: str, folders: Sequence[str]) -> Iterator[str]:
+    with open(path, "rb") as file:
+        names = [os.fsdecode(name) for name in _INCLUDE.findall(file.read())]
+    for folder in (os.path.dirname(path), *folders):
+        yield from (os.path.normpath(os.path.join(folder, name)) for name in names)
+
+
+def _libraries(names: Sequence[str], folders: Sequence[str]) -> Iterator[str]:
+    prefixes = tuple(f"lib{name}.{suffix}" for name in names for suffix in ("so", "a"))
+    for folder in filter(os.path.isdir, folders):
+        yield from (os.path.join(folder, f) for f in os.listdir(folder) if f.startswith(prefixes))

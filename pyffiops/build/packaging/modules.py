@@ -1,0 +1,204 @@
+"""A plugin as a cffi extension module."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import os
+import sys
+import sysconfig
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cffi
+from cffi import recompiler
+
+import pyffiops
+from pyffiops.build import delivery
+from pyffiops.build.cache.store import Store
+from pyffiops.build.dependencies import Placement
+from pyffiops.build.pipeline import PythonGlue, Target
+from pyffiops.build.recipe import Recipe
+from pyffiops.build.shim.generator import Shim
+from pyffiops.errors import BuildError
+
+if TYPE_CHECKING:
+    from setuptools import Distribution
+
+OLDEST_PYTHON = (3, 11)
+
+_GUARD = """
+#ifndef PFO_BUILDER_
+#error "call Plugin.ffibuilder() in the very script that cffi_modules names, not before setup()"
+#endif
+"""
+
+# Follows cffi's own code, whose PyInit function a macro has renamed.
+_EXPOSING_OPS = """
+#undef ENTRY_POINT
+#include <dlfcn.h>
+
+static int pfo_expose_ops(PyObject *module) {
+    static const char here = 0;
+    Dl_info file;
+    PyObject *pyffiops = PyImport_ImportModule("pyffiops"), *library = NULL, *names = NULL;
+    PyObject *public = PyList_New(0);
+    int status = -1;
+    dladdr(&here, &file);
+    if (pyffiops && public)
+        library = PyObject_CallMethod(pyffiops, "register", "N",
+                                      PyUnicode_DecodeFSDefault(file.dli_fname));
+    if (library && (names = PyObject_Dir(library)))
+        status = PyObject_SetAttrString(module, "__all__", public);
+    for (Py_ssize_t i = 0; status == 0 && i < PyList_Size(names); i++) {
+        PyObject *name = PyList_GetItem(names, i);
+        const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+        if (text && strncmp(text, "__", 2) == 0) continue;
+        PyObject *op = text ? PyObject_GetAttr(library, name) : NULL;
+        if (!op || PyObject_SetAttr(module, name, op) || PyList_Append(public, name)) status = -1;
+        Py_XDECREF(op);
+    }
+    Py_XDECREF(names);
+    Py_XDECREF(library);
+    Py_XDECREF(public);
+    Py_XDECREF(pyffiops);
+    return status;
+}
+
+PyMODINIT_FUNC ENTRY_POINT(void) {
+    PyObject *module = pfo_cffi_init();
+    return module && pfo_expose_ops(module) == 0 ? module : NULL;
+}
+"""
+
+
+class Module(NamedTuple):
+    name: str
+    recipe: Recipe
+    shim: Shim | None = None
+    is_plugin: bool = True
+    """If not, it is an ordinary extension module, whose sources may use all of Python's API."""
+    exposes_ops: bool = False
+    """Whether importing it registers it, and makes its ops its attributes."""
+    cdef: str = ""
+    preamble: str = ""
+    depends: tuple[str, ...] = ()
+    """Further files that the sdist needs."""
+
+    @property
+    def is_abi3(self) -> bool:
+        unlimited = sysconfig.get_config_var("Py_GIL_DISABLED") or hasattr(sys, "gettotalrefcount")
+        return self.is_plugin and not unlimited
+
+    @property
+    def file_name(self) -> str:
+        suffix = ".abi3.so" if self.is_abi3 else sysconfig.get_config_var("EXT_SUFFIX")
+        return f"{self.name.rpartition('.')[2]}{suffix}"
+
+    @property
+    def companion_folder(self) -> str:
+        return f"{self.name.rpartition('.')[2]}.libs"
+
+
+class Builder(cffi.FFI):
+    """What `cffi_modules` takes. Its `compile` uses pyffiops' builder too."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self.module = module
+        self.cdef(module.cdef)
+        self.set_source(module.name, _GUARD, py_limited_api=module.is_abi3)
+
+    def compile(self, tmpdir: str = ".", verbose: int = 0, *_: Any, **__: Any) -> str:
+        """Build the module under `tmpdir`, in its package's folder, and return its path."""
+        packages = self.module.name.split(".")[:-1]
+        path = os.path.abspath(os.path.join(tmpdir, *packages, self.module.file_name))
+        for note in self.build(path, shipped=False, verbose=bool(verbose)).notes:
+            print(f"pyffiops: {self.module.name}: {note}", file=sys.stderr)
+        return path
+
+    def build(
+        self,
+        path: str,
+        *,
+        shipped: bool,
+        verbose: bool = False,
+        force: bool = False,
+        store: Store | None = None,
+    ) -> delivery.Delivered:
+        """Write the module at `path`. One that is `shipped` names no folder of this machine."""
+        module, project = self.module, os.getcwd()
+        options = module.recipe.options
+        glue = self._glue()
+        if not module.is_plugin:
+            folders = (*options.extra_include_paths, *glue.include_dirs)
+            options = options._replace(extra_include_paths=folders)
+        roots = {folder: f"include/{n}" for n, folder in enumerate(options.extra_include_paths)}
+        roots = {f: name for f, name in roots.items() if not f.startswith(f"{project}/")}
+        roots |= {folder: f"python/{n}" for n, folder in enumerate(glue.include_dirs)}
+        roots |= {pyffiops.get_include(): "pyffiops/include", project: "."}
+        site = "$ORIGIN" + "/.." * module.name.count(".")
+        target = Target(
+            Placement(f"$ORIGIN/{module.companion_folder}", project, site if shipped else None),
+            tuple((folder, name) for folder, name in roots.items() if folder != "/"),
+            glue,
+            module.is_plugin,
+            force,
+        )
+        recipe = module.recipe._replace(
+            options=options._replace(verbose=verbose or options.verbose)
+        )
+        return delivery.deliver(recipe, os.path.abspath(path), target, module.shim, store)
+
+    def _glue(self) -> PythonGlue:
+        module = self.module
+        folders = tuple(dict.fromkeys(map(sysconfig.get_path, ("include", "platinclude"))))
+        if not os.path.isfile(os.path.join(folders[0], "Python.h")):
+            raise BuildError(
+                f"Python.h is not in {folders[0]}. Install Python's headers "
+                "(on Debian or Ubuntu: apt install python3-dev)."
+            )
+        entry_point = f"PyInit_{module.name.rpartition('.')[2]}"
+        limit = "Py_LIMITED_API 0x{:02x}{:02x}0000".format(*OLDEST_PYTHON)
+        text = io.StringIO()
+        text.write(f"#define {limit if module.is_abi3 else '_CFFI_NO_LIMITED_API'}\n")
+        if module.exposes_ops:
+            text.write(f"#define {entry_point} pfo_cffi_init\n")
+        preamble = module.preamble
+        if module.shim and self._cdefsources != [module.cdef]:  # type: ignore[attr-defined]
+            preamble += f"#include <stdbool.h>\n{module.shim.prototypes().text}"
+        recompiler.make_c_source(self, module.name, preamble, text)
+        if module.exposes_ops:
+            text.write(_EXPOSING_OPS.replace("ENTRY_POINT", entry_point))
+        flags = () if module.is_plugin else module.recipe.options.extra_cflags
+        return PythonGlue(text.getvalue(), flags, folders, entry_point)
+
+
+def ffibuilder(module: Module) -> Builder:
+    """Return a module's builder. Under setuptools, have it built by this builder."""
+    distribution, scripts = _caller()
+    builder = Builder(module._replace(depends=(*module.depends, *scripts)))
+    if distribution is not None:
+        from pyffiops.build.packaging.commands import attach
+
+        attach(distribution, builder)
+    return builder
+
+
+def _caller() -> tuple[Distribution | None, list[str]]:
+    """Find the distribution that is running a build script, and the script's files.
+
+    cffi passes the script nothing, so the stack is the only way to it that asks no more of
+    setup.py, and that leaves other distributions alone.
+    """
+    setuptools = sys.modules.get("setuptools")
+    scripts: list[str] = []
+    frame = inspect.currentframe()
+    while frame and setuptools:
+        if frame.f_globals.get("__name__") == "cffi.setuptools_ext":
+            for value in frame.f_locals.values():
+                if isinstance(value, setuptools.Distribution):
+                    return value, scripts
+        elif not frame.f_globals.get("__name__", "").startswith("pyffiops."):
+            scripts.append(os.path.abspath(frame.f_code.co_filename))
+        frame = frame.f_back
+    return None, []

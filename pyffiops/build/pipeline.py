@@ -1,0 +1,227 @@
+"""Takes a recipe to a library in the cache: choose devices, generate, compile, link."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pyffiops.build import compiling, dependencies, linking, objects
+from pyffiops.build.cache import evidence, locks, requests, upkeep
+from pyffiops.build.cache.store import Store, key_of
+from pyffiops.build.commands import Commands, Source, is_plain
+from pyffiops.build.dependencies import Placement
+from pyffiops.build.objects import Linkable
+from pyffiops.build.recipe import LANGUAGES, Recipe
+from pyffiops.build.runner import Runner
+from pyffiops.build.steps import Product, Workshop
+from pyffiops.build.toolchains import discovery
+from pyffiops.build.toolchains.selection import ROLES, Toolchain
+from pyffiops.errors import BuildError
+
+if TYPE_CHECKING:
+    from pyffiops.build.shim.generator import Shim
+
+TABLE = "pyffiops_op_table"
+_DEVICES = {language: device for device, language in ROLES.items()}
+
+
+class PythonGlue(NamedTuple):
+    """The C file that makes a library an extension module."""
+
+    text: str
+    flags: tuple[str, ...]
+    include_dirs: tuple[str, ...]
+    entry_point: str
+
+
+class Target(NamedTuple):
+    """What a library is built as. The default is a plain plugin that stays in the cache."""
+
+    placement: Placement = Placement()
+    roots: tuple[tuple[str, str], ...] = ()
+    """Folders that may move between builds, with the names that stand for them in the output."""
+    glue: PythonGlue | None = None
+    is_plugin: bool = True
+    force: bool = False
+
+
+class Built(NamedTuple):
+    product: Product
+    """Its evidence covers the whole build, and its path lasts as long as the workshop."""
+    companions: dict[str, str]
+    toolchain: Toolchain
+
+
+@contextlib.contextmanager
+def workshop(recipe: Recipe, store: Store, key: str, target: Target) -> Iterator[Workshop]:
+    """Hold a key's lock and a scratch folder, and leave the cache within its limit."""
+    runner = Runner(recipe.name, recipe.options.verbose)
+    witness = evidence.Witness([*target.roots, *[(store.folder, "generated")] * bool(target.roots)])
+    limit = upkeep.size_limit()
+    try:
+        store.create()
+        upkeep.sweep(store)
+        parent = next(filter(is_plain, (store.folder, tempfile.gettempdir(), "/tmp")))
+        with (
+            locks.held(store, key, lambda: runner.show_progress("waiting for another process")),
+            upkeep.scratch(parent) as scratch,
+        ):
+            shop = Workshop(store, witness, runner, scratch, target.force)
+            yield shop
+        upkeep.trim(store, limit, shop.used)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise _file_error(error, recipe, store) from None
+    finally:
+        runner.clear_progress()
+
+
+def _file_error(error: OSError, recipe: Recipe, store: Store) -> BuildError:
+    message = f"{recipe.name} cannot be built: {error}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return BuildError(
+            f"{message} Free some space (`pyffiops cache clean` empties {store.root}), or set "
+            "PYFFIOPS_CACHE_DIR to a folder on another disk."
+        )
+    if not os.access(store.folder, os.W_OK):
+        return BuildError(
+            f"{message} The cache {store.root} cannot be written, and has no current build. "
+            "Set PYFFIOPS_CACHE_DIR to a folder that can."
+        )
+    return BuildError(message)
+
+
+def build_request(recipe: Recipe, store: Store, key: str) -> dict[str, Any]:
+    """Build for `load`, and record the result so that the next one needs no compiler."""
+    with workshop(recipe, store, key, Target()) as shop:
+        if variant := requests.look_up(store, key):  # the last holder of the lock built it
+            shop.used |= {variant["output"], f"record.{key}.json"}
+            return variant
+        product, _, toolchain = build(recipe, shop, Target())
+        variant = {
+            "output": product.entry,
+            "evidence": product.evidence,
+            "tools": toolchain.consulted,
+            "gpus": toolchain.gpu_fingerprint,
+            "notes": toolchain.notes,
+        }
+        shop.remember(key, variant)
+        return variant
+
+
+def build(recipe: Recipe, shop: Workshop, target: Target, shim: Shim | None = None) -> Built:
+    for path in (*recipe.sources, *recipe.objects):
+        if not os.path.isfile(path):
+            raise BuildError(f"{path} {'is not a file' if os.path.exists(path) else 'is missing'}.")
+    toolchain = Toolchain(recipe.options)
+    seen = shop.witness.collect(recipe.objects)
+    given = [objects.read(path) for path in recipe.objects]
+    sources = [Source(path, _language(path), _label(path)) for path in recipe.sources]
+    sources += [_generated(name, text, shop) for name, text in recipe.texts]
+    devices = [d for d in ROLES if toolchain.enables(d, _needs(d, recipe, sources, given, shim))]
+    sources = [each for each in sources if _DEVICES.get(each.language) in (None, *devices)]
+    given = [each for each in given if each.device in (None, *devices)]
+    uses_cxx = any(each.language not in ("c", "assembler") for each in sources) or any(
+        each.uses_cxx and (each.kind != "shared" or discovery.locate("c++")) for each in given
+    )
+    for name, text, flags, advice in shim.files(devices, uses_cxx) if shim else ():
+        sources.append(_generated(name, text, shop)._replace(own_flags=flags, advice=advice))
+    if not sources and all(each.kind == "shared" for each in given):
+        raise BuildError(_nothing_left(recipe, toolchain))
+    if glue := target.glue:
+        source = _generated(f"{recipe.name}_module.c", glue.text, shop)
+        sources.append(source._replace(own_flags=glue.flags, include_dirs=glue.include_dirs))
+
+    commands = Commands(toolchain, devices, shop.witness.roots)
+    compiled = compiling.compile_all(sources, commands, shop)
+    shared = [each for each in given if each.kind == "shared"]
+    needed = dependencies.resolve(shared, toolchain, devices, target.placement)
+    inputs = [objects.read(product.path) for product in compiled]
+    python_inputs = inputs[-1:] if target.is_plugin else inputs
+    digests = {product.path: product.entry for product in compiled}
+    digests |= {path: row[1] for path, row in zip(recipe.objects, seen["files"], strict=True)}
+    job = linking.Link(
+        recipe.name,
+        [*inputs, *(each for each in given if each.kind != "shared")],
+        digests,
+        shared,
+        needed.flags,
+        [*[TABLE] * target.is_plugin, *([glue.entry_point] if glue else ())],
+        uses_cxx,
+        target.placement.site is not None,
+        seen,
+        [each.path for each in python_inputs] if glue else (),
+    )
+    try:
+        product = _link(job, commands, shop)
+    except BuildError as error:
+        raise BuildError("\nNote: ".join((str(error), *toolchain.notes))) from None
+    if target.is_plugin and TABLE not in objects.read(product.path).defined:
+        raise BuildError(
+            f"{recipe.name} declares no ops: none of its files includes <pyffiops.h> or "
+            "<pyffiops.hpp>. Declare ops with PFO_OP, or wrap functions with Plugin.op."
+            + "".join(f"\nNote: {note}" for note in toolchain.notes)
+        )
+    whole = evidence.merge([seen, *(each.evidence for each in (*compiled, product))])
+    return Built(product._replace(evidence=whole), needed.companions, toolchain)
+
+
+def _link(job: linking.Link, commands: Commands, shop: Workshop) -> Product:
+    linked = any(n.startswith("__cudaRegisterLinkedBinary") for e in job.inputs for n in e.defined)
+    if not linked and (device_code := linking.link_device_code(job, commands, shop)):
+        job = job._replace(
+            inputs=[*job.inputs, objects.read(device_code.path)],
+            digests={**job.digests, device_code.path: device_code.entry},
+        )
+    if any(each.relocatable for each in job.inputs):
+        job = job._replace(libraries=["-lcudadevrt", *job.libraries])
+    return linking.link(job, commands, shop)
+
+
+def lock_key(recipe: Recipe) -> str:
+    return key_of(recipe.name, recipe.sources, recipe.objects)
+
+
+def _language(path: str) -> str:
+    return LANGUAGES[os.path.splitext(path)[1]]
+
+
+def _label(path: str) -> str:
+    with contextlib.suppress(FileNotFoundError):
+        return path.removeprefix(os.path.join(os.getcwd(), ""))
+    return path
+
+
+def _generated(name: str, text: str, shop: Workshop) -> Source:
+    entry = shop.keep(name, text.encode(errors="surrogateescape"))
+    return Source(shop.store.path(entry), _language(name), name)
+
+
+def _needs(
+    device: str,
+    recipe: Recipe,
+    sources: Sequence[Source],
+    given: Sequence[Linkable],
+    shim: Shim | None,
+) -> list[str]:
+    """Name the parts of a plugin that need a kind of GPU's toolkit."""
+    return [
+        *(each.label for each in sources if each.language == ROLES[device]),
+        *(_label(each.path) for each in given if each.device == device),
+        *(n for n in recipe.options.libraries if n in dependencies.DEVICE_LIBRARIES[device]),
+        *(f"the {device} call of {name}" for name in (shim.ops_on(device) if shim else ())),
+    ]
+
+
+def _nothing_left(recipe: Recipe, toolchain: Toolchain) -> str:
+    if toolchain.notes:
+        return f"nothing is left of {recipe.name} when it is {toolchain.notes[0]}"
+    return (
+        f"{recipe.name} has nothing to build. Give it sources or objects; those for a GPU do not "
+        "count while its toolkit is switched off, and a shared library adds no ops."
+    )

@@ -1,0 +1,83 @@
+"""`Plugin`: one description of a plugin, for building it here or into a wheel."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from pyffiops.build import delivery
+from pyffiops.build import options as build_options
+from pyffiops.build.recipe import Recipe, check_name, sort_files
+from pyffiops.build.shim.generator import Shim
+
+if TYPE_CHECKING:
+    from cffi import FFI
+
+    from pyffiops.build.options import OptionArguments, Paths, StrPath
+
+Call = str | Mapping[str, str]
+
+
+class Plugin:
+    """A plugin made of sources, precompiled objects, and calls to existing C functions.
+
+    `name` is its module's name in a package, such as `mypkg.libscale`. Paths count from the
+    working folder. The options are those of `pyffiops.load`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        sources: Paths | None = (),
+        *,
+        objects: Paths | None = (),
+        **options: Unpack[OptionArguments],
+    ) -> None:
+        check_name(name, dotted=True)
+        self.name = name
+        files = (*build_options.paths("sources", sources), *build_options.paths("objects", objects))
+        stem = name.rpartition(".")[2]
+        self._recipe = Recipe(
+            stem.removeprefix("lib") or stem, *sort_files(files), build_options.read(options)
+        )
+        self._shim = Shim(self._recipe.name)
+
+    def __repr__(self) -> str:
+        return f"Plugin({self.name!r})"
+
+    def cdef(self, declarations: str) -> None:
+        """Declare C functions and types for `op` to call. CUDA's and HIP's types are known."""
+        self._shim.declare(declarations)
+
+    def op(
+        self,
+        name: str,
+        signature: str,
+        doc: str = "",
+        *,
+        cpu: Call | None = None,
+        cuda: Call | None = None,
+        rocm: Call | None = None,
+    ) -> None:
+        """Declare an op whose kernels are C expressions over its parameters, outputs and axes.
+
+        Where the signature has dtype variables, give a dict such as `{"T=float32": "f32(x, y)"}`.
+        A non-zero integer result is a failure.
+        """
+        self._shim.add_op(name, signature, doc, {"cpu": cpu, "cuda": cuda, "rocm": rocm})
+
+    def build(self, folder: StrPath = ".") -> Path:
+        """Write a library that needs no Python into `folder`, and return its path."""
+        path = os.path.join(os.path.abspath(folder), f"lib{self._recipe.name}.so")
+        for note in delivery.deliver(self._recipe, path, shim=self._shim).notes:
+            warnings.warn(f"{self._recipe.name}: {note}", stacklevel=2)
+        return Path(path)
+
+    def ffibuilder(self) -> FFI:
+        """Return the object for setuptools' `cffi_modules`. Nothing is compiled until build_ext."""
+        from pyffiops.build.packaging import modules
+
+        return modules.ffibuilder(modules.Module(self.name, self._recipe, self._shim))

@@ -1,0 +1,58 @@
+"""What to build: the one description that every way of building arrives at."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pyffiops.build.options import Options
+from pyffiops.errors import BuildError
+
+LANGUAGES = {
+    ".c": "c",
+    **dict.fromkeys((".cpp", ".cc", ".cxx", ".c++", ".C"), "c++"),
+    **dict.fromkeys((".S", ".s"), "assembler"),
+    ".cu": "cuda",
+    ".hip": "hip",
+}
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp")
+
+
+class Recipe(NamedTuple):
+    name: str
+    """A file name for the library, less `lib` and `.so`."""
+    sources: tuple[str, ...]
+    objects: tuple[str, ...]
+    options: Options
+    texts: tuple[tuple[str, str], ...] = ()
+    """Sources that are no files: a file name, which gives the language, and the text."""
+
+
+def sort_files(files: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the sources, and the precompiled objects, archives and libraries."""
+    sources, objects = [], []
+    for path in dict.fromkeys(files):
+        suffix = os.path.splitext(path)[1]
+        if suffix in LANGUAGES:
+            sources.append(path)
+        elif suffix in (".o", ".a", ".so") or ".so." in os.path.basename(path):
+            objects.append(path)
+        elif suffix not in HEADER_SUFFIXES:  # people list headers, which are tracked anyway
+            raise BuildError(
+                f"{path} is of no known kind. Sources end in {', '.join(LANGUAGES)}, and "
+                "precompiled files in .o, .a or .so."
+            )
+    return tuple(sources), tuple(objects)
+
+
+def check_name(name: str, *, dotted: bool = False) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a plugin's name is a string, not {type(name).__name__}.")
+    parts = name.split(".") if dotted else [name]
+    if not all(part.isidentifier() and part.isascii() and len(part) <= 128 for part in parts):
+        kind = "a module name such as mypkg.libops" if dotted else "a name such as my_ops"
+        raise ValueError(
+            f"{name!r} cannot name a plugin. Give {kind}, of ASCII letters, digits and "
+            "underscores, at most 128 of them."
+        )

@@ -1,0 +1,175 @@
+"""Runs compilers: in parallel, within the machine's memory, with progress on a terminal."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import NamedTuple, TypeVar
+
+from pyffiops.errors import BuildError
+
+Result = TypeVar("Result")
+
+_QUIET_S = 1.0
+_OUT_OF_MEMORY = re.compile(
+    r"Killed signal terminated|^Killed$|: Killed|signal 9|out of memory|memory exhausted"
+    r"|annot allocate memory",
+    re.MULTILINE,
+)
+
+
+class Outcome(NamedTuple):
+    command: Sequence[str]
+    status: int
+    output: str
+
+    @property
+    def lacked_memory(self) -> bool:
+        killed = self.status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        return killed or bool(self.status and _OUT_OF_MEMORY.search(self.output))
+
+    def error(self, action: str, advice: Sequence[str] = ()) -> BuildError:
+        """Return an error with the tool's own words, the command, and what may help."""
+        how = f"signal {-self.status}" if self.status < 0 else f"exit status {self.status}"
+        if self.lacked_memory:
+            advice = [*advice, "It seems to have run out of memory: free some, or split the file."]
+        lines = [f"{action} failed ({how}):", self.output.strip()]
+        return BuildError(
+            "\n".join(
+                filter(None, (*lines, f"The command was: {shlex.join(self.command)}", *advice))
+            )
+        )
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path) as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def available_memory() -> int:
+    """Return the bytes that compilers may take, within any container's limit."""
+    limits = [int(kib) << 10 for kib in re.findall(r"MemAvailable: *(\d+)", _read("/proc/meminfo"))]
+    own = "".join(re.findall(r"^0::(.*)$", _read("/proc/self/cgroup"), re.MULTILINE))
+    for folder, name in (("", "max"), (own, "max"), ("/memory", "limit_in_bytes")):
+        limit = _read(f"/sys/fs/cgroup{folder}/memory.{name}").strip()
+        if limit.isdigit():
+            statistics = _read(f"/sys/fs/cgroup{folder}/memory.stat")
+            used = re.findall(r"^(?:anon|total_rss) (\d+)", statistics, re.MULTILINE)
+            limits.append(int(limit) - sum(map(int, used)))
+    return min(limits, default=sys.maxsize)
+
+
+def job_limit(bytes_per_job: int) -> int:
+    text = os.environ.get("MAX_JOBS", "").strip()
+    if text and not (text.isdecimal() and int(text) > 0):
+        raise BuildError(f"MAX_JOBS is {text!r}. Set it to a whole number above 0, or unset it.")
+    cores = len(os.sched_getaffinity(0))
+    if quota := re.fullmatch(r"(\d+) (\d+)\n", _read("/sys/fs/cgroup/cpu.max")):
+        cores = min(cores, -(-int(quota[1]) // int(quota[2])))
+    return max(1, min(int(text or cores), available_memory() // bytes_per_job))
+
+
+def _stop(pid: int) -> None:
+    """End a compiler's driver and the programs that it started."""
+    children = _read(f"/proc/{pid}/task/{pid}/children").split()
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGTERM)
+    for child in children:
+        _stop(int(child))
+
+
+class Runner:
+    """The processes and the progress line of one build."""
+
+    def __init__(self, name: str, verbose: bool) -> None:
+        self.name, self.verbose = name, verbose
+        self._began = time.monotonic()
+        self._lock = threading.RLock()
+        self._running: dict[subprocess.Popen[bytes], str] = {}
+        self._cancelled = self._line_shown = False
+
+    def say(self, text: str) -> None:
+        """Print a line of a verbose build."""
+        if self.verbose and text:
+            with self._lock:
+                self.clear_progress()
+                print(text.encode(errors="replace").decode(), flush=True)
+
+    def show_progress(self, text: str) -> None:
+        seconds = time.monotonic() - self._began
+        if seconds < _QUIET_S or sys.stderr is None or not sys.stderr.isatty():
+            return
+        columns = 80
+        with contextlib.suppress(OSError, ValueError):
+            columns = os.get_terminal_size(sys.stderr.fileno()).columns or columns
+        with self._lock:
+            line = f"pyffiops: building {self.name}, {seconds:.0f} s: {text}"
+            print(f"\r{line[: columns - 1]}\x1b[K", end="", file=sys.stderr, flush=True)
+            self._line_shown = True
+
+    def clear_progress(self) -> None:
+        with self._lock:
+            if self._line_shown:
+                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+                self._line_shown = False
+
+    def run(
+        self, label: str, command: Sequence[str], folder: str, variables: Mapping[str, str] = {}
+    ) -> Outcome:
+        """Run a command to its end. Its temporary files go in `folder`."""
+        self.say(shlex.join(command))
+        environment = {**os.environ, "LC_ALL": "C", "TMPDIR": folder, **variables}
+        with self._lock:
+            if self._cancelled:
+                raise BuildError("the build was stopped.")
+            try:
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,  # a file would lose the message on a full disk
+                    stderr=subprocess.STDOUT,
+                    env=environment,
+                )
+            except OSError as error:
+                raise BuildError(f"{command[0]} cannot be run: {error}") from None
+            self._running[process] = label
+        try:
+            output = process.communicate()[0]
+        finally:
+            with self._lock:
+                del self._running[process]
+        return Outcome(command, process.returncode, output.decode(errors="replace"))
+
+    def parallel(self, jobs: Sequence[Callable[[], Result]], limit: int) -> list[Result]:
+        """Run jobs on threads. The first failure, or an interrupt, stops the rest."""
+        with ThreadPoolExecutor(limit) as pool:
+            try:
+                futures = [pool.submit(job) for job in jobs]
+                while True:
+                    done, pending = wait(futures, 0.25, FIRST_EXCEPTION)
+                    results = [future.result() for future in futures if future in done]
+                    if not pending:
+                        return results
+                    with self._lock:
+                        active = ", ".join(self._running.values())
+                    self.show_progress(f"{len(done)}/{len(jobs)} done; {active}")
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                with self._lock:
+                    self._cancelled = True
+                    for process in self._running:
+                        if process.returncode is None:
+                            _stop(process.pid)
+                raise

@@ -1,0 +1,1 @@
+"""Generates the kernels that call existing C functions."""

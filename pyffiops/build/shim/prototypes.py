@@ -1,0 +1,144 @@
+"""What `Plugin.cdef` declared, as cffi understands it."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import Any, NamedTuple
+
+import cffi
+from cffi import model as types
+
+from pyffiops.errors import BuildError
+
+_STREAMS = {"cudaStream_t": "CUstream_st", "CUstream": "CUstream_st", "hipStream_t": "ihipStream_t"}
+_STATUSES = ("cudaError_t", "CUresult", "hipError_t", "cublasStatus_t")
+# Each with its dtype, and a member of the same size and alignment.
+_ELEMENTS = {
+    **dict.fromkeys(("__half", "half", "_Float16"), ("float16", "uint16_t bits")),
+    **dict.fromkeys(
+        ("__nv_bfloat16", "nv_bfloat16", "__hip_bfloat16", "hip_bfloat16"),
+        ("bfloat16", "uint16_t bits"),
+    ),
+    "__nv_fp8_e4m3": ("float8_e4m3fn", "uint8_t bits"),
+    "__nv_fp8_e5m2": ("float8_e5m2", "uint8_t bits"),
+    **dict.fromkeys(("cuComplex", "cuFloatComplex"), ("complex64", "float x, y")),
+    "cuDoubleComplex": ("complex128", "double x, y"),
+}
+_FLOATS = {
+    "float": "float32",
+    "double": "float64",
+    "_cffi_float_complex_t": "complex64",
+    "_cffi_double_complex_t": "complex128",
+    "_Bool": "bool",
+}
+_COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
+
+
+class CType(NamedTuple):
+    kind: str
+    """`void`, `bool`, `integer`, `real`, `pointer`, `stream` or `other`."""
+    text: str
+    dtypes: tuple[str, ...] | None = None
+    """For a pointer, the dtypes that it can point to. None is any."""
+    is_const: bool = False
+
+
+class Function(NamedTuple):
+    result: CType
+    parameters: tuple[CType, ...]
+    is_variadic: bool
+
+
+class Prototypes:
+    def __init__(self, declarations: list[str]) -> None:
+        own = "\n".join(map(_as_c, declarations))
+        self.text = _prelude(own) + own
+        """The declarations as C, with the GPU types that they use."""
+        self._ffi = cffi.FFI()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # cffi's advice is about calling from Python
+                self._ffi.cdef(f'{_prelude(own)}# 1 "cdef"\n{own}')
+                # cffi has no public way to a function's type short of loading the function.
+                declared = self._ffi._parser._declarations  # type: ignore[attr-defined]
+                self.functions = {
+                    name.removeprefix("function "): self._function(model)
+                    for name, (model, _) in declared.items()
+                    if name.startswith("function ")
+                }
+        except (cffi.CDefError, cffi.FFIError, NotImplementedError, TypeError) as error:
+            raise BuildError(
+                f"cdef cannot read the declarations: {error}\nIt takes plain C: prototypes and "
+                "types, without #include, templates, references or default arguments."
+            ) from None
+        self.type_names = [
+            *self._ffi.list_types()[0],
+            *types.PrimitiveType.ALL_PRIMITIVE_TYPES,
+        ]
+        self.names = {name.partition(" ")[2] for name in declared}
+        self.names |= set(self._ffi._parser._int_constants)  # type: ignore[attr-defined]
+
+    def _function(self, model: Any) -> Function:
+        return Function(
+            self._type(model.result), tuple(map(self._type, model.args)), model.ellipsis
+        )
+
+    def _type(self, model: Any) -> CType:
+        text = model.get_c_name().replace("pfo_Float16", "_Float16")
+        if isinstance(model, types.VoidType):
+            return CType("void", text)
+        if isinstance(model, types.EnumType):
+            return CType("integer", text)
+        if isinstance(model, types.PrimitiveType):
+            if model.name == "_Bool":
+                return CType("bool", "bool")
+            is_integer = model.is_integer_type() or model.is_char_type()
+            return CType("integer" if is_integer else "real", text)
+        if not isinstance(model, types.PointerType):
+            return CType("other", text)
+        if getattr(model.totype, "name", None) in _STREAMS.values():
+            return CType("stream", text)
+        is_const = bool(model.quals & types.Q_CONST)
+        pointee = model.totype.get_c_name().replace("_cffi_float_complex_t", "float _Complex")
+        pointee = pointee.replace("_cffi_double_complex_t", "double _Complex")
+        text = text if "[" in pointee or "(" in pointee else f"{'const ' * is_const}{pointee} *"
+        return CType("pointer", text, self._dtypes(model.totype), is_const)
+
+    def _dtypes(self, model: Any) -> tuple[str, ...] | None:
+        if isinstance(model, types.VoidType):
+            return None
+        name = model.get_c_name().removeprefix("struct ").replace("pfo_Float16", "_Float16")
+        if name in _ELEMENTS:
+            return (_ELEMENTS[name][0],)
+        if name in _FLOATS:
+            return (_FLOATS[name],)
+        if name == "char":
+            return ("int8", "uint8", "str")
+        if isinstance(model, types.PrimitiveType) and model.is_integer_type():
+            sign = "" if int(self._ffi.cast(name, -1)) < 0 else "u"
+            return (f"{sign}int{8 * self._ffi.sizeof(name)}",)
+        return ()
+
+
+def _as_c(text: str) -> str:
+    """Drop what a prototype copied from a CUDA header has, and C does not."""
+    text = _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text)
+    text = re.sub(r'extern\s*"C"\s*\{(.*)\}', r"\1", text, flags=re.DOTALL)
+    text = re.sub(r'extern\s*"C"|\b(__restrict__|__restrict|__host__|noexcept)\b', "", text)
+    return re.sub(r"\b_Float16\b", "pfo_Float16", text) + "\n"
+
+
+def _prelude(own: str) -> str:
+    known = {name: f"struct {tag} *{name}" for name, tag in _STREAMS.items()}
+    known |= {name: f"enum {{ pfo_{name}_limit = 0x7fffffff }} {name}" for name in _STATUSES}
+    for name, (_, member) in _ELEMENTS.items():
+        spelled = name.replace("_Float16", "pfo_Float16")
+        known[spelled] = f"struct {{ {member}; }} {spelled}"
+    return "".join(
+        f"typedef {definition};\n"
+        for name, definition in known.items()
+        if re.search(rf"\b{name}\s*[\w*),]", own)
+        and not re.search(rf"\btypedef\b(?:[^;{{}}]|{{[^{{}}]*}})*\b{name}\s*;", own)
+        and (name != "half" or re.search(r"\bhalf\s*[\w*]", own))
+    )

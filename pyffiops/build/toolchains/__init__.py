@@ -1,0 +1,1 @@
+"""Finds compilers and GPU toolkits, and asks them what they support."""

@@ -1,0 +1,111 @@
+"""Chooses the NVIDIA architectures to build for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pyffiops.errors import BuildError
+
+DEFAULT = "7.5;8.0;9.0+PTX"
+VARIABLES = ("PYFFIOPS_CUDA_ARCH_LIST", "TORCH_CUDA_ARCH_LIST", "PADDLE_CUDA_ARCH_LIST")
+_FAMILIES = {
+    "maxwell": "5.0 5.2+PTX",
+    "pascal": "6.0 6.1+PTX",
+    "volta": "7.0+PTX",
+    "turing": "7.5+PTX",
+    "ampere": "8.0 8.6+PTX",
+    "ada": "8.9+PTX",
+    "hopper": "9.0+PTX",
+    "blackwell": "10.0 12.0+PTX",
+}
+_FLAGS = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
+
+
+class Architecture(NamedTuple):
+    number: int
+    """90 for compute capability 9.0."""
+    suffix: str = ""
+    """`a` or `f` for code that uses one chip's or one family's own instructions."""
+    ptx: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.number // 10}.{self.number % 10}{self.suffix}{'+PTX' * self.ptx}"
+
+    @property
+    def flag(self) -> str:
+        name = f"{self.number}{self.suffix}"
+        code = f"[sm_{name},compute_{name}]" if self.ptx else f"sm_{name}"
+        return f"-gencode=arch=compute_{name},code={code}"
+
+
+def parse(text: str, origin: str) -> list[Architecture]:
+    """Read a list such as `8.0;9.0+PTX`, `80,90`, `sm_90a` or `Ampere Hopper`."""
+    found: dict[tuple[int, str], bool] = {}
+    for word in re.findall(r"[^;,\s]+", re.sub(r"\s*\+\s*", "+", text.lower())):
+        for item in _FAMILIES.get(word.removesuffix("+ptx"), word).split():
+            match = re.fullmatch(r"(sm_?|compute_)?([1-9]\d?)\.?(\d)([af]?)(\+ptx)?", item)
+            if match is None:
+                raise BuildError(
+                    f"{origin} holds {word!r}, which is no CUDA architecture. "
+                    "Write the list like 8.0;9.0+PTX or 80,90a."
+                )
+            name = (int(match[2] + match[3]), match[4])
+            found[name] = found.get(name, False) or bool(match[5]) or match[1] == "compute_"
+    return [Architecture(*name, ptx) for name, ptx in sorted(found.items())]
+
+
+def in_flags(flags: Sequence[str]) -> bool:
+    return any(flag.partition("=")[0] in _FLAGS for flag in flags)
+
+
+def requested(option: str, supported: Sequence[int], notes: list[str]) -> list[Architecture]:
+    """Return what the option or the environment asks for; nothing if neither does."""
+    for origin, text in (("cuda_archs", option), *((v, os.environ.get(v, "")) for v in VARIABLES)):
+        if text.strip().lower() == "native":
+            break
+        if not (wanted := parse(text, origin)):
+            continue
+        usable = [each for each in wanted if each.number in supported]
+        if refused := [each for each in wanted if each not in usable]:
+            complaint = (
+                f"{origin} asks for {_listed(refused)}, but this nvcc builds only for "
+                f"{_listed([Architecture(number) for number in supported])}."
+            )
+            # Container images set the frameworks' variables for every GPU there ever was.
+            if not usable or origin not in VARIABLES[1:]:
+                raise BuildError(f"{complaint} Choose among those, or use another CUDA toolkit.")
+            notes.append(f"{complaint} The others were built.")
+            usable[-1] = usable[-1]._replace(ptx=any(each.ptx for each in wanted))
+        return usable
+    return []
+
+
+def for_gpus(
+    capabilities: Sequence[int], supported: Sequence[int], default: str, notes: list[str]
+) -> list[Architecture]:
+    """Return the best for these GPUs, or else the default. The newest gets PTX, for later cards."""
+    chosen: dict[int, bool] = {}
+    for capability in sorted(set(capabilities)):
+        best = max((number for number in supported if number <= capability), default=None)
+        gpu = f"the GPU of compute capability {Architecture(capability)}"
+        if best is None:
+            notes.append(f"{gpu} is too old for this nvcc. To use it, install an older toolkit.")
+            continue
+        chosen[best] = best // 10 != capability // 10
+        if chosen[best]:
+            notes.append(
+                f"{gpu} is newer than this nvcc, so the driver will compile PTX for "
+                f"{Architecture(best)} on first use. A newer toolkit avoids that."
+            )
+    if not chosen:
+        usable = [each for each in parse(default, "default_cuda_archs") if each.number in supported]
+        *older, newest = usable or [Architecture(supported[0])]
+        return [*older, newest._replace(ptx=True)]
+    return [Architecture(n, "", ptx or n == max(chosen)) for n, ptx in sorted(chosen.items())]
+
+
+def _listed(architectures: Sequence[Architecture]) -> str:
+    return ", ".join(map(str, architectures))

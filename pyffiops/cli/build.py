@@ -1,0 +1,58 @@
+"""`pyffiops build`."""
+
+import argparse
+import os
+import re
+import sys
+
+from pyffiops.build import delivery, options
+from pyffiops.build.recipe import Recipe, sort_files
+from pyffiops.loading.search import plugin_name
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", nargs="+", metavar="SOURCE", help="C, C++, CUDA or HIP source, .o, .a or .so")
+    add("-o", "--output", required=True, metavar="LIB", help="the library to write")
+    for flag, option, value, summary in (
+        ("-I", "extra_include_paths", "FOLDER", "search a folder for headers"),
+        ("-D", "define_macros", "NAME[=VALUE]", "define a macro"),
+        ("-L", "library_dirs", "FOLDER", "search a folder for libraries"),
+        ("-l", "libraries", "NAME", "link to a library"),
+        ("--rpath", "runtime_library_dirs", "FOLDER", "search a folder when it is loaded"),
+        ("--cflags", "extra_cflags", "FLAGS", "for C and C++; write --cflags='-O2 -g'"),
+        ("--cuda-cflags", "extra_cuda_cflags", "FLAGS", "for nvcc"),
+        ("--hip-cflags", "extra_hip_cflags", "FLAGS", "for hipcc"),
+        ("--ldflags", "extra_ldflags", "FLAGS", "for the link"),
+    ):
+        add(flag, dest=option, action="append", default=[], metavar=value, help=summary)
+    add("--cuda-archs", metavar="LIST", help="such as '8.0;9.0+PTX'")
+    add("--rocm-archs", metavar="LIST", help="such as 'gfx90a;gfx1100'")
+    for device in ("cuda", "rocm"):
+        add(
+            f"--{device}",
+            dest=f"with_{device}",
+            action=argparse.BooleanOptionalAction,
+            help="require the toolkit, or leave its files out",
+        )
+    add("-v", "--verbose", action="store_true", help="show each command, and why it runs")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    given = {k: value for k, value in vars(arguments).items() if k in options.Options._fields}
+    for name in [name for name in given if name.endswith("flags")]:
+        given[name] = [flag for text in given[name] for flag in options.split(text, name)]
+    macros = [text.partition("=") for text in given["define_macros"]]
+    given["define_macros"] = [(name, body if equals else None) for name, equals, body in macros]
+    file_name = os.path.basename(arguments.output)
+    if not re.search(r".\.so(\.\d+)*$", file_name) or os.path.isdir(arguments.output):
+        raise ValueError(f"-o takes a file such as libops.so, not {arguments.output!r}.")
+    name = re.sub(r"\W", "_", plugin_name(file_name), flags=re.ASCII)[:100]
+    files = sort_files(options.paths("sources", arguments.files))
+    recipe = Recipe(name, *files, options.read(given))
+    _, description, notes = delivery.deliver(recipe, options.absolute(arguments.output))
+    for note in notes:
+        print(f"pyffiops: {note}", file=sys.stderr)
+    assert description is not None
+    print(f"{arguments.output}: {', '.join(description.ops) or 'no ops'}")
+    return 0
