@@ -26,6 +26,10 @@ PFO_OP(dequantize_per_channel,
        "Dequantize with one scale and zero point for each index of an axis.\n\n"
        "Float8 has no zero point, and ignores one.");
 
+PFO_OP(quantize_rows,
+       "(x: F[*B, K], *, dtype: type[Q] = int8) -> (q: Q[*B, K], scale: float32[*B])",
+       "Quantize each row symmetrically, with a scale from its own largest magnitude.");
+
 PFO_OP(dequantize_rows,
        "(q: Q[*B, K], scale: float32[*B], *, dtype: type[F] = float32) -> (x: F[*B, K])",
        "Multiply each row of q by its scale.");
@@ -75,3 +79,84 @@ GGUF_CODEC(mxfp4, 17);
 GGUF_DECODER(q4_k, 256, 144);
 GGUF_DECODER(q5_k, 256, 176);
 GGUF_DECODER(q6_k, 256, 210);
+
+// NF4
+
+PFO_OP(quantize_nf4,
+       "(x: F[*S], *, block: int = 64) -> "
+       "(packed: uint8[cdiv(prod(S), 2)], absmax: float32[cdiv(prod(S), block)])",
+       "Encode the flattened array as 4-bit NormalFloat, as bitsandbytes does.\n\n"
+       "block is a power of two from 32 to 4096.");
+
+PFO_OP(dequantize_nf4,
+       "(packed: uint8[P], absmax: float32[A], shape: list[int], *, block: int = 64, "
+       "dtype: type[F] = float32) -> (x: F[*shape]) "
+       "where P == cdiv(prod(shape), 2) and A == cdiv(prod(shape), block)",
+       "Decode 4-bit NormalFloat into an array of the given shape.");
+
+// Products with quantized weights
+
+#define GGUF_LINEAR(name, bytes)                                                                   \
+    PFO_OP(linear_##name,                                                                          \
+           "(x: F[*B, 32*G], weight: uint8[N, " #bytes "*G], bias: F[N] | None = None) -> "        \
+           "(y: F[*B, N])",                                                                        \
+           "Return x @ W.T + bias, where weight is quantize_" #name "(W).");                       \
+    PFO_OP(linear_##name##_backward,                                                               \
+           "(d_y: F[*B, N], weight: uint8[N, " #bytes "*G]) -> (d_x: F[*B, 32*G], d_bias: F[N])",  \
+           "The gradient of linear_" #name ".");                                                   \
+    PFO_GRAD(linear_##name, linear_##name##_backward)
+
+GGUF_LINEAR(q8_0, 34);
+GGUF_LINEAR(q4_0, 18);
+
+#define NF4_WEIGHTS "x: F[*B, K], packed: uint8[P], absmax: float32[A], features: int"
+#define NF4_SIZES "where P == cdiv(features * K, 2) and A == cdiv(features * K, block)"
+
+PFO_OP(linear_nf4,
+       "(" NF4_WEIGHTS ", bias: F[features] | None = None, *, block: int = 64) -> "
+       "(y: F[*B, features]) " NF4_SIZES,
+       "Return x @ W.T + bias, where packed and absmax are quantize_nf4(W) and W has `features` "
+       "rows.");
+PFO_OP(linear_nf4_backward,
+       "(d_y: F[*B, features], " NF4_WEIGHTS ", *, block: int = 64) -> "
+       "(d_x: F[*B, K], d_bias: F[features]) " NF4_SIZES,
+       "The gradient of linear_nf4. Only the shape of x is used.");
+PFO_GRAD(linear_nf4, linear_nf4_backward);
+
+// Mixed-precision training
+
+PFO_OP(unscale_, "(grads: list[Mut[F[...]]], inv_scale: float32[1], found_inf: Mut[float32[1]])",
+       "Multiply every gradient by inv_scale in place, and set found_inf to 1 if any was not "
+       "finite.");
+
+PFO_OP(weight_norm, "(v: F[N, *S], g: F[N]) -> (w: F[N, *S], norms: float32[N])",
+       "Return w = g * v / norm(v) for each slice of axis 0, and the norms.");
+PFO_OP(weight_norm_backward,
+       "(d_w: F[N, *S], v: F[N, *S], g: F[N], norms: float32[N]) -> (d_v: F[N, *S], d_g: F[N])",
+       "The gradient of weight_norm.");
+PFO_GRAD(weight_norm, weight_norm_backward);
+
+// Recurrent cells
+
+PFO_OP(lstm_cell,
+       "(xg: T[B, 4*H], hg: T[B, 4*H], c: T[B, H], bias_x: T[4*H] | None = None, "
+       "bias_h: T[4*H] | None = None, *, bits: int = 8) -> "
+       "(h_next: T[B, H], c_next: T[B, H], gates: T[B, 4*H])",
+       "One LSTM step on the projected input and state, with gates quantized to `bits` bits.\n\n"
+       "bits is from 1 to 32, and 32 turns quantization off. The gradient is straight-through.");
+PFO_OP(lstm_cell_backward,
+       "(d_h_next: T[B, H], d_c_next: T[B, H], c: T[B, H], c_next: T[B, H], gates: T[B, 4*H]) -> "
+       "(d_xg: T[B, 4*H], d_hg: T[B, 4*H], d_c: T[B, H], d_bias_x: T[4*H], d_bias_h: T[4*H])",
+       "The gradient of lstm_cell.");
+PFO_GRAD(lstm_cell, lstm_cell_backward);
+PFO_STRAIGHT_THROUGH(lstm_cell);
+
+PFO_OP(gru_cell,
+       "(xg: T[B, 3*H], hg: T[B, 3*H], h: T[B, H], bias_x: T[3*H] | None = None, "
+       "bias_h: T[3*H] | None = None) -> (h_next: T[B, H], saved: T[B, 5*H])",
+       "One GRU step on the projected input and state, as torch.nn.GRUCell takes it.");
+PFO_OP(gru_cell_backward,
+       "(d_h_next: T[B, H], saved: T[B, 5*H]) -> "
+       "(d_xg: T[B, 3*H], d_hg: T[B, 3*H], d_h: T[B, H], d_bias_x: T[3*H], d_bias_h: T[3*H])",
+       "The gradient of gru_cell.");
+PFO_GRAD(gru_cell, gru_cell_backward);

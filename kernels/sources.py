@@ -3,9 +3,18 @@
 SOURCES: list[str] = [
     # The slowest to compile come first, so that a parallel build ends evenly.
     "kernels/cuda/affine.cu",
+    "kernels/cuda/linear.cu",
     "kernels/cuda/gguf.cu",
     "kernels/cpu/affine.cpp",
     "kernels/cpu/gguf.cpp",
+    "kernels/cuda/rows.cu",
+    "kernels/cpu/linear.cpp",
+    "kernels/cuda/training.cu",
+    "kernels/cuda/nf4.cu",
+    "kernels/cpu/rows.cpp",
+    "kernels/cpu/cells.cpp",
+    "kernels/cpu/nf4.cpp",
+    "kernels/cpu/unscale.cpp",
     "kernels/cpu/runtime.cpp",
     "kernels/declarations.cpp",
 ]

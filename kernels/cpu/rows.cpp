@@ -1,0 +1,162 @@
+// Per-row quantization and weight normalisation on the CPU: reduce a row, and then scale it.
+#include "../formats/rows.hpp"
+#include "spans.hpp"
+
+namespace quant::cpu {
+namespace {
+
+#if QUANT_X86
+using namespace avx2;
+
+QUANT_AVX2_INLINE __m256 apply(const RowScale<int8_t> &row, __m256 x) {
+    __m256 level = x * all(row.factor);
+    return avx2::clamp(_mm256_andnot_ps(is_nan(level), level), -128, 127); // store() rounds
+}
+
+QUANT_AVX2_INLINE __m256 apply(const RowScale<e4m3> &row, __m256 x) { return x / all(row.scale); }
+
+template <class F> QUANT_AVX2 float largest_with_avx2(const F *x, int64_t count) {
+    return largest_in_groups(x, count);
+}
+
+template <class Q, class F>
+QUANT_AVX2 void scale_groups(const RowScale<Q> row, const F *x, int64_t count, Q *q) {
+    for (int64_t i = 0; i + 32 <= count; i += 32) {
+        // Memory would idle in this pass, so it fetches the next row.
+        prefetch<32 * sizeof(F)>(x + count + i);
+        prefetch<32>(q + i);
+        Floats values = load(x + i);
+        for (__m256 &part : values.part) part = apply(row, part);
+        store(q + i, values);
+    }
+}
+#endif
+
+template <class F> float largest_of(const F *x, int64_t count) {
+    int64_t done = 0;
+    float largest = 0;
+#if QUANT_X86
+    if (use_avx2) largest = largest_with_avx2(x, count), done = count & ~31;
+#endif
+    return max_magnitude(largest, largest_magnitude(x + done, count - done));
+}
+
+template <class Q, class F>
+void scale_span(const RowScale<Q> row, const F *x, int64_t count, Q *q) {
+    int64_t i = 0;
+#if QUANT_X86
+    if (use_avx2) scale_groups(row, x, count, q), i = count & ~31;
+#endif
+    for (; i < count; ++i) q[i] = narrow<Q>(row.apply(widen(x[i])));
+}
+
+// Shares one row between the threads.
+template <class Q, class F>
+void quantize_long_row(Context context, const F *x, int64_t K, Q *q, float &scale) {
+    constexpr int64_t most_pieces = 1024;
+    int64_t piece = greater(task_elements, cdiv(K, most_pieces)), pieces = cdiv(K, piece);
+    float largest[most_pieces];
+    parallel(context, pieces, 1, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i)
+            largest[i] = largest_of(x + i * piece, lesser(piece, K - i * piece));
+    });
+    parallel(context, K, piece, [&](int64_t begin, int64_t end) {
+        RowScale<Q> row(largest_of(largest, pieces));
+        if (begin == 0) scale = row.scale;
+        scale_span(row, x + begin, end - begin, q + begin);
+    });
+}
+
+template <class Q, class F>
+void quantize_rows(Context context, Array<const F> x, Array<Q> q, Array<float> scale) {
+    int64_t K = x.dim(-1);
+    if (K > 2 * task_elements && scale.size() < context.num_threads()) {
+        for (int64_t r = 0; r < scale.size(); ++r)
+            quantize_long_row(context, &x[r * K], K, &q[r * K], scale[r]);
+        return;
+    }
+    parallel(context, scale.size(), grain_for(K), [&](int64_t begin, int64_t end) {
+        for (int64_t r = begin; r < end; ++r) {
+            RowScale<Q> row(largest_of(&x[r * K], K));
+            scale[r] = row.scale;
+            scale_span(row, &x[r * K], K, &q[r * K]);
+        }
+    });
+}
+
+constexpr int64_t piece_size = 1024;
+
+// Sums in 32 lanes and then piece by piece, in an order that no instruction set changes.
+template <class F> float dot(const F *a, const F *b, int64_t size) {
+    double total = 0;
+    for (int64_t begin = 0; begin < size; begin += piece_size) {
+        float buffers[2][piece_size], lanes[32] = {};
+        int64_t count = lesser(piece_size, size - begin), whole = count & ~31;
+        const float *left = as_floats(a + begin, count, buffers[0]);
+        const float *right = a == b ? left : as_floats(b + begin, count, buffers[1]);
+        vectorised([&] {
+            float sums[32] = {};
+            for (int64_t i = 0; i < whole; i += 32)
+                for (int j = 0; j < 32; ++j) sums[j] += left[i + j] * right[i + j];
+            memcpy(lanes, sums, sizeof sums);
+        });
+        for (int64_t i = whole; i < count; ++i) lanes[i - whole] += left[i] * right[i];
+        for (int width = 16; width; width /= 2)
+            for (int j = 0; j < width; ++j) lanes[j] += lanes[j + width];
+        total += lanes[0];
+    }
+    return static_cast<float>(total);
+}
+
+// out[i] = rule(a[i], b[i])
+template <class F, class Rule>
+void combine(const F *a, const F *b, int64_t size, F *out, Rule rule) {
+    for (int64_t begin = 0; begin < size; begin += piece_size) {
+        float buffers[3][piece_size], *result = buffers[2];
+        int64_t count = lesser(piece_size, size - begin);
+        const float *left = as_floats(a + begin, count, buffers[0]);
+        const float *right = a == b ? left : as_floats(b + begin, count, buffers[1]);
+        if constexpr (std::is_same_v<F, float>) result = out + begin;
+        vectorised([=] {
+            for (int64_t i = 0; i < count; ++i) result[i] = rule(left[i], right[i]);
+        });
+        if constexpr (!std::is_same_v<F, float>) convert(result, count, out + begin);
+    }
+}
+
+template <class F>
+void weight_norm(Context context, Array<const F> v, Array<const F> g, Array<F> w,
+                 Array<float> norms) {
+    int64_t K = g.size() ? v.size() / g.size() : 0;
+    parallel(context, g.size(), grain_for(K), [&](int64_t begin, int64_t end) {
+        for (int64_t n = begin; n < end; ++n) {
+            const F *row = &v[n * K];
+            norms[n] = sqrtf(dot(row, row, K));
+            float factor = widen(g[n]) / norms[n];
+            combine(row, row, K, &w[n * K], [=](float value, float) { return value * factor; });
+        }
+    });
+}
+
+template <class F>
+void weight_norm_backward(Context context, Array<const F> d_w, Array<const F> v, Array<const F> g,
+                          Array<const float> norms, Array<F> d_v, Array<F> d_g) {
+    int64_t K = g.size() ? v.size() / g.size() : 0;
+    parallel(context, g.size(), grain_for(K), [&](int64_t begin, int64_t end) {
+        for (int64_t n = begin; n < end; ++n) {
+            NormGradient slice(dot(&d_w[n * K], &v[n * K], K), widen(g[n]), norms[n]);
+            d_g[n] = narrow<F>(slice.d_g);
+            combine(&d_w[n * K], &v[n * K], K, &d_v[n * K],
+                    [=](float d, float value) { return slice.d_v(d, value); });
+        }
+    });
+}
+
+} // namespace
+
+PFO_KERNELS(quantize_rows, cpu, QUANT_FLOATS_OF(quantize_rows, int8_t),
+            QUANT_FLOATS_OF(quantize_rows, e4m3));
+PFO_KERNELS(weight_norm, cpu, QUANT_FLOATS(weight_norm));
+PFO_KERNELS(weight_norm_backward, cpu, QUANT_FLOATS(weight_norm_backward));
+
+} // namespace quant::cpu
