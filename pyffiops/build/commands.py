@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import pyffiops
+from pyffiops.build.cache.evidence import is_within
 from pyffiops.build.options import from_environment
 from pyffiops.build.toolchains.host import Compiler
 from pyffiops.build.toolchains.selection import Toolchain
@@ -47,7 +48,8 @@ class Commands:
         self, toolchain: Toolchain, devices: Collection[str], roots: Sequence[tuple[str, str]]
     ) -> None:
         self.toolchain, self.options, self.devices = toolchain, toolchain.options, devices
-        self._roots = sorted(roots, key=lambda root: len(root[0]))  # a compiler takes the last
+        # Inner folders go last, since a compiler takes the last mapping that matches.
+        self._roots = sorted(roots, key=lambda r: (sum(is_within(r[0], f) for f, _ in roots), r[1]))
 
     def compiler(self, language: str) -> Compiler:
         if language == "cuda":
@@ -135,7 +137,7 @@ class Commands:
             flags.append("-std=c++17")
         if not any("compress" in flag for flag in own):
             flags.append("-Xfatbin=-compress-all")
-        return [*flags, *self.toolchain.cuda_arch_flags]
+        return [*flags, *(each.flag for each in self.toolchain.cuda_architectures)]
 
 
 def searched_folders(flags: Sequence[str]) -> list[str]:

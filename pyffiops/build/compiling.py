@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pyffiops.build.cache import requests
-from pyffiops.build.cache.evidence import Evidence, is_within
+from pyffiops.build.cache.evidence import Evidence
 from pyffiops.build.cache.store import key_of
 from pyffiops.build.commands import Commands, Source, is_plain, searched_folders
 from pyffiops.build.runner import Outcome, job_limit
@@ -17,7 +17,6 @@ from pyffiops.build.steps import Links, Product, Step, Workshop
 from pyffiops.build.toolchains import discovery, rocm
 from pyffiops.errors import BuildError
 
-_GIB = 1 << 30
 _FRAMEWORK_HEADER = re.compile(r"\b(torch|ATen|c10|paddle|pybind11)/[\w/]+\.h\b")
 
 
@@ -31,7 +30,7 @@ def compile_all(sources: Sequence[Source], commands: Commands, shop: Workshop) -
     products = {job: shop.reuse(job.step) for job in jobs}
     stale = [job for job in jobs if products[job] is None]
     stale.sort(key=lambda job: job.cost, reverse=True)  # so that no long job starts last
-    limit = job_limit(2 * _GIB if any(job.is_gpu for job in stale) else _GIB)
+    limit = job_limit(any(job.is_gpu for job in stale))
 
     def attempt(job: _Job) -> Product | None:
         try:
@@ -120,7 +119,11 @@ class _Job:
             variables |= {"CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": f"string:{self.identity}"}
             variables["CCACHE_STATSLOG"] = os.path.join(folder, "ccache.log")
         rule = os.path.join(folder, "read.d")
-        command += [spell(source.path), "-MF", rule, "-MT", "object"]
+        file = links.forward(source.path) if self.is_gpu else source.path
+        if links.are_used and self.shop.witness.roots:
+            prefix = "-Xcompiler=" * (source.language == "cuda")
+            command.insert(1 + bool(ccache), f"{prefix}-ffile-prefix-map={folder}=.")
+        command += [file, "-MF", rule, "-MT", "object"]
         passes = [[*command, "-MD", "-c", "-o", output]]
         if source.language == "hip":  # -MD reports only what the host's pass read
             others = [word for word in command if not word.startswith("--offload-arch=")]
@@ -133,7 +136,8 @@ class _Job:
                 break
             if os.path.exists(rule) or source.language != "assembler":
                 read += [_anchored(links.restore(path)) for path in _prerequisites(rule)]
-        read = [path for path in dict.fromkeys(read) if not is_within(path, self.shop.store.folder)]
+        own = (f"{self.shop.store.folder}/", f"{folder}/")
+        read = [path for path in dict.fromkeys(read) if not path.startswith(own)]
         return outcome._replace(output=links.restore(outcome.output)), read
 
     def _error(self, outcome: Outcome) -> BuildError:

@@ -71,14 +71,15 @@ def available_memory() -> int:
     return min(limits, default=sys.maxsize)
 
 
-def job_limit(bytes_per_job: int) -> int:
+def job_limit(is_gpu: bool) -> int:
+    """Return how many compilers may run at once: 1 GiB each, or 2 GiB for a GPU's."""
     text = os.environ.get("MAX_JOBS", "").strip()
     if text and not (text.isdecimal() and int(text) > 0):
         raise BuildError(f"MAX_JOBS is {text!r}. Set it to a whole number above 0, or unset it.")
     cores = len(os.sched_getaffinity(0))
     if quota := re.fullmatch(r"(\d+) (\d+)\n", _read("/sys/fs/cgroup/cpu.max")):
         cores = min(cores, -(-int(quota[1]) // int(quota[2])))
-    return max(1, min(int(text or cores), available_memory() // bytes_per_job))
+    return max(1, min(int(text or cores), available_memory() // ((1 + is_gpu) << 30)))
 
 
 def _stop(pid: int) -> None:

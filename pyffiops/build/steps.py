@@ -97,13 +97,25 @@ class Links:
         if is_plain(path):
             return path
         folder, name = os.path.split(path)
-        if is_plain(name) and not os.path.isdir(path):
+        if name and is_plain(name):
             return os.path.join(self.spell(folder), name)
         if path not in self._links:
             suffix = "" if os.path.isdir(path) else os.path.splitext(name)[1]
             self._links[path] = os.path.join(self._folder, f"link{len(self._links)}_{suffix}")
             os.symlink(path, self._links[path])
         return self._links[path]
+
+    def forward(self, source: str) -> str:
+        """Return a file to compile in a source's place. nvcc would follow a link to its name."""
+        if is_plain(source) and is_plain(os.path.realpath(source)):
+            return source
+        with open(os.path.join(self._folder, f"source{os.path.splitext(source)[1]}"), "w") as file:
+            file.write(f'#include "{self.spell(source)}"\n')
+        return file.name
+
+    @property
+    def are_used(self) -> bool:
+        return bool(self._links)
 
     def restore(self, text: str) -> str:
         for path, link in self._links.items():

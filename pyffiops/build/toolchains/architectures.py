@@ -45,7 +45,7 @@ def parse(text: str, origin: str) -> list[Architecture]:
     """Read a list such as `8.0;9.0+PTX`, `80,90`, `sm_90a` or `Ampere Hopper`."""
     found: dict[tuple[int, str], bool] = {}
     for word in re.findall(r"[^;,\s]+", re.sub(r"\s*\+\s*", "+", text.lower())):
-        for item in _FAMILIES.get(word.removesuffix("+ptx"), word).split():
+        for item in _FAMILIES.get(word.removesuffix("+ptx"), word).lower().split():
             match = re.fullmatch(r"(sm_?|compute_)?([1-9]\d?)\.?(\d)([af]?)(\+ptx)?", item)
             if match is None:
                 raise BuildError(

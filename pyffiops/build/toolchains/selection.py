@@ -83,7 +83,8 @@ class Toolchain:
         return compiler
 
     @cached_property
-    def cuda_arch_flags(self) -> list[str]:
+    def cuda_architectures(self) -> list[architectures.Architecture]:
+        """Empty if the user's own flags choose them."""
         if architectures.in_flags(self._nvcc_flags) and not self.options.cuda_archs:
             return []
         supported = self.cuda.architectures
@@ -93,7 +94,7 @@ class Toolchain:
             found = [capability for _, capability in gpus.survey().gpus]
             default = self.options.default_cuda_archs or architectures.DEFAULT
             chosen = architectures.for_gpus(found, supported, default, self.notes)
-        return [each.flag for each in chosen]
+        return chosen
 
     @cached_property
     def rocm_arch_flags(self) -> list[str]:

@@ -1,0 +1,45 @@
+"""Runs the code in the pages about building, in the order in which it stands."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from pyffiops.build.options import Options
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = {"python": [sys.executable], "pyffiops": [sys.executable, "-m", "pyffiops"]}
+
+
+def follow(project, page, programs=PROGRAMS):
+    """Write each block that begins with a file's name, and run the others."""
+    blocks = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    assert blocks
+    for language, code in blocks:
+        if named := re.match(r"(?://|#) (\S+\.\w+)\n", code):
+            project.write(named[1], code)
+        elif language == "python":
+            project.run(sys.executable, "-P", "-c", code)  # finds the installed package, not ./
+        else:
+            assert language == "sh"
+            for program, *arguments in map(shlex.split, code.splitlines()):
+                project.run(*programs.get(program, [program]), *arguments)
+
+
+@pytest.mark.parametrize("name", ["building", "wrapping", "migrating"])
+def test_page(project, site, monkeypatch, name):
+    monkeypatch.setenv("PYFFIOPS_CUDA_ARCH_LIST", "8.0")
+    follow(project, ROOT / "docs" / f"{name}.md")
+
+
+def test_the_scale_example(project, site, nvcc):
+    shutil.copytree(ROOT / "examples" / "scale", project.root, dirs_exist_ok=True)
+    follow(project, project.root / "README.md", {**PROGRAMS, "nvcc": [nvcc]})
+
+
+def test_every_option_is_documented():
+    text = (ROOT / "docs" / "building.md").read_text()
+    assert [name for name in Options._fields if f"`{name}`" not in text] == []

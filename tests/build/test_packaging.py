@@ -1,0 +1,258 @@
+"""Wheels, sdists and editable installs of plugins, through setuptools."""
+
+import glob
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import pyffiops
+from pyffiops.loading.elf import ElfFile
+
+ROOT = Path(__file__).parents[2]
+PYPROJECT = """
+[build-system]
+requires = ["setuptools", "pyffiops"]
+build-backend = "setuptools.build_meta"
+[project]
+name = "mypkg"
+version = "1.0"
+[project.entry-points."pyffiops.plugins"]
+mine = "mypkg.libmine"
+[tool.setuptools]
+package-dir = { "" = "src" }
+packages = ["mypkg"]
+"""
+SCRIPT = """
+from pathlib import Path
+from pyffiops.build import Plugin
+
+ffibuilder = Plugin(
+    "mypkg.libmine",
+    sources=[Path("csrc/a.c").resolve(), "csrc/b.c", *Path("csrc").glob("*.cu")],
+    objects=["vendor/old.o", "vendor/libdep.so"],
+    extra_include_paths=["include"],
+    libraries=["found"],
+    library_dirs=["vendor"],
+).ffibuilder()
+"""
+CALL = "import pyffiops; print(pyffiops.register('mine').value())"
+
+
+def write_package(project):
+    project.write("pyproject.toml", PYPROJECT)
+    project.write(
+        "setup.py", "import setuptools\nsetuptools.setup(cffi_modules='build_cffi.py:ffibuilder')"
+    )
+    project.write("build_cffi.py", SCRIPT)
+    project.write("src/mypkg/__init__.py", "")
+    project.write("include/deep/v.h", '#include "../../tables/v.def"\n')
+    project.write("tables/v.def", "#define V 1000\n")
+    head = "#include <assert.h>\n#include <deep/v.h>\nint old(void), dep(void), found(void);"
+    project.op("csrc/a.c", "(assert(c), V + old() + dep() + found())", before=head)
+    project.op("csrc/b.c", "2", "other")
+    for name, value, output, flag in (
+        ("old", 100, "old.o", "-c"),
+        ("dep", 20, "libdep.so", "-shared"),
+        ("found", 3, "libfound.so", "-shared"),
+    ):
+        source = project.write(f"{name}.c", f"int {name}(void) {{ return {value}; }}")
+        debug = ["-g"] * (flag == "-c")
+        project.run(
+            "cc", flag, *debug, "-fPIC", source, "-o", project.write(f"vendor/{output}", "")
+        )
+
+
+def backend(project, hook, **keywords):
+    """Call one of setuptools' build hooks as pip would, and return the file made and the log."""
+    code = f"import setuptools.build_meta as b; print(b.{hook}({str(project.root / 'dist')!r}))"
+    log = project.python(code, **keywords)
+    return project.root / "dist" / log.splitlines()[-1], log
+
+
+def other_pythons():
+    patterns = [f"{folder}/python3.1[1-9]" for folder in os.get_exec_path()]
+    patterns += [os.path.join(sys.base_prefix, "..", "*", "bin", "python3.1[1-9]")]
+    found = {}
+    for path in (path for pattern in patterns for path in sorted(glob.glob(pattern))):
+        name = os.path.basename(path)
+        if name not in found and not subprocess.run([path, "-V"], capture_output=True).returncode:
+            found[name] = path
+    found.pop("python{}.{}".format(*sys.version_info), None)
+    return list(found.values()) or pytest.skip("needs another version of Python")
+
+
+def test_an_sdist_builds_an_abi3_wheel_that_runs_with_no_compiler(project, site, tmp_path):
+    write_package(project)
+    sdist, _ = backend(project, "build_sdist", CC="no-compiler-may-run")
+    with tarfile.open(sdist) as archive:
+        archive.extractall(tmp_path, filter="data")
+    wheel, _ = backend(project, "build_wheel", cwd=tmp_path / "mypkg-1.0")
+    assert "-cp311-abi3-linux" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+        assert sorted(name for name in archive.namelist() if name.endswith(".so")) == [
+            "mypkg/libmine.abi3.so",
+            "mypkg/libmine.libs/libdep.so",
+            "mypkg/libmine.libs/libfound.so",
+        ]
+    data = (site / "mypkg/libmine.abi3.so").read_bytes()
+    assert ElfFile(data).runpath == ["$ORIGIN/libmine.libs"]
+    for folder in (tmp_path, sys.prefix, sys.base_prefix, pyffiops.get_include()):
+        assert os.fsencode(folder) + b"/" not in data
+    shutil.rmtree("vendor"), shutil.rmtree(tmp_path / "mypkg-1.0")
+    code = f"{CALL}; from mypkg.libmine import ffi; print(ffi.sizeof('int8_t'))"
+    assert project.python(code, cwd="/", PATH="/nowhere").split() == ["1123", "1"]
+    pytest.importorskip("abi3audit")
+    project.run(sys.executable, "-m", "abi3audit", "--strict", wheel)
+    for python in other_pythons():  # each resolves every symbol; a slow test also makes the call
+        project.run(
+            python, "-I", "-c", f"import ctypes; ctypes.CDLL('{site}/mypkg/libmine.abi3.so')"
+        )
+
+
+def test_editable_installs_recompile_what_changed_and_clean_removes_them(project, site):
+    write_package(project)
+    for value, compiled in ((1000, 3), (2000, 1), (2000, 0)):
+        project.write("tables/v.def", f"#define V {value}\n")
+        wheel, log = backend(project, "build_editable")
+        assert log.count(" -c -o ") == compiled
+        zipfile.ZipFile(wheel).extractall(site)
+        code = f"import site; site.addsitedir({str(site)!r}); {CALL}"
+        assert project.python(code, cwd="/") == str(value + 123)
+    project.run(sys.executable, "setup.py", "clean")
+    assert os.listdir("src/mypkg") == ["__init__.py"] and os.path.exists("vendor/libdep.so")
+
+
+def test_a_copy_of_the_project_and_of_the_headers_compiles_nothing(project, tmp_path):
+    """This is what pip's build isolation amounts to."""
+    write_package(project)
+    shutil.copytree(project.root, tmp_path / "copy")
+    backend(project, "build_wheel")
+    ignored = shutil.ignore_patterns("*.so")
+    shutil.copytree(pyffiops.__path__[0], tmp_path / "overlay/pyffiops", ignore=ignored)
+    path = f"{tmp_path / 'overlay'}{os.pathsep}{os.environ['PYTHONPATH']}"
+    assert (
+        " -c -o " not in backend(project, "build_wheel", cwd=tmp_path / "copy", PYTHONPATH=path)[1]
+    )
+
+
+def test_an_edited_cu_file_is_relinked_and_names_no_builder_path(project, nvcc, tmp_path):
+    write_package(project)
+    for name in ("first_kernel", "second_kernel"):
+        project.write(
+            "csrc/k.cu", f"#include <cassert>\n__global__ void {name}(int *x) {{ assert(*x); }}"
+        )
+        wheel, _ = backend(project, "build_wheel", NVCC_APPEND_FLAGS="--no-compress")
+        data = zipfile.ZipFile(wheel).read("mypkg/libmine.abi3.so")
+        assert name.encode() in data and b"csrc/k.cu" in data and bytes(tmp_path) not in data
+
+
+def test_a_cmdclass_table_and_an_ordinary_extension_work_beside_a_plugin(project, no_cuda):
+    write_package(project)
+    project.write("csrc/k.cu", "")
+    project.write("pyproject.toml", PYPROJECT + 'cmdclass = { build_ext = "mypkg.Loud" }\n')
+    loud = """
+        from setuptools.command.build_ext import build_ext
+        class Loud(build_ext):
+            def run(self):
+                print("my own command ran")
+                super().run()
+    """
+    project.write("src/mypkg/__init__.py", loud)
+    extension = "ext_modules=[setuptools.Extension('mypkg.plain', ['dep.c'])], cffi_modules="
+    project.write("setup.py", Path("setup.py").read_text().replace("cffi_modules=", extension))
+    wheel, log = backend(project, "build_wheel", PYFFIOPS_CACHE_DIR="setup.py/unwritable")
+    assert "my own command ran" in log and "built without CUDA, leaving out csrc/k.cu" in log
+    assert "abi3" not in wheel.name
+    assert sum(name.endswith(".so") for name in zipfile.ZipFile(wheel).namelist()) == 4
+
+
+def test_a_failure_stops_an_editable_install_with_the_linkers_words(project):
+    write_package(project)
+    project.op("csrc/b.c", "nowhere()", "other", before="int nowhere(void);")
+    code = "import setuptools.build_meta as b; b.build_editable('dist')"
+    result = project.run(sys.executable, "-c", code, check=False)
+    assert result.returncode and "Nothing defines nowhere" in result.stdout
+
+
+def test_torch_style_setup_makes_importable_modules(project, site):
+    project.write("pkg/__init__.py", "")
+    project.write("inc/v.h", "#define V 4\n")
+    project.op("a.c", "V + W", "lib", before="#include <v.h>")
+    script = """
+        from pyffiops.build import CppExtension, setup
+        options = dict(include_dirs=["inc"], extra_compile_args={"cxx": ["-DW=1"], "nvcc": ["-x"]})
+        setup(name="pkg", packages=["pkg"], ext_modules=[
+            CppExtension("pkg._C", ["a.c"], extra_link_args=["-s"], **options),
+            CppExtension("top", ["a.c"], **options),
+        ])
+    """
+    project.write("setup.py", script)
+    wheel, _ = backend(project, "build_wheel")
+    assert "-cp311-abi3-" in wheel.name
+    zipfile.ZipFile(wheel).extractall(site)
+    code = "from pkg._C import lib; import top; print(lib(), top.lib(), top.__all__)"
+    assert project.python(code, cwd="/") == "5 5 ['lib']"
+    pytest.importorskip("abi3audit")
+    project.run(sys.executable, "-m", "abi3audit", "--strict", wheel)
+
+
+def checkout(project):
+    """Copy the repository's files, as they are now, into a new git repository."""
+    listing = project.run(project.tool("git"), "ls-files", "-co", "--exclude-standard", cwd=ROOT)
+    folder = project.root / "checkout"
+    for name in listing.stdout.splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for command in (("init",), ("add", "."), (*identity, "commit", "-m", "Copy")):
+        project.run("git", *command, cwd=folder)
+    return folder
+
+
+def environment(project, name, python=sys.executable):
+    project.run(python, "-m", "venv", name)
+    return project.root / name / "bin" / "python"
+
+
+@pytest.mark.slow
+def test_pyffiops_installs_from_a_wheel_an_sdist_git_and_in_place(project, no_cuda, monkeypatch):
+    """Downloads the dependencies."""
+    monkeypatch.delenv("PYTHONPATH")
+    source, python = checkout(project), environment(project, "venv")
+    project.run(sys.executable, "-m", "build", "--outdir", "dist", source)
+    (wheel,), (sdist,) = (list(project.root.glob(f"dist/*.{suffix}")) for suffix in ("whl", "gz"))
+    assert "abi3" not in wheel.name
+    code = """
+import numpy, pyffiops
+print(pyffiops.register("libquant.so").quantize(numpy.float32([1, 2]), 0.5).tolist())
+print(pyffiops.load_inline("m", c=%r).value())
+"""
+    for origin in ([wheel], [sdist], [f"git+{source.as_uri()}"], ["-e", source], ["-e", source]):
+        log = project.run(python, "-m", "pip", "install", "-v", *origin).stdout
+        assert origin == [wheel] or "built without CUDA" in log
+        assert " -c -o " not in log, "the first build's objects serve every later one"
+        assert project.run(python, "-c", code % project.op_text(), cwd="/").stdout == "[2, 4]\n1\n"
+        project.run(python, "-m", "pip", "uninstall", "-y", "pyffiops")
+
+
+@pytest.mark.slow
+def test_one_wheel_runs_on_every_other_python(project, no_cuda, monkeypatch):
+    """Downloads the dependencies."""
+    write_package(project)
+    wheel, _ = backend(project, "build_wheel")
+    monkeypatch.delenv("PYTHONPATH")
+    source = checkout(project)
+    for index, base in enumerate(other_pythons()):
+        python = environment(project, f"venv{index}", base)
+        project.run(python, "-m", "pip", "install", source)
+        project.run(python, "-m", "pip", "install", "--no-index", "--no-deps", wheel)
+        code = f"import mypkg.libmine; {CALL}"
+        assert project.run(python, "-c", code, cwd="/", PATH="/nowhere").stdout == "1123\n"

@@ -1,0 +1,307 @@
+"""Finding toolkits, choosing architectures, and building for CUDA and ROCm without a GPU."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import pyffiops
+from pyffiops import BuildError, load
+from pyffiops.build import Plugin, objects
+from pyffiops.build.toolchains import architectures, cuda, discovery, gpus, host, rocm
+from pyffiops.cli import main
+from pyffiops.loading.elf import ElfFile
+
+SUPPORTED = (75, 80, 86, 89, 90)
+GPU_KERNEL = """
+#include <pyffiops.h>
+static __global__ void store(int64_t *y) { *y = %s; }
+static int launch(const PfoCall *call) {
+    store<<<1, 1, 0, (%sStream_t)pfo_stream(call)>>>((int64_t *)pfo_data(call, 0));
+    return PFO_OK;
+}
+PFO_KERNEL(value, %s, "", launch);
+"""
+
+
+def cuda_kernel(value="1"):
+    return GPU_KERNEL % (value, "cuda", "cuda")
+
+
+def devices(path):
+    return [kernel.device for kernel in pyffiops.describe(path).ops["value"].kernels]
+
+
+def images(path):
+    file = ElfFile(Path(path).read_bytes())
+    (section,) = [section for section in file.sections if section.name == ".nv_fatbin"]
+    return sorted(objects.fatbin_architectures(file.contents(section)))
+
+
+def listed(chosen):
+    return ";".join(map(str, chosen))
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("8.0;9.0+PTX", "8.0;9.0+PTX"),
+        ("80,90", "8.0;9.0"),
+        (" 9.0a  8.6 + ptx ; 8.6;", "8.6+PTX;9.0a"),
+        ("sm_100f, 120, compute_75", "7.5+PTX;10.0f;12.0"),
+        ("Ampere Hopper", "8.0;8.6+PTX;9.0+PTX"),
+    ],
+)
+def test_architecture_lists(text, meaning):
+    assert listed(architectures.parse(text, "it")) == meaning
+
+
+@pytest.mark.parametrize("text", ["9", "8.0.1", "gfx90a", "9.0+SASS", "-8.0", "9.0b"])
+def test_a_malformed_architecture_is_named(text):
+    with pytest.raises(BuildError, match="cuda_archs holds"):
+        architectures.parse(text, "cuda_archs")
+
+
+def test_the_option_comes_before_each_variable_in_turn(project, monkeypatch):
+    for name, value in zip(architectures.VARIABLES, ("8.0", "8.6", "8.9"), strict=True):
+        monkeypatch.setenv(name, value)
+    assert listed(architectures.requested("9.0", SUPPORTED, [])) == "9.0"
+    for name, value in zip(architectures.VARIABLES, ("8.0", "8.6", "8.9"), strict=True):
+        assert listed(architectures.requested("", SUPPORTED, [])) == value
+        monkeypatch.setenv(name, "")
+    assert architectures.requested("", SUPPORTED, []) == []
+
+
+def test_what_nvcc_lacks_is_an_error_but_dropped_from_torchs_variable(project, monkeypatch):
+    with pytest.raises(BuildError, match="asks for 5.2, but this nvcc builds only for 7.5, 8.0"):
+        architectures.requested("5.2;8.0", SUPPORTED, [])
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "5.2 8.0 12.0+PTX")
+    notes = []
+    assert listed(architectures.requested("", SUPPORTED, notes)) == "8.0+PTX"
+    assert "5.2, 12.0+PTX" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("visible", "supported", "chosen", "note"),
+    [
+        ([], SUPPORTED, "7.5;8.0;9.0+PTX", ""),
+        ([], (70, 75, 80), "7.5;8.0+PTX", ""),
+        ([], (100, 120), "10.0+PTX", ""),
+        ([90, 80, 90], SUPPORTED, "8.0;9.0+PTX", ""),
+        ([87], SUPPORTED, "8.6+PTX", ""),
+        ([120], SUPPORTED, "9.0+PTX", "newer than this nvcc"),
+        ([61, 86], SUPPORTED, "8.6+PTX", "too old"),
+    ],
+)
+def test_architectures_for_the_visible_gpus(visible, supported, chosen, note):
+    notes = []
+    assert (
+        listed(architectures.for_gpus(visible, supported, architectures.DEFAULT, notes)) == chosen
+    )
+    assert len(notes) == bool(note) and note in "".join(notes)
+
+
+def test_toolkits_are_found_in_order(project, monkeypatch):
+    found = ["home", "path", "conda", "site/nvidia/cu13", "opt/cuda-12.10", "opt/cuda-12.9"]
+    programs = [project.program(f"{folder}/bin/nvcc", "") for folder in found]
+    for name in ("CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("CUDA_PREFIX", "home")
+    monkeypatch.setenv("PATH", str(project.root / "path/bin"))
+    monkeypatch.setenv("CONDA_PREFIX", str(project.root / "conda"))
+    monkeypatch.setattr(sys, "prefix", str(project.root / "venv"))
+    monkeypatch.setattr(sys, "path", [str(project.root / "site")])
+    monkeypatch.setattr(discovery, "USUAL_PARENTS", (str(project.root / "opt"),))
+    for program in programs:
+        assert discovery.locate("cuda") == [program]
+        os.unlink(program)
+        monkeypatch.delenv("CUDA_PREFIX", raising=False)
+    assert discovery.locate("cuda") is None
+    assert all(program in discovery.lack("cuda") for program in programs[2:])
+
+
+def test_without_a_toolkit_cuda_is_left_out_aloud_unless_required(project, no_cuda, monkeypatch):
+    sources = [project.op("a.c"), project.write("a.cu", cuda_kernel())]
+    for _ in ("cold", "warm"):
+        with pytest.warns(
+            UserWarning, match=r"(?s)without CUDA, leaving out a.cu, cublas.*no-tool"
+        ):
+            assert devices(load("m", sources, libraries="cublas").__file__) == ["cpu"]
+    with pytest.raises(BuildError, match="with_cuda=True, but no CUDA toolkit"):
+        load("m", sources, with_cuda=True)
+    with pytest.raises(BuildError, match=r"(?s)nothing is left.*no-toolkit/bin/nvcc"):
+        load("m", "a.cu")
+    monkeypatch.setenv("PYFFIOPS_CUDA", "1")
+    with pytest.raises(BuildError, match="PYFFIOPS_CUDA=1, but"):
+        load("m", sources)
+
+
+@pytest.mark.filterwarnings("error")
+def test_switching_cuda_off_is_silent(project, monkeypatch):
+    monkeypatch.setenv("PYFFIOPS_CUDA", "0")
+    assert load("m", [project.op("a.c"), project.write("a.cu", "nonsense")]).value() == 1
+
+
+def test_cuda_builds_through_a_wrapper_in_awkward_folders_and_loads(project, nvcc, monkeypatch):
+    odd = "a b,$(touch run)"
+    project.write(f"{odd}/inc/device.h", "#define V (sizeof TEXT)\n")
+    include = '#ifdef __CUDA_ARCH__\n#include "device.h"\n#else\n#define V 0\n#endif\n'
+    sources = [
+        project.op(f"{odd}/op.c", "CUDART_VERSION", before="#include <cuda_runtime_api.h>"),
+        project.write(f"{odd}/op.cu", include + cuda_kernel("V")),
+    ]
+    options = {"extra_include_paths": f"{odd}/inc", "define_macros": {"TEXT": '"a, `b`"'}}
+    monkeypatch.setenv("CUDA_HOME", str(project.root / "wrapped"))
+    for name in ("CUDA_PATH", "CUDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.warns(UserWarning, match="without CUDA"):
+        load("m", [project.op("plain.c"), sources[1]], **options)
+    project.program("wrapped/bin/nvcc", f'exec {nvcc} "$@"')
+    assert devices(load("m", ["plain.c", sources[1]], **options).__file__) == ["cpu", "cuda"]
+    library = load("m", sources, **options)
+    assert library.value() >= 11020 and images(library.__file__) == ["80"]
+    assert not any("cuda" in name for name in ElfFile(Path(library.__file__).read_bytes()).needed)
+    project.write(f"{odd}/inc/device.h", "#error only the device pass reads this\n")
+    with pytest.raises(BuildError, match=re.escape(f"{odd}/inc/device.h")):
+        load("m", sources, **options)
+    assert not os.path.exists("run")
+
+
+def test_other_gpus_mean_another_build(project, nvcc, monkeypatch):
+    monkeypatch.delenv("PYFFIOPS_CUDA_ARCH_LIST")
+    sources = [project.op("a.c"), project.write("a.cu", cuda_kernel())]
+    for capability in (80, 86):
+        monkeypatch.setattr(gpus, "survey", lambda c=capability: gpus.Survey(13000, [("a GPU", c)]))
+        monkeypatch.setattr(discovery, "gpu_fingerprint", lambda c=capability: [str(c)])
+        assert images(load("m", sources, verbose=True).__file__) == [str(capability)] * 2
+        reasons = project.rebuilt()
+    assert reasons == {"a.cu": "the GPU architectures changed", "libm.so": "its objects changed"}
+
+
+def test_the_driver_is_asked_in_a_child_process(project, monkeypatch):
+    driver = """
+        #include <string.h>
+        int cuDriverGetVersion(int *v) { *v = 12040; return 0; }
+        int cuInit(unsigned flags) { return 0; }
+        int cuDeviceGetCount(int *n) { *n = 2; return 0; }
+        int cuDeviceGet(int *device, int index) { *device = index; return 0; }
+        int cuDeviceGetName(char *name, int n, int d) { strcpy(name, d ? "B" : "A"); return 0; }
+        int cuDeviceGetAttribute(int *v, int a, int d) {
+            *v = a == 75 ? 8 + d : 6 - 6 * d;
+            return 0;
+        }
+    """
+    project.run("cc", "-shared", "-fPIC", project.write("driver.c", driver), "-o", "libcuda.so.1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(project.root))
+    assert gpus.survey() == (12040, [("A", 86), ("B", 90)], "")
+    assert str(project.root) not in Path("/proc/self/maps").read_text()
+
+
+def test_a_host_compiler_too_new_for_nvcc_is_replaced_or_named(project, nvcc, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.delenv("NVCC_CCBIN", raising=False)
+    real = host.find("c++")
+    newest = cuda.newest_hosts(cuda.examine(nvcc, real).nvcc, real)["gcc"]
+    future = real._replace(family="gcc", version=(newest + 1, 1, 0))
+    older = project.program(f"bin/g++-{newest}", f'exec {real.command[0]} "$@"')
+    monkeypatch.setenv("PATH", f"{project.root}/bin:{os.environ['PATH']}")
+    assert cuda.examine(nvcc, future).host.command == (older,)
+    monkeypatch.setenv("CXX", real.command[0])
+    with pytest.raises(BuildError, match=re.escape(f"set CXX=g++-{newest}")):
+        cuda.examine(nvcc, future)
+    assert cuda.examine(nvcc, future, ["-allow-unsupported-compiler"]).host == future
+
+
+def test_a_library_with_only_a_versioned_name_is_found(project):
+    project.write("lib/dep.c", "int dep(void) { return 11; }")
+    soname = "libversioned.so.3"
+    project.run(
+        "cc", "-shared", "-fPIC", "lib/dep.c", f"-Wl,-soname,{soname}", "-o", f"lib/{soname}"
+    )
+    project.op("a.c", "dep()", before="int dep(void);")
+    assert load("m", "a.c", libraries="versioned", library_dirs="lib").value() == 11
+
+
+@pytest.mark.slow
+def test_pips_toolkit_builds_a_plugin(project, monkeypatch):
+    """Downloads NVIDIA's wheels."""
+    packages = project.root / "packages"
+    project.run(
+        sys.executable, "-m", "pip", "install", "-t", packages, "cuda-toolkit[nvcc,cudart,cccl]"
+    )
+    for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_PREFIX", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    folders = [f for f in os.get_exec_path() if not os.path.exists(f"{f}/nvcc")]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+    monkeypatch.syspath_prepend(packages)
+    sources = [
+        project.op("a.c"),
+        project.write("a.cu", "#include <cuda/std/array>" + cuda_kernel()),
+    ]
+    for libraries in ([], ["cudart"]):
+        library = load("m", sources, cuda_archs="9.0", libraries=libraries, verbose=True)
+        assert library.value() == 1 and devices(library.__file__) == ["cpu", "cuda"]
+    assert f"{packages}/nvidia/" in project.output()
+
+
+def test_hip_builds_links_and_registers(project, monkeypatch):
+    if discovery.locate("hip") is None:
+        pytest.skip("needs hipcc")
+    project.write("a b/device.h", "#define VALUE 1\n")
+    include = '#ifdef __gfx90a__\n#include "device.h"\n#else\n#define VALUE 0\n#endif\n'
+    sources = [
+        project.op("a.c"),
+        project.write("a b/a.hip", include + GPU_KERNEL % ("VALUE", "hip", "rocm")),
+    ]
+    library = load("m", sources, rocm_archs="gfx90a")
+    data = Path(library.__file__).read_bytes()
+    assert library.value() == 1 and devices(library.__file__) == ["cpu", "rocm"]
+    assert set(re.findall(rb"amdhsa--(gfx[0-9a-f]+)", data)) == {b"gfx90a"}
+    project.write("a b/device.h", "#error only the device pass reads this\n")
+    with pytest.raises(BuildError, match="only the device pass"):
+        load("m", sources, rocm_archs="gfx90a")
+    with pytest.raises(BuildError, match="rocm_archs holds '9.0'"):
+        load("m", sources, rocm_archs="9.0")
+    monkeypatch.setenv("ROCM_HOME", str(project.root))
+    monkeypatch.delenv("ROCM_PATH", raising=False)
+    with pytest.warns(UserWarning, match="without ROCm"):
+        assert devices(Plugin("m", sources).build("out")) == ["cpu"]
+
+
+def test_amd_gpus_are_read_from_the_kernels_topology(project):
+    for node, version in enumerate((0, 90010, 110000)):
+        project.write(f"nodes/{node}/properties", f"simd_count 4\ngfx_target_version {version}\n")
+    assert rocm.visible_architectures("nodes") == ["gfx90a", "gfx1100"]
+
+
+def test_doctor_gives_a_fix_for_each_lack(project, no_cuda, monkeypatch):
+    monkeypatch.setenv("PYFFIOPS_PATH", str(project.root / "gone"))
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert main(["doctor"]) == 1
+    report = project.output()
+    for line in (
+        r"ok +C compiler +(gcc|clang) \d",
+        r"fault +C\+\+ compiler +CXX is 'no-such-compiler'.*Correct or unset",
+        r"absent +CUDA toolkit +no CUDA toolkit.*\n.*no-toolkit/bin/nvcc.*\n +Correct CUDA_HOME",
+        r"NVIDIA driver +(no driver.*install|runs CUDA)",
+        rf"ok +cache +{project.cache.parent}",
+        r"absent +search path .*gone is no folder",
+    ):
+        assert re.search(line, report), report
+
+
+def test_the_build_command(project, capfd):
+    project.write("inc/v.h", "#define V (W + X)\n")
+    project.op("a.c", "V", before="#include <v.h>")
+    assert main(["build", "a.c", "-Iinc", "-DW=4", "--cflags=-O1 -DX=1", "-o", "o/libcli.so"]) == 0
+    assert project.output() == "o/libcli.so: value\n"
+    sound = Path("o/libcli.so").read_bytes()
+    project.write("bad.c", '#include <pyffiops.h>\nPFO_OP(bad, "(x: float33[N])");\n')
+    for source, complaint in (("a.c", "v.h"), ("bad.c", "libcli.so: op bad"), ("x.c", "missing")):
+        assert main(["build", source, "-o", "o/libcli.so"]) == 1
+        assert complaint in capfd.readouterr().err
+    assert main(["build", "a.c", "-o", "bad.c"]) == 1
+    assert Path("o/libcli.so").read_bytes() == sound
+    assert pyffiops.register("o/libcli.so").value() == 5
