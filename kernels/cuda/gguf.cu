@@ -56,13 +56,26 @@ __global__ __launch_bounds__(decode_threads) void decode_tiles(const uint8_t *bl
 
     int place = threadIdx.x % threads_per_block * N;
     x += first * Format::values + place;
-#pragma unroll 2
-    for (int b = threadIdx.x / threads_per_block; b < here;
-         b += decode_threads / threads_per_block) {
-        float values[N];
+    auto decode_pack = [&](int b, float *values) {
         auto block = reinterpret_cast<const Unit<Format> *>(encoded + b * Format::bytes);
         Format::template decode<N>(block, place, values);
-        store_anywhere(x + b * Format::values, values);
+    };
+    constexpr int step = decode_threads / threads_per_block;
+    int b = threadIdx.x / threads_per_block;
+    float values[N];
+    if (here == tile && is_aligned<N>(x)) {
+#pragma unroll 4
+        for (int i = 0; i < tile / step; ++i, b += step) {
+            decode_pack(b, values);
+            Pack<F, N>::narrowed(values).store(x + b * Format::values);
+        }
+        return;
+    }
+#pragma unroll 1
+    for (; b < here; b += step) {
+        decode_pack(b, values);
+#pragma unroll
+        for (int j = 0; j < N; ++j) x[b * Format::values + j] = narrow<F>(values[j]);
     }
 }
 

@@ -5,8 +5,6 @@
 namespace quant::cuda {
 namespace {
 
-__device__ const nf4::CodeBook code_book;
-
 constexpr int forward_warps = 4, warp_features = 4, backward_warps = 16, tile_rows = 8;
 
 // Decodes elements `first` to `first` + 3 of W, of which only `left` may exist; the rest are zeros.

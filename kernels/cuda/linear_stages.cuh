@@ -10,6 +10,8 @@
 
 namespace quant::cuda {
 
+static __device__ const nf4::CodeBook code_book;
+
 constexpr int stage_rows = 32, stage_columns = 256, stage_groups = stage_columns / 32;
 
 // A stage's rows are 4 words past a multiple of 32 apart, which spreads eight rows over the banks.
@@ -133,9 +135,8 @@ template <class Format, class F> struct Stage<GgufWeights<Format>, F> {
 // each lane of a half-warp, so that no look-ups collide. A lane decodes elements 8t to 8t + 7.
 template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
     QUANT_DEVICE static void prepare(uint8_t *table) {
-        static __device__ const nf4::CodeBook book;
         for (int byte = threadIdx.x; byte < 256; byte += blockDim.x) {
-            float values[2] = {book.value[byte >> 4], book.value[byte & 15]}, rounded[2];
+            float values[2] = {code_book.value[byte >> 4], code_book.value[byte & 15]}, rounded[2];
             auto leading = Pack<F, 2>::narrowed(values);
             leading.widen_to(rounded);
             values[0] -= rounded[0], values[1] -= rounded[1];
@@ -152,12 +153,14 @@ template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
                                    int last_row, int lane) {
         fetch_rows<code_bytes / 16, row_bytes>(stage, weights.packed + (first >> 1), K / 2, last_row,
                                                lane);
+        const float *absmax = weights.absmax + (first >> weights.shift);
+        uint32_t into_block = first & ((1 << weights.shift) - 1);
 #pragma unroll
         for (int i = 0; i < stage_rows / 8; ++i) {
             int row = lane / 4 + 8 * i, t = lane % 4;
-            int64_t element = first + (lesser(row, last_row) * K + 64 * t);
+            uint32_t element = into_block + lesser(row, last_row) * K + 64 * t;
             copy_async<4>(stage + row * row_bytes + code_bytes + 4 * t,
-                          weights.absmax + (element >> weights.shift));
+                          absmax + (element >> weights.shift));
         }
     }
 

@@ -24,48 +24,42 @@ constexpr int most_warps = LIN_W, stages = LIN_S;
 
 template <class Weights> constexpr int stage_bytes = stage_rows * StageLayout<Weights>::row_bytes;
 
-// A warp's next stage: its first row and column in W.
+// Where in W the first warp's stage begins. The other warps' stages follow it.
 struct Cursor {
     int64_t n;
     int k;
-    QUANT_DEVICE void restart() { k = threadIdx.x / 32 * stage_columns; }
     // Returns whether it has moved on to other rows.
     QUANT_DEVICE bool advance(int K) {
         if ((k += blockDim.x / 32 * stage_columns) < K) return false;
-        n += int64_t{gridDim.x} * stage_rows;
-        restart();
+        n += int64_t{gridDim.x} * stage_rows, k = 0;
         return true;
     }
 };
 
 #if __CUDA_ARCH__ >= 800
-// Adds up the warps' sums, through the stage that each has just finished with.
-template <int Tiles, class F>
-QUANT_DEVICE void write_tile(const Product<F> &p, int64_t row, int64_t n, Sums<Tiles> &sums,
-                             uint8_t *free_stage) {
+// Adds up the warps' sums through the stages that they have just finished with, which begin at
+// `first_stage` and lie `Apart` floats apart. Writes `rows` rows of y from `y`, and clears the sums.
+template <int Tiles, int Apart, class F>
+QUANT_DEVICE void write_tile(const Product<F> &p, F *y, int rows, int64_t n, Sums<Tiles> &sums,
+                             float *first_stage) {
     constexpr int pitch = stage_rows + 4;
-    __shared__ float *of_warp[most_warps];
-    int lane = threadIdx.x % 32, rows = lesser<int64_t>(p.rows - row, 8 * Tiles);
-    float *mine = reinterpret_cast<float *>(free_stage);
-    if (lane == 0) of_warp[threadIdx.x / 32] = mine;
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
+    float *mine = first_stage + warp * Apart + lane % 4 * 2 * pitch + lane / 4;
 #pragma unroll
     for (int i = 0; i < stage_rows / 8; ++i)
 #pragma unroll
         for (int j = 0; j < 2 * Tiles; ++j) {
-            int r = j / 2 * 8 + lane % 4 * 2 + j % 2;
-            if (r < rows) mine[r * pitch + lane / 4 + 8 * i] = sums[i][j / 2][j % 2];
+            mine[(j / 2 * 8 + j % 2) * pitch + 8 * i] = sums[i][j / 2][j % 2];
             sums[i][j / 2][j % 2] = 0;
         }
     __syncthreads();
-    int warps = blockDim.x / 32;
 #pragma unroll 1
-    for (int r = threadIdx.x / 32; r < rows && n + lane < p.N; r += warps) {
-        float total = 0;
+    for (int r = warp; r < rows && n + lane < p.N; r += warps) {
+        float total = p.bias ? widen(p.bias[n + lane]) : 0;
 #pragma unroll
-        for (int warp = 0; warp < most_warps; ++warp)
-            if (warp < warps) total += of_warp[warp][r * pitch + lane];
-        if (p.bias) total += widen(p.bias[n + lane]);
-        p.out[(row + r) * p.N + n + lane] = narrow<F>(total);
+        for (int i = 0; i < most_warps; ++i)
+            if (i < warps) total += first_stage[i * Apart + r * pitch + lane];
+        y[r * p.N + n + lane] = narrow<F>(total);
     }
     __syncthreads();
 }
@@ -76,43 +70,52 @@ template <int Tiles, class Weights, class F>
 __global__ __launch_bounds__(32 * most_warps, LIN_B) void tensor_product(Weights weights, Product<F> p) {
 #if __CUDA_ARCH__ >= 800
     using Codes = Stage<Weights, F>;
+    constexpr int ring_bytes = stages * stage_bytes<Weights>;
     extern __shared__ __align__(128) uint8_t shared[];
-    uint8_t *ring = shared + StageLayout<Weights>::table_bytes +
-                    threadIdx.x / 32 * stages * stage_bytes<Weights>;
-    int lane = threadIdx.x % 32, K = static_cast<int>(p.K);
-    int64_t row = int64_t{blockIdx.y} * 8 * Tiles;
-    Cursor now = {int64_t{blockIdx.x} * stage_rows, 0};
-    now.restart();
-    Cursor ahead = now;
-    auto fetch = [&](int slot) {
-        if (ahead.n < p.N)
-            Codes::fetch(ring + slot * stage_bytes<Weights>, weights, ahead.n * K + ahead.k, K,
+    uint8_t *rings = shared + StageLayout<Weights>::table_bytes;
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32, K = static_cast<int>(p.K);
+    int64_t first_row = int64_t{blockIdx.y} * 8 * Tiles;
+    int rows = lesser<int64_t>(p.rows - first_row, 8 * Tiles), offset = warp * stage_columns;
+    Cursor now = {int64_t{blockIdx.x} * stage_rows, 0}, ahead = now;
+    Fragments<Tiles> x = {};
+    Sums<Tiles> sums = {};
+
+    auto fetch_weights = [&](uint8_t *stage) {
+        if (ahead.n < p.N && ahead.k + offset < K)
+            Codes::fetch(stage, weights, ahead.n * K + ahead.k + offset, K,
                          lesser<int64_t>(p.N - ahead.n, stage_rows) - 1, lane);
         end_copy_group();
         ahead.advance(K);
     };
-#pragma unroll 1
-    for (int slot = 0; slot < stages; ++slot) fetch(slot);
-    Codes::prepare(shared);
-
-    Sums<Tiles> sums = {};
-    Fragments<Tiles> x = {};
-    for (int slot = 0; now.n < p.N; slot = (slot + 1) % stages) {
+    auto load_x = [&] {
 #pragma unroll
         for (int j = 0; j < Tiles; ++j) {
-            if (row + 8 * j + lane / 4 >= p.rows) continue;
-            const F *from = p.in + (row + 8 * j + lane / 4) * K + now.k;
+            if (8 * j + lane / 4 >= rows || now.k + offset >= K) continue;
+            const F *from = p.in + first_row * K + ((8 * j + lane / 4) * K + now.k + offset);
 #pragma unroll
             for (int group = 0; group < stage_groups; ++group)
                 x[j][group] = Codes::load_x(from + 32 * group, lane % 4);
         }
-        uint8_t *stage = ring + slot * stage_bytes<Weights>;
+    };
+
+    load_x();
+#pragma unroll 1
+    for (int slot = 0; slot < stages; ++slot)
+        fetch_weights(rings + warp * ring_bytes + slot * stage_bytes<Weights>);
+    Codes::prepare(shared);
+    for (unsigned slot = 0; now.n < p.N; slot = (slot + 1) % stages) {
+        uint8_t *first_stage = rings + slot * stage_bytes<Weights>;
+        uint8_t *stage = first_stage + warp * ring_bytes;
         wait_for_copies<stages - 1>();
-        Codes::template multiply<Tiles>(stage, shared, x, sums, lane);
+        if (now.k + offset < K) Codes::template multiply<Tiles>(stage, shared, x, sums, lane);
         __syncwarp();
         int64_t n = now.n;
-        if (now.advance(K)) write_tile<Tiles>(p, row, n, sums, stage);
-        fetch(slot);
+        bool rows_done = now.advance(K);
+        load_x(); // before the next weights, so that it does not queue behind them
+        if (rows_done)
+            write_tile<Tiles, ring_bytes / 4>(p, p.out + first_row * p.N, rows, n, sums,
+                                              reinterpret_cast<float *>(first_stage));
+        fetch_weights(stage);
     }
 #endif
 }
@@ -123,7 +126,7 @@ struct Capacity {
 };
 
 template <auto Kernel> Capacity capacity_for(int device) {
-    constexpr int reserved = 1152; // the driver's kilobyte, and the kernel's static shared memory
+    constexpr int reserved = 1024; // by the driver, for each thread block
     static std::atomic<uint64_t> allowed; // a bit for each device that has been set up
     Capacity found = {};
     cudaDeviceGetAttribute(&found.multiprocessors, cudaDevAttrMultiProcessorCount, device);

@@ -106,13 +106,6 @@ template <int N, class T> QUANT_SHARED bool is_aligned(const T *at) {
     return reinterpret_cast<uintptr_t>(at) % (N * sizeof(T)) == 0;
 }
 
-// Stores a pack at any element's address.
-template <class T, int N> QUANT_DEVICE void store_anywhere(T *at, const float (&values)[N]) {
-    if (is_aligned<N>(at)) return Pack<T, N>::narrowed(values).store(at);
-#pragma unroll
-    for (int j = 0; j < N; ++j) at[j] = narrow<T>(values[j]);
-}
-
 // Divides indices by a number that is fixed for a launch; a 64-bit division is a long subroutine.
 class IndexDivisor {
   public:

@@ -217,9 +217,6 @@ struct Mxfp4 {
         return bit_cast<float>((254 - exponent) << 23);
     }
 
-    // The most that a scaled value may be. With the largest exponent, 4 would decode to infinity.
-    QUANT_SHARED static float limit(int exponent) { return exponent == 253 ? 3 : 6; }
-
     QUANT_SHARED static float half_scale(uint32_t exponent) {
         return bit_cast<float>(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23);
     }
@@ -262,16 +259,15 @@ struct Mxfp4 {
         uint32_t quarters = 0, signs = 0;
         QUANT_UNROLL
         for (int j = 3; j >= 0; --j) {
-            float size = clamp(fabsf(x[j]) * factor(exponent), 0, limit(exponent));
-            quarters = quarters * 256 + static_cast<int>(ceilf(size * 4));
+            quarters = quarters * 256 + static_cast<int>(ceilf(fabsf(x[j]) * factor(exponent) * 4));
             signs = signs << 8 | bit_cast<uint32_t>(x[j]) >> 24;
         }
         auto above = [quarters](uint32_t tie) {
             return (quarters + (31 - tie) * 0x01010101) & 0x20202020;
         };
-        uint32_t nonzero = above(1);
-        uint32_t sizes =
-            nonzero + above(3) + above(5) + above(7) + above(10) + above(14) + above(20);
+        // With the largest exponent a 4 would decode to infinity, so 3 is the nearest.
+        uint32_t nonzero = above(1), from_4 = above(exponent == 253 ? 31 : 14);
+        uint32_t sizes = nonzero + above(3) + above(5) + above(7) + above(10) + from_4 + above(20);
         return sizes >> 5 | (signs >> 2 & nonzero) >> 2;
     }
 };

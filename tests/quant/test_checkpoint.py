@@ -1,0 +1,206 @@
+"""A real checkpoint, and examples/quantize_checkpoint.py."""
+
+import json
+import os
+import resource
+import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+import safetensors.numpy
+import safetensors.torch
+
+from quant.backends import assert_same_bits
+from quant.oracles import bnb_quantize, gguf_dequantize, gguf_quantize, onnx_quantize
+from quant.samples import sample
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "quantize_checkpoint.py"
+GGUF_FORMATS = ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "mxfp4"]
+TENSORS = {
+    "single": sample("gaussian", (40, 64)),
+    "half": sample("gaussian", (8, 96), "float16"),
+    "brain": sample("gaussian", (3, 32), "bfloat16"),
+    "zeros": np.zeros((2, 32), np.float32),
+    "ragged": sample("gaussian", (5, 7)),
+    "bias": sample("gaussian", (40,), "bfloat16"),
+    "mask": np.ones((1, 1, 4, 4), bool),
+    "steps": np.array(7),
+}
+MATRICES = ["single", "half", "brain", "zeros"]
+
+
+@pytest.fixture
+def source(tmp_path):
+    safetensors.numpy.save_file(TENSORS, tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+@pytest.fixture
+def example(monkeypatch, tmp_path, capsys):
+    """Runs the example in this process, in `tmp_path`, and returns what it printed."""
+    monkeypatch.syspath_prepend(EXAMPLE.parent)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*args):
+        monkeypatch.setattr(sys, "argv", [str(EXAMPLE), *map(str, args)])
+        runpy.run_path(str(EXAMPLE), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+def assert_matches_oracles(quant, w):
+    for name in GGUF_FORMATS:
+        assert_same_bits(quant.call(f"quantize_{name}", w), gguf_quantize(w, name))
+    for ours, theirs in zip(quant.quantize_nf4(w), bnb_quantize(w), strict=True):
+        assert_same_bits(ours, theirs)
+    scale = abs(w).max(axis=1) / 127
+    for dtype in ("int8", "float8_e4m3fn"):
+        expected = onnx_quantize(w, scale, 0 * scale, dtype)
+        assert_same_bits(quant.quantize_per_channel(w, scale, dtype=dtype), expected)
+
+
+@pytest.mark.parametrize("rows", [16, pytest.param(None, marks=pytest.mark.slow)])
+def test_real_weights_match_every_oracle(quant, checkpoint, rows):
+    for w in safetensors.numpy.load_file(checkpoint).values():
+        if w.ndim == 2:
+            assert_matches_oracles(quant, w[:rows])
+
+
+def test_the_default_model_is_quantized(example, checkpoint, tmp_path):
+    printed = example()
+    assert "26 matrices quantized" in printed
+    assert "8.50 bits a weight" in printed
+    name = "transformer.h.3.mlp.c_fc.weight"
+    written = {t.name: t for t in gguf.GGUFReader(tmp_path / "distilgpt2-q8_0.gguf").tensors}
+    with safetensors.safe_open(checkpoint, "numpy") as file:
+        assert set(written) == set(file.keys())
+        assert_same_bits(written[name].data, gguf_quantize(file.get_tensor(name), "q8_0"))
+
+
+@pytest.mark.parametrize("name", GGUF_FORMATS)
+def test_gguf_reads_the_output_back(example, source, tmp_path, device, name):
+    printed = example(source, "--format", name, "--device", device)
+    written = {t.name: t for t in gguf.GGUFReader(tmp_path / f"model-{name}.gguf").tensors}
+    assert set(written) == set(TENSORS)
+    errors = []
+    for key, array in TENSORS.items():
+        tensor = written[key]
+        assert tuple(tensor.shape[::-1]) == array.shape
+        if key in MATRICES:
+            assert tensor.tensor_type.name == name.upper()
+            assert_same_bits(tensor.data, gguf_quantize(array, name))
+            errors.append((gguf_dequantize(tensor.data, name) - array.astype("f8")).ravel())
+        else:
+            data = tensor.data.view("bfloat16") if key == "bias" else tensor.data
+            np.testing.assert_array_equal(data, array)
+    size = np.linalg.norm(np.concatenate([TENSORS[key].astype("f8").ravel() for key in MATRICES]))
+    assert f"error  {np.linalg.norm(np.concatenate(errors)) / size:.3%}" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    {
+        "int8": 0.02,
+        "uint8": 0.02,
+        "int16": 1e-4,
+        "uint16": 1e-4,
+        "float8_e4m3fn": 0.15,
+        "float8_e5m2": 0.3,
+        "int8-channels": 0.02,
+        "int8-rows": 0.02,
+        "float8-rows": 0.15,
+        "nf4": 0.6,
+    }.items(),
+)
+def test_safetensors_reads_the_output_back(example, source, vector, device, name, tolerance):
+    output = source.with_name("out.safetensors")
+    example(source, "--format", name, "--device", device, "-o", output)
+    written = safetensors.torch.load_file(output)
+    with safetensors.safe_open(output, "numpy") as file:
+        shapes = json.loads(file.metadata()["shapes"])
+    assert set(shapes) == {*MATRICES, "ragged"}
+    assert written["steps"].item() == 7
+    for key, shape in shapes.items():
+        if name == "nf4":
+            parts = written[key].numpy(), written[f"{key}.absmax"].numpy()
+            decoded = vector.dequantize_nf4(*parts, shape)
+        else:
+            scale = written[f"{key}.scale"]
+            levels = written[key].float() - written.get(f"{key}.zero_point", 0)
+            decoded = (levels * (scale[:, None] if name.endswith("rows") else scale)).numpy()
+        np.testing.assert_allclose(decoded, TENSORS[key].astype("f4"), rtol=0, atol=tolerance)
+
+
+def test_a_folder_of_shards_is_one_checkpoint(example, tmp_path):
+    for key in MATRICES:
+        safetensors.numpy.save_file({key: TENSORS[key]}, tmp_path / f"{key}.safetensors")
+    index = {"weight_map": {key: f"{key}.safetensors" for key in MATRICES[:3]}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert "3 matrices quantized" in example(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (None, "does not exist"),
+        (b"not a checkpoint", "is not a readable safetensors file"),
+        ({"w": np.full((2, 32), np.nan, np.float32)}, "w holds NaN or infinity"),
+        ({"w": np.full((2, 32), 1e30, np.float32)}, "w has values too large"),
+        ({"w": np.ones((2, 32), "float8_e5m2")}, "already quantized"),
+        ({"w": np.ones(32, np.float32)}, "has no matrix"),
+    ],
+)
+def test_a_bad_source_leaves_the_old_output_alone(example, tmp_path, contents, message):
+    source, output = tmp_path / "bad.safetensors", tmp_path / "out.gguf"
+    if contents is not None:
+        is_raw = isinstance(contents, bytes)
+        source.write_bytes(contents if is_raw else safetensors.numpy.save(contents))
+    output.write_bytes(b"old")
+    with pytest.raises(SystemExit, match=message):
+        example(source, "-o", output)
+    assert output.read_bytes() == b"old"
+    assert set(tmp_path.iterdir()) <= {source, output}
+
+
+def test_a_bad_output_is_refused(example, source):
+    for output, message in [(source, "part of the source"), (source / "x", "cannot write")]:
+        with pytest.raises(SystemExit, match=message):
+            example(source, "-o", output)
+
+
+@pytest.mark.parametrize("name", ["q8_0", "int8"])
+def test_a_failed_write_leaves_nothing(source, tmp_path, name):
+    done = subprocess.run(
+        [sys.executable, "-B", EXAMPLE, source, "--format", name, "--device", "cpu"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
+    )
+    assert done.returncode == 1
+    assert "error: cannot write" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_generated_weights_stand_in_for_a_failed_download(tmp_path):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    done = subprocess.run(
+        [sys.executable, EXAMPLE], cwd=tmp_path, env=offline, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "Cannot download distilbert/distilgpt2" in done.stderr
+    assert "Using generated weights" in done.stderr
+    assert len(gguf.GGUFReader(tmp_path / "generated-q8_0.gguf").tensors) == 12

@@ -1,0 +1,89 @@
+"""What holds for all ops, whatever the values: the paths agree, and stay inside their arrays."""
+
+import platform
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import pyffiops
+from quant.backends import assert_same_bits
+from quant.calls import every_call
+from quant.samples import FLOATS, sample
+
+
+def assert_agree(call, results, expected, *, exact):
+    for result, wanted in zip(results, expected, strict=True):
+        try:
+            if exact:
+                assert_same_bits(result, wanted)
+            else:
+                tolerance = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}[result.dtype.name]
+                wanted = wanted.astype("f8")
+                floor = 1e-5 * abs(wanted).max(initial=0)
+                np.testing.assert_allclose(result.astype("f8"), wanted, tolerance, floor)
+        except AssertionError as error:
+            error.add_note(f"in {call.op} with {call.kwargs}")
+            raise
+
+
+def test_every_op_is_called_here_and_documented(library):
+    declared = set(pyffiops.describe(library.__file__).ops)
+    assert {call.op for call in every_call(1, 1, "float32")} == declared
+    manual = (Path(__file__).parents[2] / "docs" / "libquant.md").read_text()
+    assert [op for op in declared if f"{op}(" not in manual and f"`{op}`" not in manual] == []
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1), (37, 259), (67, 512)])
+def test_paths_agree_on_hostile_data_in_views_between_guards(quant, portable, shape, dtype):
+    for call in every_call(*shape, dtype):
+        expected = call.run(portable)
+        for offset in (0, 1):
+            results = call.run(quant, offset=offset, like=expected)
+            assert_agree(call, results, expected, exact=call.exact)
+
+
+@pytest.fixture
+def restored_threads():
+    before = pyffiops.get_num_threads()
+    yield
+    pyffiops.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((301, 779), "float32"), ((2, 140000), "bfloat16")])
+def test_the_thread_count_changes_no_bit(vector, restored_threads, shape, dtype):
+    for call in every_call(*shape, dtype):
+        pyffiops.set_num_threads(1)
+        expected = call.run(vector)
+        pyffiops.set_num_threads(3)
+        assert_agree(call, call.run(vector), expected, exact=True)
+
+
+@pytest.mark.gpu
+def test_the_gpu_repeats_its_sums_to_the_bit(cuda):
+    for call in every_call(1000, 2560, "bfloat16"):
+        if not call.exact:
+            assert_agree(call, call.run(cuda), call.run(cuda), exact=True)
+
+
+def test_a_thread_that_flushes_subnormals_gets_the_same_bits(vector):
+    for call in every_call(37, 259, "float32"):
+        expected = call.run(vector)
+        torch.set_flush_denormal(True)
+        try:
+            results = call.run(vector)
+        finally:
+            torch.set_flush_denormal(False)
+        assert_agree(call, results, expected, exact=True)
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or "avx2" not in Path("/proc/cpuinfo").read_text(),
+    reason="only the portable path exists here",
+)
+def test_the_portable_path_can_be_forced(vector, portable):
+    """Only the vector path fuses the multiply-adds of a product."""
+    x, weight = sample("gaussian", (4096,)), vector.quantize_q8_0(sample("gaussian", (64, 4096)))
+    assert (vector.linear_q8_0(x, weight) != portable.linear_q8_0(x, weight)).any()

@@ -1,0 +1,84 @@
+import functools
+
+import numpy as np
+import pytest
+
+from quant.backends import assert_rounded
+from quant.oracles import bnb_dequantize, bnb_quantize, gguf_dequantize, gguf_quantize
+from quant.samples import FLOATS, sample
+
+FORMATS = ["q8_0", "q4_0", "nf4"]
+# rows, N, K. Multiples of 256 columns reach the GPU's tensor cores.
+SHAPES = [
+    (1, 1, 32),
+    (1, 70, 4352),
+    (2, 33, 256),
+    (8, 64, 2048),
+    (9, 31, 768),
+    (16, 97, 2304),
+    (53, 130, 512),
+    (5, 19, 1120),
+]
+
+
+@functools.cache
+def weights(name, N, K, block=64):
+    """The op's weight arguments, and the matrix that the oracle decodes from them."""
+    w = sample("gaussian", (N, K), seed=1) * np.float32(0.05)
+    if name == "nf4":
+        packed, absmax = bnb_quantize(w, block)
+        return (packed, absmax, N), bnb_dequantize(packed, absmax, (N, K), block).astype("f8")
+    blocks = gguf_quantize(w, name)
+    return (blocks,), gguf_dequantize(blocks, name).astype("f8")
+
+
+def check(quant, name, dtype, rows, N, K, **block):
+    encoded, w = weights(name, N, K, **block)
+    x, bias = sample("gaussian", (rows, K), dtype), sample("gaussian", (N,), dtype, seed=2)
+    exact, size = x.astype("f8") @ w.T, abs(x.astype("f8")) @ abs(w.T)
+    assert_rounded(quant.call(f"linear_{name}", x, *encoded, **block), exact, size)
+    y = quant.call(f"linear_{name}", x, *encoded, bias, **block)
+    assert_rounded(y, exact + bias.astype("f8"), size + 1)
+
+    d_y = sample("gaussian", (rows, N), dtype, seed=3)
+    leading = (d_y, x) if name == "nf4" else (d_y,)
+    d_x, d_bias = quant.call(f"linear_{name}_backward", *leading, *encoded, **block)
+    d_y = d_y.astype("f8")
+    assert_rounded(d_x, d_y @ w, abs(d_y) @ abs(w))
+    assert_rounded(d_bias, d_y.sum(0), abs(d_y).sum(0))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", FORMATS)
+def test_products_and_gradients_match_float64(quant, name, dtype):
+    for shape in SHAPES:
+        check(quant, name, dtype, *shape)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_more_features_than_a_gpu_takes_at_once(quant, name):
+    check(quant, name, "bfloat16", 3, 9001, 2304 if type(quant).__name__ == "Cuda" else 32)
+
+
+@pytest.mark.parametrize("block", [32, 128, 4096])
+def test_nf4_blocks_may_span_rows_of_any_length(quant, block):
+    for shape in [(1, 7, 1), (1, 9, 77), (3, 40, 1031), (1, 50, 768), (12, 50, 768)]:
+        check(quant, "nf4", "bfloat16", *shape, block=block)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_x_may_have_any_number_of_axes(quant, name):
+    encoded, w = weights(name, 33, 256)
+    for shape in [(256,), (2, 3, 256)]:
+        x = sample("gaussian", shape)
+        assert_rounded(quant.call(f"linear_{name}", x, *encoded), x @ w.T, abs(x) @ abs(w.T))
+
+
+def test_empty_sums_are_zero(quant):
+    bias = np.float32([1, 2, 3])
+    y = quant.linear_q4_0(np.zeros((2, 0), np.float32), np.zeros((3, 0), np.uint8), bias)
+    assert y.tolist() == [[1, 2, 3]] * 2
+    d_x, _ = quant.linear_q4_0_backward(np.zeros((2, 0), np.float32), np.zeros((0, 18), np.uint8))
+    assert d_x.tolist() == [[0] * 32] * 2
+    _, d_bias = quant.linear_q4_0_backward(np.zeros((0, 3), "f4"), np.zeros((3, 18), np.uint8))
+    assert d_bias.tolist() == [0, 0, 0]
