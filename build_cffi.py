@@ -15,24 +15,16 @@ from pyffiops import BuildError
 from pyffiops.build import Plugin, options
 from pyffiops.build.packaging.modules import Module, ffibuilder
 from pyffiops.build.recipe import Recipe
-from pyffiops.build.toolchains import host
 
 # Used when no GPU is visible and none is asked for. Each further architecture adds minutes to
 # the installation, and this one's PTX runs on every later card.
 LIBQUANT_ARCHS = "7.5+PTX"
 
 
-def link_time_optimisation() -> list[str]:
-    try:
-        return ["-flto"] if host.accepts(host.find("c"), "-flto") else []
-    except BuildError:
-        return []  # making an sdist needs no compiler
-
-
 def core() -> cffi.FFI:
     sources = sorted(glob.glob("pyffiops/native/**/*.c", recursive=True))
     settings = {
-        "extra_cflags": ["-O2", *link_time_optimisation()],
+        "extra_cflags": ["-O2"],
         "extra_include_paths": ["pyffiops/native", numpy.get_include()],
     }
     recipe = Recipe("core", options.paths("sources", sources), (), options.read(settings))
@@ -41,6 +33,7 @@ def core() -> cffi.FFI:
             "pyffiops._core",
             recipe,
             is_plugin=False,
+            optional_cflags=("-flto",),
             cdef=Path("pyffiops/native/exports.h").read_text(),
             preamble='#include "core.h"',
         )

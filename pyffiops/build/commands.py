@@ -62,7 +62,7 @@ class Commands:
         """Return the compiler, and the host compiler whose headers it also reads."""
         if language == "cuda":
             return [self.compiler(language), self.toolchain.cuda.host or self.toolchain.cxx]
-        return [self.compiler(language), *[self.toolchain.cxx] * (language == "hip")]
+        return [self.compiler(language), *([self.toolchain.cxx] if language == "hip" else ())]
 
     def user_flags(self, source: Source) -> list[str]:
         if source.language == "cuda":
@@ -127,7 +127,9 @@ class Commands:
         return ["-ccbin", host.command[0]] if host else []
 
     def _nvcc_flags(self, host_flags: list[str]) -> list[str]:
-        toolkit, own = self.toolchain.cuda, self.options.extra_cuda_cflags
+        toolkit = self.toolchain.cuda
+        pairs = itertools.pairwise(("", *self.options.extra_cuda_cflags))
+        own = [flag for before, flag in pairs if before not in ("-Xptxas", "--ptxas-options")]
         host_flags = [*(toolkit.host.command[1:] if toolkit.host else ()), *host_flags]
         flags = [*self.nvcc_host(), *(f"-Xcompiler={flag}" for flag in host_flags)]
         # nvcc warns of an option that is given twice, or refuses it.

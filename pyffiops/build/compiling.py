@@ -55,14 +55,13 @@ class _Job:
         self.cost = (self.is_gpu, os.path.getsize(source.path))
         self.tools = commands.tools(source.language)
         self.flags = commands.user_flags(source)
-        self.identity = key_of([tool.identity for tool in self.tools])
         portable = shop.witness.portable
         command = commands.compile(source, portable)
         architectures = [f for f in command if f.startswith(("-gencode=", "--offload-arch="))]
         variables = (*requests.PATH_VARIABLES, *requests.OTHER_VARIABLES)
         added = [v for v in requests.FLAG_VARIABLES if self.is_gpu and not v.endswith("LDFLAGS")]
         facts = {
-            "the compiler": self.identity,
+            "the compiler": key_of([tool.identity for tool in self.tools]),
             "the GPU architectures": key_of(architectures),
             "its flags": key_of(
                 command,
@@ -116,7 +115,8 @@ class _Job:
         variables = dict(rocm.ENVIRONMENT) if source.language == "hip" else {}
         if ccache:
             command.insert(0, ccache)
-            variables |= {"CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": f"string:{self.identity}"}
+            identity = key_of(self.step.facts)  # it knows neither wrappers nor NVCC_APPEND_FLAGS
+            variables |= {"CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": f"string:{identity}"}
             variables["CCACHE_STATSLOG"] = os.path.join(folder, "ccache.log")
         rule = os.path.join(folder, "read.d")
         file = links.forward(source.path) if self.is_gpu else source.path
@@ -149,6 +149,8 @@ class _Job:
                 "A plugin uses no framework's headers: include <pyffiops.hpp>, take pfo::Array "
                 "parameters, and declare each op with PFO_OP."
             )
+        elif re.search(r"\bcu(da|blas)\w*\.h\b.*(No such|not found)", outcome.output):
+            advice.append("A file that is not .cu gets CUDA's headers with with_cuda=True.")
         error = outcome.error(f"compiling {self.source.label}", advice)
         return _OutOfMemory(str(error)) if outcome.lacked_memory else error
 

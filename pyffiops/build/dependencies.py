@@ -34,6 +34,11 @@ class Dependencies(NamedTuple):
     """The shared objects that travel with the plugin, by the name that it asks for."""
 
 
+def belongs_to(project: str, path: str) -> bool:
+    """Return whether a path is the project's own, and not of an environment inside it."""
+    return is_within(path, project) and "/site-packages/" not in f"{path[len(project) :]}/"
+
+
 def resolve(
     shared: Sequence[Linkable], toolchain: Toolchain, devices: Collection[str], place: Placement
 ) -> Dependencies:
@@ -50,7 +55,7 @@ def resolve(
         folder, file_name = os.path.split(path or "")
         if path is None or path.endswith(".a") or folder.endswith("/stubs"):
             flags.append(f"-l{name}")
-        elif place.project and is_within(path, place.project) and folder not in toolkit_dirs:
+        elif place.project and belongs_to(place.project, path) and folder not in toolkit_dirs:
             carried.append(objects.read(path))
         else:
             flags.append(f"-l:{file_name}")  # pip's toolkits have only versioned names

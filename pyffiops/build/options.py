@@ -78,6 +78,16 @@ def read(given: Mapping[str, Any]) -> Options:
     return Options(**found)
 
 
+def merge(*parts: Options) -> Options:
+    """Join the lists. Of each other option, take the last value that is not its default."""
+    found: dict[str, Any] = {}
+    for name, default in Options._field_defaults.items():
+        values = [value for part in parts if (value := getattr(part, name)) != default]
+        if values:
+            found[name] = sum(values, ()) if default == () else values[-1]
+    return Options(**found)
+
+
 def _read_option(name: str, value: Any) -> object:
     if name == "define_macros":
         return _macros(value)

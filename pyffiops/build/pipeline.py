@@ -119,6 +119,15 @@ def build(recipe: Recipe, shop: Workshop, target: Target, shim: Shim | None = No
         if not os.path.isfile(path):
             raise BuildError(f"{path} {'is not a file' if os.path.exists(path) else 'is missing'}.")
     toolchain = Toolchain(recipe.options)
+    try:
+        return _build(recipe, shop, target, shim, toolchain)
+    except BuildError as error:  # what was left out is often the cause
+        raise BuildError("\nNote: ".join((str(error), *toolchain.notes))) from None
+
+
+def _build(
+    recipe: Recipe, shop: Workshop, target: Target, shim: Shim | None, toolchain: Toolchain
+) -> Built:
     seen = shop.witness.collect(recipe.objects)
     given = [objects.read(path) for path in recipe.objects]
     sources = [Source(path, _language(path), _label(path)) for path in recipe.sources]
@@ -132,7 +141,10 @@ def build(recipe: Recipe, shop: Workshop, target: Target, shim: Shim | None = No
     for name, text, flags, advice in shim.files(devices, uses_cxx) if shim else ():
         sources.append(_generated(name, text, shop)._replace(own_flags=flags, advice=advice))
     if not sources and all(each.kind == "shared" for each in given):
-        raise BuildError(_nothing_left(recipe, toolchain))
+        raise BuildError(
+            f"{recipe.name} has nothing to build. Give it sources or objects; those for a GPU do "
+            "not count without its toolkit, and a shared library adds no ops."
+        )
     if glue := target.glue:
         source = _generated(f"{recipe.name}_module.c", glue.text, shop)
         sources.append(source._replace(own_flags=glue.flags, include_dirs=glue.include_dirs))
@@ -157,15 +169,11 @@ def build(recipe: Recipe, shop: Workshop, target: Target, shim: Shim | None = No
         seen,
         [each.path for each in python_inputs] if glue else (),
     )
-    try:
-        product = _link(job, commands, shop)
-    except BuildError as error:
-        raise BuildError("\nNote: ".join((str(error), *toolchain.notes))) from None
+    product = _link(job, commands, shop)
     if target.is_plugin and TABLE not in objects.read(product.path).defined:
         raise BuildError(
             f"{recipe.name} declares no ops: none of its files includes <pyffiops.h> or "
             "<pyffiops.hpp>. Declare ops with PFO_OP, or wrap functions with Plugin.op."
-            + "".join(f"\nNote: {note}" for note in toolchain.notes)
         )
     whole = evidence.merge([seen, *(each.evidence for each in (*compiled, product))])
     return Built(product._replace(evidence=whole), needed.companions, toolchain)
@@ -216,12 +224,3 @@ def _needs(
         *(n for n in recipe.options.libraries if n in dependencies.DEVICE_LIBRARIES[device]),
         *(f"the {device} call of {name}" for name in (shim.ops_on(device) if shim else ())),
     ]
-
-
-def _nothing_left(recipe: Recipe, toolchain: Toolchain) -> str:
-    if toolchain.notes:
-        return f"nothing is left of {recipe.name} when it is {toolchain.notes[0]}"
-    return (
-        f"{recipe.name} has nothing to build. Give it sources or objects; those for a GPU do not "
-        "count while its toolkit is switched off, and a shared library adds no ops."
-    )

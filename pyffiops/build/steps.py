@@ -44,6 +44,8 @@ class Workshop:
     def keep(self, file_name: str, data: bytes) -> str:
         entry = self.store.put(file_name, data)
         self.used.add(entry)
+        if not entry.endswith(".so"):  # a loaded library must not seem to change
+            os.utime(self.store.path(entry))
         return entry
 
     def reuse(self, step: Step) -> Product | None:

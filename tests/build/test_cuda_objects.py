@@ -21,6 +21,7 @@ static __global__ void run(const __half *x, __half *y) { y[threadIdx.x] = triple
 extern "C" void launch(const __half *x, __half *y, int n, cudaStream_t s) {
     run<<<1, n, 0, s>>>(x, y);
 }
+extern "C" void legacy(const __half *x, __half *y, int n) { run<<<1, n>>>(x, y); }
 extern "C" cudaError_t refuse() { return cudaErrorInvalidValue; }
 """
 
@@ -42,6 +43,8 @@ def relocatable(project, nvcc, flag):
     plugin = Plugin("rdc", objects=["caller.o", "lib callee.a"])
     plugin.cdef("void launch(const __half *, __half *, int, cudaStream_t); cudaError_t refuse();")
     plugin.op("triple", "(x: float16[N]) -> (y: float16[N])", cuda="launch(x, y, N, stream)")
+    plugin.cdef("void legacy(const __half *x, __half *y, int n);")
+    plugin.op("legacy", "(x: float16[N]) -> (y: float16[N])", cuda="legacy(x, y, N)")
     plugin.op("refuse", "(x: float16[N])", cuda="refuse()")
     return pyffiops.register(plugin.build("out"))
 
@@ -62,6 +65,30 @@ def test_a_cuda_object_is_linked_or_left_out(project, nvcc, request):
 
 def test_rdc_objects_are_device_linked_for_their_own_architecture(project, nvcc):
     assert devices(relocatable(project, nvcc, "-arch=sm_86"), "triple") == ["cuda"]
+
+
+def test_a_function_without_a_stream_is_fenced_on_other_streams(project, nvcc):
+    """A stand-in for the runtime logs the order of things, with a host that supplies a stream."""
+    runtime = """
+        #include <pyffiops.h>
+        static int64_t events;
+        int cudaStreamSynchronize(void *stream) { events = 10 * events + 1; return 0; }
+        int cudaDeviceSynchronize(void) { events = 10 * events + 3; return 0; }
+        void work(void *stream) { events = 10 * events + 2; }
+        int pfo_shim_bare_0(const PfoCall *), pfo_shim_streamed_0(const PfoCall *);
+        int64_t trace(bool bare, intptr_t stream) {
+            PfoCall call = {.stream = (void *)stream};
+            events = 0;
+            return (bare ? pfo_shim_bare_0 : pfo_shim_streamed_0)(&call) ? -1 : events;
+        }
+    """
+    plugin = Plugin("fence", project.write("runtime.c", runtime))
+    plugin.cdef("void work(void *stream); int64_t trace(bool bare, intptr_t stream);")
+    plugin.op("bare", "()", cuda="work(NULL)")
+    plugin.op("streamed", "()", cuda="work(stream)")
+    plugin.op("trace", "(bare: bool, s: int) -> (y: int64[()])", cpu="*y = trace(bare, s)")
+    trace = pyffiops.register(plugin.build("out")).trace
+    assert [trace(True, 0), trace(True, 1), trace(True, 4096), trace(False, 4096)] == [2, 2, 123, 2]
 
 
 @pytest.mark.gpu
@@ -88,6 +115,13 @@ def test_rdc_objects_run_and_their_failures_are_reported(project, nvcc):
     with pytest.raises(KernelError, match="refuse returned 1: invalid argument"):
         library.refuse(x)
     assert torch.equal(library.triple(x[:100]), 3 * x[:100])
+    library.legacy(x[:100])
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # a function with no stream still runs in order
+        late = torch.zeros_like(x[:100])
+        torch.cuda._sleep(200_000_000)
+        late.fill_(2)
+        assert library.legacy(late).tolist() == [6] * 100
 
 
 @pytest.mark.gpu

@@ -126,7 +126,8 @@ def test_a_changed_static_library_is_linked_again(project, linker):
         assert load("m", "a.c", **options).value() == value
 
 
-def test_clang_builds_too(project, monkeypatch):
+def test_clang_builds_too_and_c_needs_no_cxx_compiler(project, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
     monkeypatch.setenv("CC", project.tool("clang"))
     assert load("m", project.op("a.c", "__clang_major__")).value() > 3
 

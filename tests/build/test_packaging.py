@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import textwrap
 import zipfile
 from pathlib import Path
 
@@ -106,8 +107,8 @@ def test_an_sdist_builds_an_abi3_wheel_that_runs_with_no_compiler(project, site,
     for folder in (tmp_path, sys.prefix, sys.base_prefix, pyffiops.get_include()):
         assert os.fsencode(folder) + b"/" not in data
     shutil.rmtree("vendor"), shutil.rmtree(tmp_path / "mypkg-1.0")
-    code = f"{CALL}; from mypkg.libmine import ffi; print(ffi.sizeof('int8_t'))"
-    assert project.python(code, cwd="/", PATH="/nowhere").split() == ["1123", "1"]
+    code = f"{CALL}; from mypkg.libmine import ffi, other; print(other() * ffi.sizeof('int8_t'))"
+    assert project.python(code, cwd="/", PATH="/nowhere").split() == ["1123", "2"]
     pytest.importorskip("abi3audit")
     project.run(sys.executable, "-m", "abi3audit", "--strict", wheel)
     for python in other_pythons():  # each resolves every symbol; a slow test also makes the call
@@ -171,6 +172,26 @@ def test_a_cmdclass_table_and_an_ordinary_extension_work_beside_a_plugin(project
     assert "my own command ran" in log and "built without CUDA, leaving out csrc/k.cu" in log
     assert "abi3" not in wheel.name
     assert sum(name.endswith(".so") for name in zipfile.ZipFile(wheel).namelist()) == 4
+
+
+def test_build_ext_takes_its_usual_options_and_strict_flags(project):
+    write_package(project)
+    project.write("more/more.h", "#define MORE (40 + ONE)\n")
+    project.op(
+        "csrc/b.c", "MORE", "other", before="#include <more.h>\nint more(int n) { return n; }"
+    )
+    wrap = """
+        plugin.cdef("int more(int n);")
+        plugin.op("wrapped", "(n: int)", cpu="more(n / 2)")
+        ffibuilder = plugin.ffibuilder()
+        ffibuilder.cdef("int more(int n);")
+    """
+    script = SCRIPT.replace("ffibuilder = ", "plugin = ").replace(".ffibuilder()", "")
+    project.write("build_cffi.py", script + textwrap.dedent(wrap))
+    command = ("setup.py", "build_ext", "--inplace", "-I", "more", "-D", "ONE")
+    project.run(sys.executable, *command, CFLAGS="-Wall -Wextra -Werror")
+    code = "from mypkg.libmine import lib, other, wrapped; print(other(), lib.more(3), wrapped(1))"
+    assert project.python(code, cwd="src") == "41 3 None"
 
 
 def test_a_failure_stops_an_editable_install_with_the_linkers_words(project):

@@ -131,7 +131,7 @@ def test_without_a_toolkit_cuda_is_left_out_aloud_unless_required(project, no_cu
             assert devices(load("m", sources, libraries="cublas").__file__) == ["cpu"]
     with pytest.raises(BuildError, match="with_cuda=True, but no CUDA toolkit"):
         load("m", sources, with_cuda=True)
-    with pytest.raises(BuildError, match=r"(?s)nothing is left.*no-toolkit/bin/nvcc"):
+    with pytest.raises(BuildError, match=r"(?s)nothing to build.*no-toolkit/bin/nvcc"):
         load("m", "a.cu")
     monkeypatch.setenv("PYFFIOPS_CUDA", "1")
     with pytest.raises(BuildError, match="PYFFIOPS_CUDA=1, but"):
@@ -167,6 +167,15 @@ def test_cuda_builds_through_a_wrapper_in_awkward_folders_and_loads(project, nvc
     with pytest.raises(BuildError, match=re.escape(f"{odd}/inc/device.h")):
         load("m", sources, **options)
     assert not os.path.exists("run")
+
+
+def test_ccache_does_not_hide_nvccs_own_variables(project, nvcc, monkeypatch):
+    project.tool("ccache")
+    monkeypatch.delenv("CCACHE_DISABLE")
+    monkeypatch.setenv("CCACHE_SLOPPINESS", "include_file_ctime,include_file_mtime")
+    for value in (1, 2):
+        monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-DVALUE={value}")
+        assert load("m", project.op("a.cu", "VALUE")).value() == value
 
 
 def test_other_gpus_mean_another_build(project, nvcc, monkeypatch):

@@ -38,6 +38,7 @@ def wrapped(tmp_path_factory):
     plugin.op("rows", "(x: uint8[N, 4*G])", cpu="(void)status(N), status(G - 1)")
     for name, parameters, value in (
         ("product", "a: int, b: int", "echo(a * b)"),
+        ("quotient", "a: int, b: int", "echo(a / b + (a / (0.0 * b) > 1))"),
         ("byte", "v: int", "byte(v)"),
         ("first", "x: int64[N] | None = None", "first(x)"),
         ("axis", "x: bool[N, *S, M], i: int", "echo(S[i] * 100 + len(S) * 10 + first(S))"),
@@ -74,8 +75,10 @@ def test_a_non_zero_result_is_a_failure(wrapped):
 
 def test_integers_are_range_checked_on_each_call(wrapped):
     assert (wrapped.byte(255), wrapped.product(-(2**31), 2**32)) == (255, -(2**63))
+    assert wrapped.quotient(7, 2) == 4
     for call, complaint in (
         (lambda: wrapped.rows(np.zeros((2**31, 0), "uint8")), "N is 2147483648, .* not fit int,"),
+        (lambda: wrapped.quotient(1, 0), "a / b divides by zero"),
         (lambda: wrapped.byte(256), "v is 256"),
         (lambda: wrapped.byte(-1), "v is -1"),
         (lambda: wrapped.product(2**31, 2**32), r"a \* b is 9223372036854775808"),

@@ -10,19 +10,23 @@ Nothing is trusted: a file that fails its digest counts as absent, and is built 
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from typing import Any
 
 from pyffiops.errors import BuildError
 
+try:
+    from _blake2 import blake2b  # what hashlib gives, less the milliseconds of loading OpenSSL
+except ImportError:
+    from hashlib import blake2b
+
 FORMAT = "build-v1"
 _VARIANTS = 12
 
 
 def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+    return blake2b(data, digest_size=16).hexdigest()
 
 
 def key_of(*facts: object) -> str:
@@ -30,11 +34,11 @@ def key_of(*facts: object) -> str:
 
 
 def file_digest(path: str) -> str:
-    state = hashlib.sha256()
+    state = blake2b(digest_size=16)
     with open(path, "rb", buffering=0) as file:
         while block := file.read(1 << 18):
             state.update(block)
-    return state.hexdigest()[:32]
+    return state.hexdigest()
 
 
 def default_root() -> str:

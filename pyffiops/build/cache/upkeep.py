@@ -96,7 +96,9 @@ def trim(store: Store, limit: int, keep: Collection[str]) -> None:
                 output = variant["output"]
                 used[output] = max(used.get(output, 0), entry.modified - age * 60)
     for entry in sorted(stored, key=lambda entry: used[entry.name]):
-        if excess > 0 and entry.name not in keep:
+        is_source = not entry.name.endswith((".o", ".so", ".json"))
+        may_be_compiling = is_source and now - entry.modified < 3600
+        if excess > 0 and entry.name not in keep and not may_be_compiling:
             _remove(store, entry)
             excess -= entry.size
 

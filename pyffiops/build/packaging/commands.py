@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from setuptools import Distribution, Extension
 from setuptools.errors import CompileError
 
-from pyffiops.build import delivery
+from pyffiops.build import delivery, options
 from pyffiops.build.cache.store import Store
 from pyffiops.build.packaging import manifest
 from pyffiops.build.packaging.modules import OLDEST_PYTHON, Builder
@@ -82,7 +82,7 @@ class BuildPlugins(_BuildExt):
             files, description, notes = builder.build(
                 path,
                 shipped=not self._stays_here,
-                verbose=bool(self.verbose),
+                added=self._own_options(),
                 force=bool(self.force),
                 store=self._store(),
             )
@@ -90,10 +90,28 @@ class BuildPlugins(_BuildExt):
             raise CompileError(f"{ext.name}: {error}") from None
         for note in notes:
             print(f"warning: {ext.name}: {note}", file=sys.stderr, flush=True)
-        stubs = (
-            [_write_stub(description, path)] if description and builder.module.exposes_ops else []
-        )
+        stubs = [_write_stub(description, path)] if description else []
         self._extras[ext.name] = [os.path.relpath(p, folder) for p in (*files[1:], *stubs) if p]
+
+    def _own_options(self) -> options.Options:
+        """Return what this command's line, or setup.cfg, asks for."""
+        given = self.distribution.get_option_dict("build_ext")
+
+        def folders(name: str) -> list[str]:
+            text = given[name][1] if name in given else []  # the attribute has Python's own too
+            return text.split(os.pathsep) if isinstance(text, str) else list(text)
+
+        return options.read(
+            {
+                "extra_include_paths": folders("include_dirs"),
+                "library_dirs": folders("library_dirs"),
+                "runtime_library_dirs": folders("rpath"),
+                "libraries": self.libraries,
+                "define_macros": self.define,
+                "extra_cflags": ["-g", "-O0"] if self.debug else [],
+                "verbose": bool(self.verbose),
+            }
+        )
 
     def _store(self) -> Store:
         """Prefer the user's cache, since pip gives each build a new temporary folder."""

@@ -61,16 +61,14 @@ class CppExtension:
             p for o in (objects, extra_objects) for p in build_options.paths("objects", o)
         ]
         self._depends = build_options.paths("depends", depends)
-        self._options: dict[str, Any] = own._asdict()
-        for option in (*_COMPILERS.values(), "extra_ldflags", "extra_include_paths"):
-            self._options[option] += getattr(added, option)
+        self._options: dict[str, Any] = build_options.merge(own, added)._asdict()
 
     def _module(self, default_name: str | None) -> Module:
         name = self.name or (default_name or "").replace("-", "_")
         if not name:
             raise ValueError("give the extension a name, or give setup() one and one extension.")
         plugin = Plugin(name, self._sources, objects=self._objects, **self._options)
-        return Module(name, plugin._recipe, exposes_ops=True, depends=self._depends)
+        return Module(name, plugin._recipe, depends=self._depends)
 
 
 class CUDAExtension(CppExtension):

@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from pyffiops.build.cache.evidence import is_within
 from pyffiops.build.commands import searched_folders
+from pyffiops.build.dependencies import belongs_to
 from pyffiops.build.packaging.modules import Module
 from pyffiops.build.recipe import HEADER_SUFFIXES
 
@@ -20,9 +20,7 @@ def source_files(module: Module) -> list[str]:
     options = recipe.options
     flags = (*options.extra_cflags, *options.extra_cuda_cflags, *options.extra_hip_cflags)
     folders = [*options.extra_include_paths, *map(os.path.normpath, searched_folders(flags))]
-    folders = [
-        f for f in folders if is_within(f, project) and "site-packages" not in f[len(project) :]
-    ]
+    folders = [folder for folder in folders if belongs_to(project, folder)]
     pending = list(recipe.sources)
     # A macro can name a header, so those near the sources go in even if no line names them.
     for folder in {*folders, *map(os.path.dirname, recipe.sources)}:
@@ -30,7 +28,7 @@ def source_files(module: Module) -> list[str]:
     found: set[str] = set()
     while pending:
         path = pending.pop()
-        if path not in found and is_within(path, project) and os.path.isfile(path):
+        if path not in found and belongs_to(project, path) and os.path.isfile(path):
             found.add(path)
             pending += _included(path, folders)
     others = [
@@ -41,7 +39,7 @@ def source_files(module: Module) -> list[str]:
     others += [
         os.path.abspath(p) for f in (*flags, *options.extra_ldflags) for p in re.split("[,=@]", f)
     ]
-    found.update(path for path in others if is_within(path, project) and os.path.isfile(path))
+    found.update(path for path in others if belongs_to(project, path) and os.path.isfile(path))
     return sorted(os.path.relpath(path, project) for path in found)
 
 

@@ -14,11 +14,14 @@ from cffi import recompiler
 
 import pyffiops
 from pyffiops.build import delivery
+from pyffiops.build import options as build_options
 from pyffiops.build.cache.store import Store
 from pyffiops.build.dependencies import Placement
+from pyffiops.build.options import Options
 from pyffiops.build.pipeline import PythonGlue, Target
 from pyffiops.build.recipe import Recipe
 from pyffiops.build.shim.generator import Shim
+from pyffiops.build.toolchains import host
 from pyffiops.errors import BuildError
 
 if TYPE_CHECKING:
@@ -26,11 +29,8 @@ if TYPE_CHECKING:
 
 OLDEST_PYTHON = (3, 11)
 
-_GUARD = """
-#ifndef PFO_BUILDER_
-#error "call Plugin.ffibuilder() in the very script that cffi_modules names, not before setup()"
-#endif
-"""
+# What setuptools would compile if it were left to itself, and so make a module with no ops.
+_GUARD = '#error "call Plugin.ffibuilder() in the script that cffi_modules names"'
 
 # Follows cffi's own code, whose PyInit function a macro has renamed.
 _EXPOSING_OPS = """
@@ -76,9 +76,10 @@ class Module(NamedTuple):
     recipe: Recipe
     shim: Shim | None = None
     is_plugin: bool = True
-    """If not, it is an ordinary extension module, whose sources may use all of Python's API."""
-    exposes_ops: bool = False
-    """Whether importing it registers it, and makes its ops its attributes."""
+    """Importing a plugin registers it, and makes its ops the module's attributes. Anything else
+    is an ordinary extension module, whose sources may use all of Python's API."""
+    optional_cflags: tuple[str, ...] = ()
+    """Flags to use if the C compiler takes them."""
     cdef: str = ""
     preamble: str = ""
     depends: tuple[str, ...] = ()
@@ -112,7 +113,7 @@ class Builder(cffi.FFI):
         """Build the module under `tmpdir`, in its package's folder, and return its path."""
         packages = self.module.name.split(".")[:-1]
         path = os.path.abspath(os.path.join(tmpdir, *packages, self.module.file_name))
-        for note in self.build(path, shipped=False, verbose=bool(verbose)).notes:
+        for note in self.build(path, shipped=False, added=Options(verbose=bool(verbose))).notes:
             print(f"pyffiops: {self.module.name}: {note}", file=sys.stderr)
         return path
 
@@ -121,14 +122,17 @@ class Builder(cffi.FFI):
         path: str,
         *,
         shipped: bool,
-        verbose: bool = False,
+        added: Options,
         force: bool = False,
         store: Store | None = None,
     ) -> delivery.Delivered:
         """Write the module at `path`. One that is `shipped` names no folder of this machine."""
         module, project = self.module, os.getcwd()
-        options = module.recipe.options
-        glue = self._glue()
+        usable = [flag for flag in module.optional_cflags if host.accepts(host.find("c"), flag)]
+        options = build_options.merge(
+            Options(extra_cflags=tuple(usable)), module.recipe.options, added
+        )
+        glue = self._glue(() if module.is_plugin else options.extra_cflags)
         if not module.is_plugin:
             folders = (*options.extra_include_paths, *glue.include_dirs)
             options = options._replace(extra_include_paths=folders)
@@ -144,12 +148,10 @@ class Builder(cffi.FFI):
             module.is_plugin,
             force,
         )
-        recipe = module.recipe._replace(
-            options=options._replace(verbose=verbose or options.verbose)
-        )
+        recipe = module.recipe._replace(options=options)
         return delivery.deliver(recipe, os.path.abspath(path), target, module.shim, store)
 
-    def _glue(self) -> PythonGlue:
+    def _glue(self, flags: tuple[str, ...]) -> PythonGlue:
         module = self.module
         folders = tuple(dict.fromkeys(map(sysconfig.get_path, ("include", "platinclude"))))
         if not os.path.isfile(os.path.join(folders[0], "Python.h")):
@@ -161,15 +163,14 @@ class Builder(cffi.FFI):
         limit = "Py_LIMITED_API 0x{:02x}{:02x}0000".format(*OLDEST_PYTHON)
         text = io.StringIO()
         text.write(f"#define {limit if module.is_abi3 else '_CFFI_NO_LIMITED_API'}\n")
-        if module.exposes_ops:
+        if module.is_plugin:
             text.write(f"#define {entry_point} pfo_cffi_init\n")
         preamble = module.preamble
         if module.shim and self._cdefsources != [module.cdef]:  # type: ignore[attr-defined]
             preamble += f"#include <stdbool.h>\n{module.shim.prototypes().text}"
         recompiler.make_c_source(self, module.name, preamble, text)
-        if module.exposes_ops:
+        if module.is_plugin:
             text.write(_EXPOSING_OPS.replace("ENTRY_POINT", entry_point))
-        flags = () if module.is_plugin else module.recipe.options.extra_cflags
         return PythonGlue(text.getvalue(), flags, folders, entry_point)
 
 

@@ -50,6 +50,12 @@ __extension__ typedef __int128 PfoWide;
                         what, (long double)pfo_index, (int)pfo_count); \\
     (items)[pfo_index < 0 ? pfo_index + pfo_count : pfo_index]; })
 
+#define PFO_DIVISOR(value, what) __extension__({ \\
+    __auto_type pfo_divisor = +(value); \\
+    if (__builtin_classify_type(pfo_divisor) == __builtin_classify_type(0) && !pfo_divisor) \\
+        return pfo_fail(pfo_call, PFO_VALUE_ERROR, "%s divides by zero", what); \\
+    pfo_divisor; })
+
 PFO_INLINE_ PfoWide pfo_product(const int64_t *items, int64_t count) {
     const PfoWide huge = (PfoWide)1 << 63;
     PfoWide product = 1;
@@ -72,6 +78,7 @@ class Translator(c_generator.CGenerator):  # type: ignore[misc]
         self.signature, self.dtypes, self.device = signature, dtypes, device
         self.declared = declared
         self.slots = {each.name: (index, each) for index, each in enumerate(signature.slots)}
+        self.uses_stream = False
         self.axes: set[str] = set()
         self.runs: dict[str, tuple[str, str]] = {}
         for index, each in enumerate(signature.slots):
@@ -174,6 +181,7 @@ class Translator(c_generator.CGenerator):  # type: ignore[misc]
         if name in self.axes:
             return f"((PfoWide)pfo_axis(pfo_call, {literal(name)}))"
         if name == "stream":
+            self.uses_stream = True
             return "pfo_stream(pfo_call)"
         if name in self.declared.names or name in ("NULL", "true", "false"):
             return name
@@ -196,6 +204,12 @@ class Translator(c_generator.CGenerator):  # type: ignore[misc]
         if node.op == "*":
             self._require_host_memory(node.expr)
         return str(super().visit_UnaryOp(node))
+
+    def visit_BinaryOp(self, node: Any) -> str:
+        left, right = f"({self.visit(node.left)})", f"({self.visit(node.right)})"
+        if node.op in ("/", "%"):
+            right = f"PFO_DIVISOR({right}, {literal(_plain(node))})"
+        return f"{left} {node.op} {right}"
 
     def _require_host_memory(self, node: Any) -> None:
         each = self._parameter(node)

@@ -25,6 +25,31 @@ _STRICT = """
 #pragma GCC diagnostic ignored "-Wshadow"
 """
 
+_FENCE = """
+/* Their own names, so that cdef may declare the runtimes' functions as it likes. */
+int pfo_cuda_wait(void *) __asm__("cudaStreamSynchronize");
+int pfo_cuda_wait_all(void) __asm__("cudaDeviceSynchronize");
+int pfo_rocm_wait(void *) __asm__("hipStreamSynchronize");
+int pfo_rocm_wait_all(void) __asm__("hipDeviceSynchronize");
+
+/* A function that takes no stream works on the default one, which others may not wait for. */
+PFO_INLINE_ int pfo_fenced(const PfoCall *call, PfoFunction function, int (*wait)(void *),
+                           int (*wait_all)(void)) {
+    if ((uintptr_t)pfo_stream(call) <= 1) return function(call);
+    int error = wait(pfo_stream(call));
+    if (error)
+        return pfo_fail(call, PFO_RUNTIME_ERROR, "its function takes no stream, and waiting for "
+                        "this one gave error %d. A graph cannot capture such a function", error);
+    int status = function(call);
+    error = wait_all();
+    return status || !error ? status : pfo_fail(call, PFO_RUNTIME_ERROR, "GPU error %d", error);
+}
+"""
+_DIRECT = "{}(pfo_call)"
+_FENCED = {
+    d: f"pfo_fenced(pfo_call, {{}}, pfo_{d}_wait, pfo_{d}_wait_all)" for d in ("cuda", "rocm")
+}
+
 
 class File(NamedTuple):
     name: str
@@ -93,7 +118,8 @@ class Shim:
         declared = self.prototypes()
         narrow = [n for n in DTYPES if n.startswith(("float8", "float16", "bfloat"))]
         elements = [f"struct pfo_{n} {{ uint{8 * DTYPES[n].itemsize}_t bits; }};" for n in narrow]
-        calls = ["#include <pyffiops.h>", "#include <sys/types.h>", _STRICT, *elements, SUPPORT]
+        calls = ["#include <pyffiops.h>", "#include <sys/types.h>", _STRICT, *elements]
+        calls += [SUPPORT, _FENCE]
         calls += ['#line 1 "cdef"', declared.text]
         ops = ["#include <pyffiops.h>"]
         for name, op in self._ops.items():
@@ -102,12 +128,20 @@ class Shim:
                 binding = ",".join(f"{variable}={dtype}" for variable, dtype in dtypes.items())
                 where = f"op {name}, {' '.join(filter(None, (device, binding)))} call `{call}`"
                 try:  # also when it is left out, so that a mistake shows on every machine
-                    body = Translator(op.signature, dtypes, device, declared).body(call)
+                    translator = Translator(op.signature, dtypes, device, declared)
+                    body = translator.body(call)
                 except BuildError as error:
                     raise BuildError(f"{where}: {error}") from None
                 if device == "cpu" or device in gpus:
                     head = f"int pfo_shim_{name}_{index}(const PfoCall *pfo_call)"
-                    calls += [f"#line 1 {literal(where)}", f"{head};\n{head} {{\n    {body}\n}}"]
+                    inner = f"pfo_call_{name}_{index}"
+                    run = _DIRECT if device == "cpu" or translator.uses_stream else _FENCED[device]
+                    calls += [
+                        f"#line 1 {literal(where)}",
+                        f"static int {inner}(const PfoCall *pfo_call) {{",
+                        f"    (void)pfo_call;\n    {body}\n}}",
+                        f"{head};\n{head} {{ return {run.format(inner)}; }}",
+                    ]
                     ops += [
                         f'extern "C" {head};' if uses_cxx else f"{head};",
                         f'PFO_KERNEL({name}, {device}, "{binding}", pfo_shim_{name}_{index});',

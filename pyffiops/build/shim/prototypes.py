@@ -20,6 +20,7 @@ _ELEMENTS = {
         ("__nv_bfloat16", "nv_bfloat16", "__hip_bfloat16", "hip_bfloat16"),
         ("bfloat16", "uint16_t bits"),
     ),
+    **dict.fromkeys(("__half2", "half2", "__nv_bfloat162"), ("a pair", "uint32_t bits")),
     "__nv_fp8_e4m3": ("float8_e4m3fn", "uint8_t bits"),
     "__nv_fp8_e5m2": ("float8_e5m2", "uint8_t bits"),
     **dict.fromkeys(("cuComplex", "cuFloatComplex"), ("complex64", "float x, y")),
