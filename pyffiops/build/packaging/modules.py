@@ -7,6 +7,8 @@ import io
 import os
 import sys
 import sysconfig
+import tempfile
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cffi
@@ -163,12 +165,16 @@ class Builder(cffi.FFI):
         limit = "Py_LIMITED_API 0x{:02x}{:02x}0000".format(*OLDEST_PYTHON)
         text = io.StringIO()
         text.write(f"#define {limit if module.is_abi3 else '_CFFI_NO_LIMITED_API'}\n")
-        if module.is_plugin:
+        if module.is_plugin:  # cffi 1.17 counts on headers that the limited API no longer includes
+            text.writelines(f"#include <{name}.h>\n" for name in ("Python", "stdlib", "string"))
             text.write(f"#define {entry_point} pfo_cffi_init\n")
         preamble = module.preamble
         if module.shim and self._cdefsources != [module.cdef]:  # type: ignore[attr-defined]
             preamble += f"#include <stdbool.h>\n{module.shim.prototypes().text}"
-        recompiler.make_c_source(self, module.name, preamble, text)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "module.c")
+            recompiler.make_c_source(self, module.name, preamble, str(path))
+            text.write(path.read_text())
         if module.is_plugin:
             text.write(_EXPOSING_OPS.replace("ENTRY_POINT", entry_point))
         return PythonGlue(text.getvalue(), flags, folders, entry_point)
