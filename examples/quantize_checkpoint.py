@@ -13,7 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from checkpoint_files import (
     Array,
@@ -29,7 +28,15 @@ from tqdm import tqdm
 import pyffiops
 
 GGUF_FORMATS = ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "mxfp4"]
-TENSOR_FORMATS = ["int8", "uint8", "int16", "uint16", "float8_e4m3fn", "float8_e5m2"]
+# One scale for a whole matrix, which takes its largest magnitude to this level.
+TENSOR_FORMATS = {
+    "int8": 127,
+    "uint8": 127,
+    "int16": 32767,
+    "uint16": 32767,
+    "float8_e4m3fn": 448,
+    "float8_e5m2": 57344,
+}
 FORMATS = [*GGUF_FORMATS, "nf4", *TENSOR_FORMATS, "int8-channels", "int8-rows", "float8-rows"]
 
 Encoded = tuple[dict[str, Any], Callable[[], Any]]
@@ -53,9 +60,9 @@ def encode(quant: Any, name: str, matrix: Array, place: Callable[[Array], Any]) 
         scales = place(symmetric_scale(matrix, 127, axis=0))
         q = quant.quantize_per_channel(x, scales, axis=1)
         return {"": q, ".scale": scales}, lambda: quant.dequantize_per_channel(q, scales, axis=1)
-    limits = ml_dtypes.finfo(name) if name.startswith("float") else np.iinfo(name)
-    zero = (int(limits.max) + 1) // 2 if name.startswith("uint") else 0
-    scale = symmetric_scale(matrix, float(limits.max) - zero)
+    top = TENSOR_FORMATS[name]
+    zero = top + 1 if name.startswith("uint") else 0
+    scale = symmetric_scale(matrix, top)
     q = quant.quantize(x, scale.item(), zero, dtype=name)
     parts = {"": q, ".scale": scale, ".zero_point": np.array([zero], np.int32)}
     return parts, lambda: quant.dequantize(q, scale.item(), zero)
@@ -169,7 +176,7 @@ def main() -> None:
         "source",
         nargs="?",
         default="distilbert/distilgpt2",
-        help="a .safetensors file, a folder of them, or a Hugging Face model (default: %(default)s)",
+        help="a .safetensors file or folder, or a Hugging Face model (default: %(default)s)",
     )
     parser.add_argument("--format", choices=FORMATS, default="q8_0", help="default: %(default)s")
     parser.add_argument("-o", "--output", type=Path, help="default: NAME-FORMAT in this folder")

@@ -181,7 +181,7 @@ class Contests:
         w = gaussian(N, K)
         for name in ("q4_0", "q8_0", "nf4"):
             encoded = getattr(self.quant, f"quantize_{name}")(w)
-            weights = (*encoded, N) if name == "nf4" else (encoded,)
+            weights: Any = (*encoded, N) if name == "nf4" else (encoded,)
             for rows in (1, 16):
                 x = gaussian(rows, K)
                 work: dict[str, Work] = {

@@ -168,21 +168,22 @@ class Contests:
 
     def products(self, N: int, K: int, batches: tuple[int, ...]) -> Iterator[Contest]:
         """Each contender cycles through copies of its weights, so that none stays in the cache."""
-        import bitsandbytes
+        import bitsandbytes.functional as bnb
+        from bitsandbytes.autograd._functions import matmul_4bit
 
         def cycling(function: Callable[..., object], x: Tensor, copies: list[Any]) -> Work:
             turns = itertools.cycle(copies)
             return lambda: function(x, *next(turns))
 
         def bnb_product(x: Tensor, packed: Tensor, state: Any) -> object:
-            return bitsandbytes.matmul_4bit(x, packed.t(), quant_state=state)
+            return matmul_4bit(x, packed.t(), quant_state=state)
 
         copies = range(3 if N * K > 2**27 else 12)
         dense = [torch.randn(N, K, device="cuda", dtype=torch.bfloat16) for _ in copies]
-        theirs = [bitsandbytes.functional.quantize_4bit(w, quant_type="nf4") for w in dense]
+        theirs = [bnb.quantize_4bit(w, quant_type="nf4") for w in dense]
         for name in ("q4_0", "nf4", "q8_0"):
             encoded = [getattr(self.quant, f"quantize_{name}")(w) for w in dense]
-            ours = [(*each, N) if name == "nf4" else (each,) for each in encoded]
+            ours: list[Any] = [(*each, N) if name == "nf4" else (each,) for each in encoded]
             for rows in batches:
                 x = torch.randn(rows, K, device="cuda", dtype=torch.bfloat16)
                 work = {

@@ -47,14 +47,9 @@ QUANT_AVX2_INLINE void store256(void *at, __m256i value) {
     _mm256_storeu_si256(static_cast<__m256i *>(at), value);
 }
 
-#ifndef QUANT_AHEAD
-#define QUANT_AHEAD 4096
-#endif
-// Asks for the memory a page ahead of `Bytes` at `at`: hardware prefetchers stop at each page.
+// Asks for the memory a page ahead of `Bytes` at `at`.
 template <int Bytes> QUANT_AVX2_INLINE void prefetch(const void *at) {
-    for (int line = 0; line < Bytes; line += 64)
-        __builtin_prefetch(
-            reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(at) + QUANT_AHEAD + line));
+    for (int line = 0; line < Bytes; line += 64) prefetch_ahead(at, page_bytes + line);
 }
 
 QUANT_AVX2_INLINE float sum_of(__m256 x) {

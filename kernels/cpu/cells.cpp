@@ -2,6 +2,10 @@
 #include "../ops/cells.hpp"
 #include "spans.hpp"
 
+#ifdef __clang__ // float64 cells call libm, so their loops cannot be vectorised as asked
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 namespace quant::cpu {
 namespace {
 

@@ -70,36 +70,81 @@ QUANT_AVX2_INLINE __m256 dot32(const Floats &weights, const float *x) {
     return sum;
 }
 
-// Each add_block adds the products of the 32 weights from element `at` to `sum`.
+// One row of x for q4_0. Masking picks a nibble without shifting it down, so x is laid out in the
+// nibbles' order and scaled to suit, and the codes' offset of 8 is folded into `offsets`.
+struct ArrangedBlock {
+    float by_nibble[4][8], offsets[8];
 
-QUANT_AVX2_INLINE __m256 add_block(GgufWeights<Q8_0> weights, int64_t at, const float *x,
-                                   __m256 sum) {
-    const uint8_t *block = weights.block_of(at);
-    prefetch<1>(block);
-    Floats codes = load(reinterpret_cast<const int8_t *>(block + 2));
-    return _mm256_fmadd_ps(dot32(codes, x), read_halves(block), sum);
-}
+    void arrange(const float *x) {
+        for (int j = 0; j < 8; ++j) {
+            float a = x[2 * j], b = x[2 * j + 16], c = x[2 * j + 1], d = x[2 * j + 17];
+            by_nibble[0][j] = a, by_nibble[1][j] = b * 0x1p-4f;
+            by_nibble[2][j] = c * 0x1p-8f, by_nibble[3][j] = d * 0x1p-12f;
+            offsets[j] = -8 * ((a + b) + (c + d));
+        }
+    }
+};
 
-QUANT_AVX2_INLINE __m256 add_block(GgufWeights<Q4_0> weights, int64_t at, const float *x,
-                                   __m256 sum) {
-    const uint8_t *block = weights.block_of(at);
-    prefetch<1>(block);
-    return _mm256_fmadd_ps(
-        dot32(scale_codes(_mm256_sub_epi8(read_nibbles(block + 2), all8(8)), all(1), all(1)), x),
-        read_halves(block), sum);
-}
+// Each dot_row multiplies the K weights from element `first` with one row of x.
 
-QUANT_AVX2_INLINE __m256 add_block(nf4::Encoded weights, int64_t at, const float *x, __m256 sum) {
-    prefetch<1>(weights.packed + (at >> 1));
-    return _mm256_fmadd_ps(dot32(look_up_nf4(weights.packed + (at >> 1)), x),
-                           all(weights.absmax[at >> weights.shift]), sum);
-}
-
-template <class Weights>
-QUANT_AVX2 float dot_row(const Weights weights, int64_t first, const float *x, int64_t K) {
+QUANT_AVX2 float dot_row(GgufWeights<Q4_0> weights, int64_t first, const ArrangedBlock *x,
+                         int64_t K) {
+    const uint8_t *block = weights.block_of(first);
     __m256 sum = all(0);
-    for (int64_t k = 0; k < K; k += 32) sum = add_block(weights, first + k, x + k, sum);
+#pragma GCC unroll 2
+    for (const ArrangedBlock *end = x + K / 32; x < end; ++x, block += Q4_0::bytes) {
+        prefetch<1>(block);
+        __m256i words = _mm256_cvtepu16_epi32(load128(block + 2));
+        __m256 dot = load8(x->offsets);
+        for (int i = 0; i < 4; ++i)
+            dot = _mm256_fmadd_ps(_mm256_cvtepi32_ps(words & all32(15 << 4 * i)),
+                                  load8(x->by_nibble[i]), dot);
+        sum = _mm256_fmadd_ps(dot, read_halves(block), sum);
+    }
     return sum_of(sum);
+}
+
+QUANT_AVX2 float dot_row(GgufWeights<Q8_0> weights, int64_t first, const float *x, int64_t K) {
+    const uint8_t *block = weights.block_of(first);
+    __m256 sum = all(0);
+    for (int64_t k = 0; k < K; k += 32, block += Q8_0::bytes) {
+        prefetch<1>(block);
+        Floats codes = load(reinterpret_cast<const int8_t *>(block + 2));
+        sum = _mm256_fmadd_ps(dot32(codes, x + k), read_halves(block), sum);
+    }
+    return sum_of(sum);
+}
+
+QUANT_AVX2 float dot_row(nf4::Encoded weights, int64_t first, const float *x, int64_t K) {
+    const uint8_t *packed = weights.packed + first / 2;
+    __m256 sum = all(0);
+    for (int64_t k = 0; k < K; k += 32, packed += 16) {
+        prefetch<1>(packed);
+        sum = _mm256_fmadd_ps(dot32(look_up_nf4(packed), x + k),
+                              all(weights.absmax[(first + k) >> weights.shift]), sum);
+    }
+    return sum_of(sum);
+}
+
+template <class Weights> const float *arranged_for(Weights, Context, const float *x, int64_t) {
+    return x;
+}
+
+const ArrangedBlock *arranged_for(GgufWeights<Q4_0>, Context context, const float *x, int64_t K) {
+    StandardArithmetic standard;
+    ArrangedBlock *blocks = context.scratch<ArrangedBlock>(K / 32 + 1);
+    for (int64_t b = 0; b < K / 32; ++b) blocks[b].arrange(x + 32 * b);
+    return blocks;
+}
+
+template <class Weights, class F>
+void multiply_one_row(Context context, Weights weights, const Product<F> &p, const float *x) {
+    auto arranged = arranged_for(weights, context, x, p.K);
+    parallel(context, p.N, grain_for(p.K / 2), [&](int64_t begin, int64_t end) {
+        for (int64_t n = begin; n < end; ++n)
+            p.out[n] = narrow<F>(dot_row(weights, n * p.K, arranged, p.K) +
+                                 (p.bias ? widen(p.bias[n]) : 0));
+    });
 }
 #endif
 
@@ -131,13 +176,6 @@ void multiply_panel(const Panel &panel, const float *x, int64_t rows, int64_t K,
 template <class Weights>
 void multiply_tile(Weights weights, int64_t N, int64_t K, int64_t n, const float *x, int64_t rows,
                    float (*sums)[panel_rows]) {
-#if QUANT_X86
-    if (use_avx2 && rows == 1 && K % 32 == 0) {
-        for (int j = 0; j < panel_rows && n + j < N; ++j)
-            sums[0][j] = dot_row(weights, (n + j) * K, x, K);
-        return;
-    }
-#endif
     alignas(64) Panel panel;
     memset(sums, 0, rows * sizeof *sums);
     for (int64_t k = 0; k < K; k += panel_width) {
@@ -187,6 +225,10 @@ struct Cpu {
         for (int64_t row = 0; row < p.rows; row += tile_rows) {
             int64_t rows = lesser<int64_t>(tile_rows, p.rows - row);
             convert(p.in + row * p.K, rows * p.K, x);
+#if QUANT_X86
+            if (use_avx2 && p.rows == 1 && p.K % 32 == 0)
+                return multiply_one_row(context, weights, p, x);
+#endif
             int64_t grain = grain_for(panel_rows * p.K * cdiv(rows, 4));
             parallel(context, cdiv(p.N, panel_rows), grain, [&](int64_t begin, int64_t end) {
                 for (int64_t n = begin * panel_rows; n < end * panel_rows; n += panel_rows) {

@@ -118,7 +118,15 @@ void combine(const F *a, const F *b, int64_t size, F *out, Rule rule) {
         const float *right = a == b ? left : as_floats(b + begin, count, buffers[1]);
         if constexpr (std::is_same_v<F, float>) result = out + begin;
         vectorised([=] {
-            for (int64_t i = 0; i < count; ++i) result[i] = rule(left[i], right[i]);
+            int64_t i = 0;
+            for (; i + 16 <= count; i += 16) {
+                prefetch_ahead(a + begin + i, size * sizeof(F)); // the next row
+                prefetch_ahead(out + begin + i);
+                float values[16];
+                for (int j = 0; j < 16; ++j) values[j] = rule(left[i + j], right[i + j]);
+                memcpy(result + i, values, sizeof values);
+            }
+            for (; i < count; ++i) result[i] = rule(left[i], right[i]);
         });
         if constexpr (!std::is_same_v<F, float>) convert(result, count, out + begin);
     }

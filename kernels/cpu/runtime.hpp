@@ -58,6 +58,13 @@ template <class Work> void vectorised(const Work &work) {
     work();
 }
 
+constexpr size_t page_bytes = 4096;
+
+// Hardware prefetchers stop at the end of each page. The address asked for need not exist.
+QUANT_SHARED void prefetch_ahead(const void *at, size_t bytes = page_bytes) {
+    __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<uintptr_t>(at) + bytes));
+}
+
 // About as many elements as repay handing them to another thread.
 constexpr int64_t task_elements = 1 << 16;
 

@@ -90,7 +90,8 @@ __global__ __launch_bounds__(32 * backward_warps) void transposed_product(Weight
     __shared__ float of_warp[backward_warps][tile_rows][32];
     const float *book = shared_code_book();
     int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    int64_t row = int64_t{blockIdx.x / across} * tile_rows, first = int64_t{blockIdx.x % across} * 32;
+    int64_t row = int64_t{blockIdx.x / across} * tile_rows,
+            first = int64_t{blockIdx.x % across} * 32;
     int64_t k = first + lane % 8 * 4;
     float sums[tile_rows][4] = {};
 #pragma unroll 2

@@ -43,8 +43,9 @@ QUANT_DEVICE void fetch_rows(uint8_t *stage, const uint8_t *first, uint32_t pitc
 #pragma unroll
     for (int i = 0; i < Words; ++i) {
         uint32_t row = (32u * i + lane) / Words, word = (32u * i + lane) % Words;
-        copy_async<16>(stage + (Words * 16 == RowBytes ? 16 * (32 * i + lane) : row * RowBytes + 16 * word),
-                       first + (lesser<uint32_t>(row, last_row) * pitch + 16 * word));
+        copy_async<16>(
+            stage + (Words * 16 == RowBytes ? 16 * (32 * i + lane) : row * RowBytes + 16 * word),
+            first + (lesser<uint32_t>(row, last_row) * pitch + 16 * word));
     }
 }
 
@@ -61,8 +62,8 @@ template <class Format, class F> struct Stage<GgufWeights<Format>, F> {
 
     QUANT_DEVICE static void fetch(uint8_t *stage, GgufWeights<Format> weights, int64_t first,
                                    int K, int last_row, int lane) {
-        fetch_rows<row_bytes / 16, row_bytes>(stage, weights.block_of(first), K / 32 * Format::bytes,
-                                              last_row, lane);
+        fetch_rows<row_bytes / 16, row_bytes>(stage, weights.block_of(first),
+                                              K / 32 * Format::bytes, last_row, lane);
     }
 
     QUANT_DEVICE static uint4 load_x(const F *group, int t) {
@@ -151,8 +152,8 @@ template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
 
     QUANT_DEVICE static void fetch(uint8_t *stage, nf4::Encoded weights, int64_t first, int K,
                                    int last_row, int lane) {
-        fetch_rows<code_bytes / 16, row_bytes>(stage, weights.packed + (first >> 1), K / 2, last_row,
-                                               lane);
+        fetch_rows<code_bytes / 16, row_bytes>(stage, weights.packed + (first >> 1), K / 2,
+                                               last_row, lane);
         const float *absmax = weights.absmax + (first >> weights.shift);
         uint32_t into_block = first & ((1 << weights.shift) - 1);
 #pragma unroll

@@ -38,7 +38,8 @@ struct Cursor {
 
 #if __CUDA_ARCH__ >= 800
 // Adds up the warps' sums through the stages that they have just finished with, which begin at
-// `first_stage` and lie `Apart` floats apart. Writes `rows` rows of y from `y`, and clears the sums.
+// `first_stage` and lie `Apart` floats apart. Writes `rows` rows of y from `y`, and clears the
+// sums.
 template <int Tiles, int Apart, class F>
 QUANT_DEVICE void write_tile(const Product<F> &p, F *y, int rows, int64_t n, Sums<Tiles> &sums,
                              float *first_stage) {
@@ -67,7 +68,8 @@ QUANT_DEVICE void write_tile(const Product<F> &p, F *y, int rows, int64_t n, Sum
 
 // blockIdx.y picks 8 * Tiles rows of x.
 template <int Tiles, class Weights, class F>
-__global__ __launch_bounds__(32 * most_warps, LIN_B) void tensor_product(Weights weights, Product<F> p) {
+__global__ __launch_bounds__(32 * most_warps, LIN_B) void tensor_product(Weights weights,
+                                                                         Product<F> p) {
 #if __CUDA_ARCH__ >= 800
     using Codes = Stage<Weights, F>;
     constexpr int ring_bytes = stages * stage_bytes<Weights>;
@@ -126,7 +128,7 @@ struct Capacity {
 };
 
 template <auto Kernel> Capacity capacity_for(int device) {
-    constexpr int reserved = 1024; // by the driver, for each thread block
+    constexpr int reserved = 1024;        // by the driver, for each thread block
     static std::atomic<uint64_t> allowed; // a bit for each device that has been set up
     Capacity found = {};
     cudaDeviceGetAttribute(&found.multiprocessors, cudaDevAttrMultiProcessorCount, device);
@@ -153,8 +155,10 @@ bool launch_tensor_product(Context context, Weights weights, Product<F> p) {
     if (warps <= 0) return false;
     int64_t stages_in_row = p.K / stage_columns;
     warps = static_cast<int>(cdiv(stages_in_row, cdiv(stages_in_row, warps))); // an even share
-    int bytes = table + warps * ring, reserved = capacity.multiprocessor_bytes - capacity.block_bytes;
-    int resident = lesser(capacity.multiprocessor_bytes / (bytes + reserved), LIN_B * most_warps / warps);
+    int bytes = table + warps * ring,
+        reserved = capacity.multiprocessor_bytes - capacity.block_bytes;
+    int resident =
+        lesser(capacity.multiprocessor_bytes / (bytes + reserved), LIN_B * most_warps / warps);
 
     for (int64_t left = p.rows; left > 0; left -= launch_rows) {
         p.rows = lesser(left, launch_rows);

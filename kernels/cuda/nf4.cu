@@ -55,14 +55,16 @@ __global__ __launch_bounds__(32 * encode_warps) void encode(const F *x, int64_t 
     if (!scale.is_ordinary()) {
 #pragma unroll 1
         for (int64_t i = first; i < lesser(first + 32, size); i += 2)
-            *packed++ = byte(scale.apply(widen(x[i])), i + 1 < size ? scale.apply(widen(x[i + 1])) : 0);
+            *packed++ =
+                byte(scale.apply(widen(x[i])), i + 1 < size ? scale.apply(widen(x[i + 1])) : 0);
         return;
     }
     float factor = scale.factor();
     uint32_t words[4] = {};
 #pragma unroll
     for (int j = 15; j >= 0; --j)
-        words[j / 4] = words[j / 4] * 256 + byte(values[2 * j] * factor, values[2 * j + 1] * factor);
+        words[j / 4] =
+            words[j / 4] * 256 + byte(values[2 * j] * factor, values[2 * j + 1] * factor);
     if (is_aligned<16>(packed)) {
         *reinterpret_cast<uint4 *>(packed) = {words[0], words[1], words[2], words[3]};
     } else {

@@ -20,8 +20,12 @@ template <class Q, class F> struct QuantizeRows {
     QUANT_DEVICE static float add(float total, float x, float) { return max_magnitude(total, x); }
     QUANT_DEVICE static float join(float total, float other) { return max_magnitude(total, other); }
     QUANT_DEVICE RowScale<Q> finish(int64_t, float largest) const { return RowScale<Q>(largest); }
-    QUANT_DEVICE void record(int64_t row, const RowScale<Q> &done) const { scale[row] = done.scale; }
-    QUANT_DEVICE static float apply(const RowScale<Q> &done, float x, float) { return done.apply(x); }
+    QUANT_DEVICE void record(int64_t row, const RowScale<Q> &done) const {
+        scale[row] = done.scale;
+    }
+    QUANT_DEVICE static float apply(const RowScale<Q> &done, float x, float) {
+        return done.apply(x);
+    }
 };
 
 template <class F> struct WeightNorm {
@@ -125,7 +129,8 @@ template <class Op, int N> struct Held {
     }
 
     template <class Done>
-    QUANT_DEVICE void store(const Op &op, const Done &done, int64_t first, int left, int team) const {
+    QUANT_DEVICE void store(const Op &op, const Done &done, int64_t first, int left,
+                            int team) const {
 #pragma unroll
         for (int i = 0; i < depth; ++i) {
             if (i * team >= left) break;
@@ -146,7 +151,8 @@ __global__ __launch_bounds__(most_threads) void reduce_and_scale(Op op, Plan pla
     int64_t begin = row * plan.row_packs + skipped + member;
     int packs = row < plan.rows ? lesser(plan.piece_packs, plan.row_packs - skipped) : 0;
 
-    // The second pass runs backwards, so it starts on what is still in registers, and then in cache.
+    // The second pass runs backwards, so it starts on what is still in registers, and then in
+    // cache.
     Held<Op, N> held;
     int stride = team * depth, at = 0;
     float total = 0;
@@ -231,7 +237,8 @@ void weight_norm(Context context, Array<const F> v, Array<const F> g, Array<F> w
 template <class F>
 void weight_norm_backward(Context context, Array<const F> d_w, Array<const F> v, Array<const F> g,
                           Array<const float> norms, Array<F> d_v, Array<F> d_g) {
-    WeightNormBackward<F> op = {d_w.data(), v.data(), d_v.data(), g.data(), norms.data(), d_g.data()};
+    WeightNormBackward<F> op = {d_w.data(), v.data(),     d_v.data(),
+                                g.data(),   norms.data(), d_g.data()};
     run_rows(context, op, g.size(), v.size());
 }
 

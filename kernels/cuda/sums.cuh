@@ -10,7 +10,7 @@ constexpr int sum_warps = 16;
 
 template <class T>
 __global__ __launch_bounds__(32 * sum_warps) void column_sums(const T *matrix, int64_t rows,
-                                                                     int64_t columns, T *sums) {
+                                                              int64_t columns, T *sums) {
     using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
     __shared__ Sum of_warp[sum_warps][32];
     int lane = threadIdx.x % 32, warp = threadIdx.x / 32;

@@ -51,11 +51,13 @@ __global__ __launch_bounds__(threads) void unscale_batch(const __grid_constant__
         for (int64_t at = greater<int64_t>(begin, 0) + threadIdx.x; at < end; at += 8 * threads) {
             F held[8];
 #pragma unroll
-            for (int i = 0; i < 8; ++i) held[i] = at + i * threads < end ? x[at + i * threads] : F();
+            for (int i = 0; i < 8; ++i)
+                held[i] = at + i * threads < end ? x[at + i * threads] : F();
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 largest = max_magnitude(largest, widen(held[i]));
-                if (at + i * threads < end) x[at + i * threads] = narrow<F>(widen(held[i]) * factor);
+                if (at + i * threads < end)
+                    x[at + i * threads] = narrow<F>(widen(held[i]) * factor);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 import functools
 
-import ml_dtypes  # noqa: F401  (gives NumPy the names of the narrow floats)
+import ml_dtypes
 import numpy as np
 
 GUARD_BYTES = 256

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import gguf
 import numpy as np
-
 from quant.oracles import gguf_type
 from quant.samples import any_bits, hostile, sample
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from quant.backends import Cuda, Host
 
 import pyffiops
-from quant.backends import Cuda, Host
 
 
 @pytest.fixture(scope="session")

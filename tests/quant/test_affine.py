@@ -2,7 +2,6 @@ import functools
 
 import numpy as np
 import pytest
-
 from quant.backends import assert_same_bits
 from quant.oracles import onnx_dequantize, onnx_quantize
 from quant.samples import FLOATS, KINDS, any_bits, nudged, sample

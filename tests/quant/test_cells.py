@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-
 from quant.backends import assert_rounded
 from quant.oracles import to_numpy
 

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import safetensors.torch
-
 from quant.backends import assert_same_bits
 from quant.oracles import bnb_quantize, gguf_dequantize, gguf_quantize, onnx_quantize
 from quant.samples import sample

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-
-import pyffiops
-from quant.backends import assert_same_bits
+from quant.backends import Host, assert_same_bits
 from quant.calls import every_call
 from quant.samples import FLOATS, sample
+
+import pyffiops
 
 
 def assert_agree(call, results, expected, *, exact):
@@ -43,6 +43,25 @@ def test_paths_agree_on_hostile_data_in_views_between_guards(quant, portable, sh
         for offset in (0, 1):
             results = call.run(quant, offset=offset, like=expected)
             assert_agree(call, results, expected, exact=call.exact)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((37, 259), "float32"), ((70, 2304), "bfloat16"), ((2, 140000), "float16")],
+)
+def test_device_arrays_of_the_exact_size(library, portable, shape, dtype):
+    """For compute-sanitizer, which cannot see an access that lands in guard bytes."""
+
+    class Unguarded(Host):
+        def place(self, array, offset, guarded):
+            return pyffiops.to_device(np.ascontiguousarray(array))
+
+        def download(self, array):
+            return array.numpy()
+
+    for call in every_call(*shape, dtype):
+        assert_agree(call, call.run(Unguarded(library)), call.run(portable), exact=call.exact)
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ import functools
 import gguf
 import numpy as np
 import pytest
-
 from quant.backends import assert_same_bits
 from quant.oracles import gguf_dequantize, gguf_quantize, gguf_type
 from quant.samples import FLOATS, KINDS, any_bits, sample

@@ -2,7 +2,6 @@ import functools
 
 import numpy as np
 import pytest
-
 from quant.backends import assert_rounded
 from quant.oracles import bnb_dequantize, bnb_quantize, gguf_dequantize, gguf_quantize
 from quant.samples import FLOATS, sample

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-
 from quant.backends import assert_same_bits
 from quant.oracles import bnb_dequantize, bnb_quantize
 from quant.samples import FLOATS, KINDS, nudged, sample
