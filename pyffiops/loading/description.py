@@ -22,6 +22,8 @@ class Kernel(NamedTuple):
     """The dtype of each of the signature's variables, in their order."""
     record: int
     """Where its record lies in the metadata, which is how its code is found."""
+    is_typed: bool
+    """Whether it comes from `PFO_KERNELS`."""
 
 
 class OpDescription(NamedTuple):
@@ -143,7 +145,7 @@ def _kernels(
         if (device, dtypes) in found:
             raise LoadError(f"it has a duplicate kernel for {', '.join((device, *dtypes))}.")
         binding = dict(zip(signature.variables, dtypes, strict=True))
-        found[device, dtypes] = Kernel(device, binding, offset)
+        found[device, dtypes] = Kernel(device, binding, offset, kind == records.TYPED_KERNEL)
     return tuple(sorted(found.values(), key=lambda kernel: kernel.device))
 
 

@@ -15,7 +15,7 @@ from pyffiops.errors import LoadError
 
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
-SHT_SYMTAB, SHT_NOBITS, SHT_DYNSYM = 2, 8, 11
+SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 5, 10, 14, 15, 29
 
@@ -24,6 +24,8 @@ _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _TAG = struct.Struct("<qQ")
+_RELOCATION = struct.Struct("<QQq")
+_SHF_ALLOC = 2
 _LONGEST_NAME = 16384
 
 _OTHER_FORMATS = (
@@ -55,7 +57,10 @@ class FileBytes:
 
     def __getitem__(self, span: slice, /) -> bytes:
         start, stop, _ = span.indices(self._size)
-        return os.pread(self._descriptor, max(stop - start, 0), start)
+        data = os.pread(self._descriptor, max(stop - start, 0), start)
+        while data and len(data) < stop - start and (rest := self[start + len(data) : stop]):
+            data += rest  # one read gives at most 2 GiB
+        return data
 
 
 class Segment(NamedTuple):
@@ -85,6 +90,7 @@ class Symbol(NamedTuple):
     binding: int
     defined: bool
     address: int
+    number: int
 
 
 class ElfFile:
@@ -179,10 +185,19 @@ class ElfFile:
         names = self.contents(self.sections[table.link])
         rows = self._rows(_SYMBOL, table.offset, _SYMBOL.size, table.size // _SYMBOL.size)
         return [
-            Symbol(self._string(names, name), info >> 4, section != 0, address)
-            for name, info, _, section, address, _ in rows
+            Symbol(self._string(names, name), info >> 4, section != 0, address, number)
+            for number, (name, info, _, section, address, _) in enumerate(rows)
             if name
         ]
+
+    def relocated_symbols(self) -> set[int]:
+        """Return the numbers of the symbols that a library leaves to the dynamic linker."""
+        return {
+            info >> 32
+            for table in self.sections
+            if table.type == SHT_RELA and table.flags & _SHF_ALLOC
+            for _, info, _ in self._rows(_RELOCATION, table.offset, 24, table.size // 24)
+        }
 
     @cached_property
     def tags(self) -> list[tuple[int, int]]:

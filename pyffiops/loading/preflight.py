@@ -19,12 +19,6 @@ _MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64", 258: "
 _DT_FLAGS_1, _DF_1_PIE = 0x6FFFFFFB, 0x8000000
 # Tags that hold an address, each with the tag that holds the size of what lies there.
 _ADDRESS_TAGS = {4: 0, 5: 10, 6: 0, 7: 8, 12: 0, 13: 0, 23: 2, 25: 27, 26: 28, 0x6FFFFEF5: 0}
-# The C++ library's own unique symbols hold the same values in every plugin.
-_STANDARD_PREFIXES = tuple(
-    f"_Z{kind}{scope}"
-    for kind in ("", "N", "NK", "Z", "ZN", "ZNK", "GVN", "GVZ", "GVZN", "GVZNK")
-    for scope in ("St", "Ss", "9__gnu_cxx")
-)
 
 
 @contextmanager
@@ -138,12 +132,3 @@ def check_dependencies(file: ElfFile, folder: str, seen: set[str] | None = None)
             if data[0:6] == b"\x7fELF\x02\x01":  # the linker passes over, or reports, any other
                 dependency = ElfFile(data, f"{path}, which {file.name} needs,")
                 check_dependencies(dependency, os.path.dirname(path), seen)
-
-
-def unique_symbols(file: ElfFile) -> set[str]:
-    """Return the symbols that the linker would share with any other library that has them."""
-    return {
-        symbol.name
-        for symbol in file.symbols
-        if symbol.binding == elf.STB_GNU_UNIQUE and not symbol.name.startswith(_STANDARD_PREFIXES)
-    }

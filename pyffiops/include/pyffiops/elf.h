@@ -28,7 +28,14 @@
     }
 #endif
 
-#define PFO_IN_RECORDS_ PFO_IN_SECTION_("pyffiops_records")
+/* gcc would reverse a file's records, and with them the order of an op's kernels. */
+#if __has_attribute(no_reorder) && !defined(__NVCC__)
+#define PFO_IN_ORDER_ __attribute__((no_reorder))
+#else
+#define PFO_IN_ORDER_
+#endif
+
+#define PFO_IN_RECORDS_ PFO_IN_SECTION_("pyffiops_records") PFO_IN_ORDER_
 #define PFO_IN_ENTRIES_ PFO_IN_SECTION_("pyffiops_entries")
 
 /* Names a function of a GPU runtime without needing its header. It is NULL if none is linked. */

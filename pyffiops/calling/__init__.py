@@ -1,0 +1,1 @@
+"""The Python half of a call: its plan, its rare cases and the wording of its errors."""

@@ -1,0 +1,46 @@
+"""Translates between our dtypes and those of NumPy, ml_dtypes and torch."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
+
+
+def code_of_numpy(dtype: np.dtype[Any]) -> int:
+    """Return the `PfoDType`, in either byte order, or 0."""
+    # The scalar type's name is quicker to get than `dtype.name`, but is "longlong" for some int64.
+    found = DTYPES.get(dtype.type.__name__) or DTYPES.get(dtype.name)
+    return found.code if found and found.itemsize == dtype.itemsize else 0
+
+
+@functools.cache
+def numpy_dtype(code: int) -> np.dtype[Any]:
+    name = NAMES_BY_CODE[code]
+    if name != "bfloat16" and not name.startswith("float8"):
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"NumPy has {name} only through ml_dtypes: pip install ml_dtypes") from None
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+def name_of(dtype: object) -> str | None:
+    """Return our name for a dtype given as a string or in any framework's way, or None."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(dtype, torch.dtype):
+        dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str):
+        return dtype if dtype in DTYPES else None
+    if not isinstance(dtype, (type, np.dtype)):
+        return None
+    try:
+        found = np.dtype(dtype)
+    except TypeError:
+        return None
+    return NAMES_BY_CODE.get(code_of_numpy(found)) if found.isnative else None

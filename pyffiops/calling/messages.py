@@ -1,0 +1,201 @@
+"""Raises the errors of calls that the C path has refused."""
+
+from __future__ import annotations
+
+import difflib
+import math
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from pyffiops.dtypes import DEVICES, DTYPES, NAMES_BY_CODE
+from pyffiops.errors import KernelError
+from pyffiops.signature import shapes
+
+if TYPE_CHECKING:
+    from pyffiops.calling.op import Op
+
+_DEVICE_NAMES = {code: name for name, code in DEVICES.items()}
+_STATUS_ERRORS: dict[int, type[Exception]] = {2: ValueError, 3: MemoryError}
+
+Layout = tuple[int, tuple[int, ...]]
+"""A dtype's code and a shape."""
+
+
+class _Given(NamedTuple):
+    """An array or a dtype argument."""
+
+    label: str
+    declared: str
+    dtype: str
+    array: Any
+
+
+def _listed(words: Iterable[str], conjunction: str = "and") -> str:
+    *others, last = dict.fromkeys(words)
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def _dtype_name(array: Any, code: int) -> str:
+    return NAMES_BY_CODE.get(code) or str(getattr(array, "dtype", "of an unknown dtype"))
+
+
+def raise_status(status: int, prefix: str, message: bytes) -> NoReturn:
+    raise _STATUS_ERRORS.get(status, KernelError)(prefix + message.decode(errors="replace"))
+
+
+def unexpected_keyword(op: Op, keyword: str) -> NoReturn:
+    names = list(op.__signature__.parameters)
+    close = difflib.get_close_matches(keyword, names, n=1)
+    hint = f"Did you mean {close[0]!r}?" if close else f"It takes {_listed(names)}."
+    if keyword == "device":
+        hint = "It runs where its arrays are; like=array sets the device of an op without any."
+    raise TypeError(f"{op.full_name}(): unexpected keyword argument {keyword!r}. {hint}")
+
+
+def too_many_arguments(op: Op, count: int) -> NoReturn:
+    parameters = op.__signature__.parameters.values()
+    positional = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY]
+    keywords = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
+    raise TypeError(
+        f"{op.full_name}(): it takes at most {len(positional)} positional arguments "
+        f"({', '.join(positional)}), but {count} were given. Pass {_listed(keywords)} by keyword."
+    )
+
+
+def missing_argument(op: Op, index: int) -> NoReturn:
+    parameter = op.description.signature.parameters[index]
+    raise TypeError(
+        f"{op.full_name}(): missing the required argument {parameter.name}: {parameter.annotation}."
+    )
+
+
+def wrong_out(op: Op, out: Any) -> NoReturn:
+    names = [output.name for output in op.description.signature.outputs]
+    given = f"one of {len(out)}" if isinstance(out, tuple) else type(out).__name__
+    raise (ValueError if isinstance(out, tuple) else TypeError)(
+        f"{op.full_name}(): out must be a tuple of {len(names)} ({', '.join(names)}), not {given}."
+    )
+
+
+def wrong_output(op: Op, label: str, array: Any, given: Layout, wanted: Layout) -> NoReturn:
+    if given[0] == wanted[0]:
+        raise ValueError(
+            f"{op.full_name}(): {label} has shape {given[1]}, but the output has shape {wanted[1]}."
+        )
+    signature = op.description.signature
+    output_dtypes = {output.array.dtype for output in signature.outputs if output.array}
+    choosers = [p.name for p in signature.parameters if p.variable in output_dtypes]
+    hint = f" The argument {choosers[0]} chooses that, and out does not." if choosers else ""
+    raise TypeError(
+        f"{op.full_name}(): {label} is {_dtype_name(array, given[0])}, but the output is "
+        f"{NAMES_BY_CODE[wanted[0]]}.{hint}"
+    )
+
+
+def different_devices(op: Op, *arrays: tuple[str, int, int]) -> NoReturn:
+    first, second = (
+        f"{label} is on {_DEVICE_NAMES[kind]}" + (f":{index}" if kind > 1 and index >= 0 else "")
+        for label, kind, index in arrays
+    )
+    raise ValueError(
+        f"{op.full_name}(): {first}, but {second}. Move the arrays to the same device."
+    )
+
+
+def cannot_allocate(
+    op: Op, name: str, code: int, shape: tuple[int, ...], error: BaseException | None
+) -> NoReturn:
+    dtype = DTYPES[NAMES_BY_CODE[code]]
+    subject = f"{op.full_name}(): the output {name}, {dtype.name} of shape {shape},"
+    if error is None:
+        raise ValueError(f"{subject} is too large: its size in bytes overflows 64 bits.")
+    text = str(error)
+    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+        size = math.prod(shape) * dtype.itemsize
+        raise MemoryError(f"{subject} needs {size:,} bytes: out of memory.") from error
+    if isinstance(error, TypeError) and not text.startswith(op.full_name):
+        raise TypeError(f"{subject} cannot be made: {text}") from None
+    raise error
+
+
+def wrong_shape(op: Op, device: int, arguments: dict[str, Any]) -> None:
+    signature = op.description.signature
+    for parameter in signature.parameters:
+        value = arguments[parameter.name]
+        if parameter.array and value is not None:
+            is_list = parameter.kind == "list[array]"
+            arguments[parameter.name] = [item[2] for item in value] if is_list else value[2]
+    try:
+        shapes.output_shapes(signature, arguments)
+    except ValueError as error:
+        raise ValueError(f"{op.full_name}(): {error}") from None
+
+
+def no_kernel(op: Op, device: int, arguments: dict[str, Any]) -> NoReturn:
+    reason = _dtype_fault(op, _DEVICE_NAMES[device], list(_given_dtypes(op, arguments)))
+    raise TypeError(f"{op.full_name}(): {reason}")
+
+
+def _given_dtypes(op: Op, arguments: dict[str, Any]) -> Iterator[_Given]:
+    for parameter in op.description.signature.parameters:
+        name, value = parameter.name, arguments[parameter.name]
+        if parameter.variable:
+            yield _Given(name, parameter.variable, NAMES_BY_CODE[value], None)
+        elif parameter.array and value is not None:
+            is_list = parameter.kind == "list[array]"
+            for item, (array, code, _) in enumerate(value if is_list else [value]):
+                label = f"{name}[{item}]" if is_list else name
+                yield _Given(label, parameter.array.dtype, _dtype_name(array, code), array)
+
+
+def _dtype_fault(op: Op, device: str, arguments: list[_Given]) -> str:
+    kernels = [kernel.dtypes for kernel in op.description.kernels if kernel.device == device]
+    if not kernels:
+        return _no_device(op, device)
+    binders: dict[str, _Given] = {}
+    for given in arguments:
+        claim = f"{given.label} is {given.dtype}, but"
+        if given.declared in DTYPES:
+            if given.dtype != given.declared:
+                return f"{claim} must be {given.declared}.{_conversion(given, [given.declared])}"
+            continue
+        first = binders.setdefault(given.declared, given)
+        if given.dtype != first.dtype:
+            return (
+                f"{claim} {first.label} is {first.dtype}, and they must have the same dtype."
+                + _conversion(given, [first.dtype])
+            )
+        offered = [kernel[given.declared] for kernel in kernels]
+        kernels = [kernel for kernel in kernels if kernel[given.declared] == given.dtype]
+        if not kernels:
+            others = [f"{b.label} is {b.dtype}" for b in binders.values() if b is not given]
+            where = f" where {_listed(others)}" if others else ""
+            on = "" if device == "cpu" else f" on {device}"
+            return f"{claim} kernels exist{on} for {_listed(offered)}{where}." + _conversion(
+                given, offered
+            )
+    return "no kernel takes these dtypes."
+
+
+def _no_device(op: Op, device: str) -> str:
+    devices = [kernel.device for kernel in op.description.kernels]
+    if not devices:
+        return "it has no kernels. Was its plugin built without the toolkit that they need?"
+    fix = (
+        "Move the arrays there"
+        if device == "cpu"
+        else f"Move the arrays, or build it with {device}"
+    )
+    if not any(parameter.array for parameter in op.description.signature.parameters):
+        fix = "Choose the device with like=array"
+    return f"there is no kernel for {device}; kernels exist for {_listed(devices)}. {fix}."
+
+
+def _conversion(given: _Given, offered: list[str]) -> str:
+    if not hasattr(given.array, "astype") and not hasattr(given.array, "to"):
+        return ""
+    is_inexact = given.dtype.startswith(("float", "bfloat"))
+    alike = [name for name in offered if DTYPES[name].is_inexact == is_inexact] or offered
+    target = "float32" if "float32" in alike else alike[0]
+    call = f'astype("{target}")' if hasattr(given.array, "astype") else f"to(torch.{target})"
+    return f"\nConvert it first: {given.label}.{call}."

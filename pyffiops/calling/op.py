@@ -1,0 +1,106 @@
+"""An op as Python sees it. Calling one runs the C in pyffiops/native/call."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import TYPE_CHECKING, Any
+
+from pyffiops.calling import threads
+from pyffiops.core import native
+from pyffiops.dtypes import DEVICES
+
+if TYPE_CHECKING:
+    import inspect
+
+    from pyffiops.loading.description import OpDescription
+    from pyffiops.loading.library import Library
+
+threads.configure()
+
+
+class Op(native.Op):  # type: ignore[misc]
+    """A native kernel as a Python function.
+
+    Besides its own parameters, a call takes `out=` (arrays to write the outputs to), `stream=` (the
+    GPU stream to run on) and `like=` (an array whose kind and device the outputs get).
+    """
+
+    __module__ = "pyffiops"
+
+    def __init__(self, library: Library, description: OpDescription, code: dict[int, int]) -> None:
+        self.library, self.description, self._code = library, description, code
+        self.__name__ = self.__qualname__ = description.name
+        self.__module__ = library.__name__
+        declaration = description.name + " ".join(description.signature.text.split())
+        self.__doc__ = f"{description.doc}\n\n{declaration}".lstrip()
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def __repr__(self) -> str:
+        return f"<pyffiops.Op {self.full_name}>"
+
+    def __get__(self, instance: object, owner: type | None = None) -> Op:
+        """Being a descriptor makes `help` and `inspect` treat an op as a function."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.library, self.__name__)
+
+    def __copy__(self) -> Op:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.library.__name__}.{self.__name__}"
+
+    @functools.cached_property
+    def __signature__(self) -> inspect.Signature:
+        from pyffiops.calling.introspection import python_signature
+
+        return python_signature(self.description.signature)
+
+    @property
+    def _result_type(self) -> type[Any]:
+        """The named tuple in which several outputs are returned."""
+        return result_type(tuple(output.name for output in self.description.signature.outputs))
+
+    def _plan(self) -> tuple[Any, ...]:
+        from pyffiops.calling import plan
+
+        several = len(self.description.signature.outputs) > 1
+        result = self._result_type if several else None
+        return plan.make(f"{self.full_name}(): ", self.description, self._code, result)
+
+    def _shapes_on(self, device: str, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Check a call on host stand-ins as if they were on `device`; return the output shapes."""
+        shapes: list[Any] = self._output_shapes(DEVICES[device], *args, **kwargs)
+        return shapes
+
+
+@functools.cache
+def result_type(fields: tuple[str, ...]) -> type[Any]:
+    """Return a named tuple type that pickles, though no module holds it by name."""
+    made: Any = collections.namedtuple("Outputs", fields, module="pyffiops")  # type: ignore[misc]
+    made.__reduce__ = lambda outputs: (_restore_outputs, (fields, tuple(outputs)))
+    return made  # type: ignore[no-any-return]
+
+
+def _restore_outputs(fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    """Pickles name this function, so it keeps its name and place in every release."""
+    return result_type(fields)(*values)
+
+
+def reroute(op: Op, request: Exception, values: tuple[Any, ...], keywords: Any) -> Any:
+    """Make a call again through the framework that one of its arrays asked for."""
+    from pyffiops import frameworks
+
+    count = len(values) - len(keywords or ())
+    kwargs = dict(zip(keywords or (), values[count:], strict=True))
+    framework, reason = request.args
+    return frameworks.call_through(framework, reason, op, values[:count], kwargs)

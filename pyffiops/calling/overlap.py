@@ -1,0 +1,40 @@
+"""Decides whether written arrays whose ranges of bytes overlap really share memory."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
+
+Row = tuple[str, int, int, tuple[int, ...], tuple[int, ...]]
+"""A label, an address, a dtype's code, a shape, and strides in elements."""
+
+
+def require_disjoint(prefix: str, rows: list[Row]) -> None:
+    """Raise `ValueError` unless the arrays only interleave, as `x[::2]` and `x[1::2]` do."""
+    seen: list[tuple[str, Any]] = []
+    for label, *layout in rows:
+        array = _stand_in(*layout)  # type: ignore[arg-type]
+        for other_label, other in seen:
+            if np.may_share_memory(other, array, max_work=100_000):
+                raise ValueError(
+                    f"{prefix}{other_label} and {label} are both written, but overlap in memory. "
+                    "Give each its own array."
+                )
+        seen.append((label, array))
+
+
+def _stand_in(address: int, code: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """NumPy compares only addresses, so this serves for GPU memory too. It must never be read."""
+    itemsize = DTYPES[NAMES_BY_CODE[code]].itemsize
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "typestr": f"|V{itemsize}",
+        "shape": shape,
+        "strides": tuple(stride * itemsize for stride in strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,0 +1,130 @@
+"""Decides what a call does with a torch tensor, through torch's Python API.
+
+This is imported only once a tensor has been given, so torch is already loaded.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from pyffiops.calling import torch_probe
+from pyffiops.calling.dtype_names import name_of
+from pyffiops.calling.views import CPU, CUDA, FROM_TORCH, HAS_STREAM, ROCM, View
+from pyffiops.core import native
+from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
+
+_C: Any = torch._C
+_GPU = ROCM if torch.version.hip else CUDA
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def has_fast_path(kind: type) -> bool:
+    return kind in _PLAIN_TYPES and torch_probe.connect()
+
+
+def view(tensor: torch.Tensor, subject: str, role: str) -> View:
+    """Describe a tensor, hand the call over to torch, or refuse it."""
+    _refuse_other_layouts(tensor, subject)
+    if reason := _needs_operator(tensor):
+        raise native.Reroute("torch", f"{subject} {reason}")
+    if role != "like":
+        _consult_autograd(tensor, subject, role)
+    if tensor.device.type not in ("cpu", "cuda"):
+        raise TypeError(f"{subject} is on {tensor.device}, but kernels run on cpu, cuda and rocm.")
+    name = name_of(tensor.dtype)
+    if name is None:
+        raise TypeError(f"{subject} has the dtype {tensor.dtype}, which no kernel can take.")
+    is_lazy = tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
+    if is_lazy and role == "write":
+        raise ValueError(
+            f"{subject} is written, but is a lazy negated, conjugated or zero view. "
+            "Write to a plain tensor."
+        )
+    # On ROCm only torch can copy a strided array. Then no state may count as plain.
+    is_rocm = tensor.is_cuda and _GPU == ROCM
+    if role == "read" and (is_lazy or (is_rocm and not tensor.is_contiguous())):
+        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+    _check_storage(tensor, subject)
+    on_gpu = tensor.is_cuda
+    return View(
+        tensor.data_ptr(),
+        tuple(tensor.shape),
+        tuple(stride * tensor.element_size() for stride in tensor.stride()),
+        DTYPES[name].code,
+        _GPU if on_gpu else CPU,
+        tensor.device.index if on_gpu else 0,
+        FROM_TORCH,
+        HAS_STREAM if on_gpu else 0,
+        torch.cuda.current_stream(tensor.device).cuda_stream if on_gpu else 0,
+        tensor,
+        not (is_lazy or is_rocm) and has_fast_path(type(tensor)),
+    )
+
+
+def _refuse_other_layouts(tensor: torch.Tensor, subject: str) -> None:
+    if type(tensor).__name__ == "MaskedTensor":
+        raise TypeError(f"{subject} is a masked tensor, and a kernel would ignore its mask.")
+    if tensor.is_nested:
+        raise TypeError(f"{subject} is a nested tensor. Pad it, or pass its items one by one.")
+    if tensor.layout != torch.strided:
+        raise TypeError(
+            f"{subject} is a sparse or opaque tensor ({tensor.layout}). Convert it: .to_dense()."
+        )
+    if tensor.is_quantized:
+        raise TypeError(f"{subject} is a quantized tensor. Pass .int_repr() or .dequantize().")
+
+
+def _needs_operator(tensor: torch.Tensor) -> str | None:
+    """Say why torch must see this call, where its memory is not the whole of the tensor."""
+    if tensor.is_meta:
+        return "is a meta tensor"
+    if _C._dispatch_keys(tensor).has(_C.DispatchKey.Python):
+        return f"is a {type(tensor).__name__}, which handles its own operators"
+    if _C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
+        return "is inside a torch.func transform"
+    watchers = (
+        "Python",
+        "PreDispatch",
+        "Tracer",
+        "Functionalize",
+        "FuncTorchDynamicLayerFrontMode",
+    )
+    included = _C._dispatch_tls_local_include_set()
+    if any(included.has(_C._dispatch_key_parse(key)) for key in watchers):
+        return "is being traced"
+    return None
+
+
+def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError(f"{subject} has a tangent, but ops have no forward-mode derivative.")
+    if not (tensor.requires_grad and torch.is_grad_enabled()):
+        return
+    if role == "write":
+        raise TypeError(
+            f"{subject} is written, but requires grad, and autograd cannot follow that. "
+            "Make the call under torch.no_grad(), or pass a detached tensor."
+        )
+    raise native.Reroute("torch", f"{subject} requires grad")
+
+
+def _check_storage(tensor: torch.Tensor, subject: str) -> None:
+    if tensor.numel() and not tensor._is_zerotensor() and tensor.untyped_storage().nbytes() == 0:
+        raise ValueError(f"{subject} has elements, but its storage has been freed.")
+
+
+def note_write(tensor: torch.Tensor) -> None:
+    torch.autograd.graph.increment_version(tensor)
+
+
+def allocator(device: int, index: int, code: int) -> Callable[[tuple[int, ...]], torch.Tensor]:
+    name = NAMES_BY_CODE[code]
+    if not hasattr(torch, name):
+        raise TypeError(f"torch has no {name}.")
+    place = torch.device("cpu") if device == CPU else torch.device("cuda", index)
+    return functools.partial(torch.empty, dtype=getattr(torch, name), device=place)

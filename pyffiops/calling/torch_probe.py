@@ -1,0 +1,91 @@
+"""Finds in the loaded torch what the C fast path needs, and tries each part before it is used.
+
+Nothing here is a public part of torch, so nothing is assumed: offsets are found by searching
+tensors whose contents are known. If any step fails, or PYFFIOPS_TORCH_FAST_PATH is 0, every tensor
+goes through tensors.py, which is slower by some microseconds and otherwise the same.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from typing import Any
+
+import torch
+
+from pyffiops.core import native
+
+_C: Any = torch._C
+_REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
+_BUMP_VERSION = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE"
+_THREAD_KEYS = "_ZN3c104impl26raw_local_dispatch_key_setE"
+_LARGEST_IMPL = 26 * 8
+
+
+@functools.cache
+def connect() -> bool:
+    """Turn the fast path on if it can be, and return whether it is."""
+    if os.environ.get("PYFFIOPS_TORCH_FAST_PATH") == "0":
+        return False
+    try:
+        # The first call may come from inside any mode, which must not see these tensors.
+        with _C._DisableTorchDispatch(), _C._DisableFuncTorch(), _C.DisableTorchFunction():
+            with torch.inference_mode(False):
+                parts = _probe()
+        return bool(native.connect_torch(*parts))
+    except (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError):
+        return False
+
+
+def _word(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value
+
+
+def _offset_of(expected: dict[int, int], size: int) -> int:
+    """Return the first offset at which each object, given by its address, has its value."""
+    for offset in range(0, size, 8):
+        if all(_word(address + offset) == value for address, value in expected.items()):
+            return offset
+    raise LookupError("torch's layout has changed")
+
+
+def _probe() -> tuple[Any, ...]:
+    plain = torch.empty(1, dtype=torch.complex64, device="cpu")
+    leaf = torch.empty(1, dtype=torch.float32, device="cpu", requires_grad=True)
+    meta = torch.empty(1, device="meta")
+    negated, conjugated = torch.empty_like(plain), torch.empty_like(plain)
+    _C._set_neg(negated, True)
+    _C._set_conj(conjugated, True)
+    tensors: list[Any] = [plain, leaf, meta, negated, conjugated]
+    impl_offset = _offset_of({id(t): t._cdata for t in tensors}, _C.TensorBase.__basicsize__)
+    keys = {t._cdata: _C._dispatch_keys(t).raw_repr() for t in tensors}
+    keys_offset = _offset_of(keys, _LARGEST_IMPL)
+
+    # Through torch's own module, whose dependencies are the libraries that it really uses.
+    library = ctypes.PyDLL(_C.__file__, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+    requires_grad, bump_version = library[_REQUIRES_GRAD], library[_BUMP_VERSION]
+    requires_grad.restype, bump_version.restype = ctypes.c_bool, None
+    version = plain._version
+    bump_version(ctypes.byref(ctypes.c_void_p(plain._cdata)))
+    answers = [requires_grad(ctypes.c_void_p(tensor._cdata)) for tensor in (plain, leaf)]
+    if plain._version != version + 1 or answers != [False, True] or not _sees_modes(library):
+        raise LookupError("torch's functions have changed")
+    return (
+        torch.Tensor.__dlpack_c_exchange_api__,
+        impl_offset,
+        keys_offset,
+        ctypes.cast(requires_grad, ctypes.c_void_p).value,
+        ctypes.cast(bump_version, ctypes.c_void_p).value,
+        library._handle,
+        _THREAD_KEYS,
+        torch.is_grad_enabled,
+        vars(torch.autograd.forward_ad),
+    )
+
+
+def _sees_modes(library: ctypes.PyDLL) -> bool:
+    word = ctypes.c_uint64.in_dll(library, _THREAD_KEYS)
+    before = word.value
+    with _C._IncludeDispatchKeyGuard(_C._dispatch_key_parse("TESTING_ONLY_GenericMode")):
+        return word.value != before

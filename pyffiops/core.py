@@ -1,0 +1,21 @@
+"""Imports the native core: `lib` has its cffi functions, and `native` its types."""
+
+import os
+from typing import Any
+
+try:
+    import pyffiops._core as _core
+except ModuleNotFoundError as error:
+    if error.name != "pyffiops._core":
+        raise
+    raise ImportError(
+        f"pyffiops in {os.path.dirname(__file__)} has no native core for this Python. Run "
+        "`pip install -e .` in that checkout, or leave it to use an installed pyffiops."
+    ) from None
+
+native: Any = _core
+ffi: Any = _core.ffi
+lib: Any = _core.lib
+
+if lib.pfo_install(id(_core)) != 0:
+    raise ImportError("pyffiops' native core could not start. Is NumPy 1.26 or newer installed?")

@@ -1,0 +1,1 @@
+"""CUDA memory that needs no framework."""

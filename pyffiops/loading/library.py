@@ -1,0 +1,41 @@
+"""A loaded plugin, as a module."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from pyffiops.calling.op import Op
+from pyffiops.loading.description import Description
+from pyffiops.loading.image import Image
+
+
+class Library(ModuleType):
+    """A plugin whose attributes are its ops. `register` makes these.
+
+    Its own data has dunder names, so that ops can be called anything: `__name__`, `__file__`,
+    `__version__`, `__all__`, and `__description__`, which is what `describe` returns.
+    """
+
+    __module__ = "pyffiops"
+
+    def __init__(self, description: Description, image: Image, code: dict[int, int]) -> None:
+        super().__init__(description.name, f"The ops of the plugin {description.path}.")
+        self.__file__ = description.path
+        self.__version__ = description.version
+        self.__all__ = list(description.ops)
+        self.__description__ = description
+        self.__image__ = image
+        vars(self).update({name: Op(self, op, code) for name, op in description.ops.items()})
+
+    def __repr__(self) -> str:
+        return f"<pyffiops.Library {self.__name__!r} from {self.__file__!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from pyffiops import pickling
+
+        return pickling.reduce_library(self)
+
+    if TYPE_CHECKING:
+        # Defining this for real would slow down finding every op.
+        def __getattr__(self, name: str) -> Op: ...

@@ -1,0 +1,140 @@
+"""Opens a checked library with the dynamic linker, and reads the code out of its table."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from typing import Any
+
+from pyffiops.core import ffi, lib
+from pyffiops.errors import LoadError
+from pyffiops.loading import preflight, symbols
+from pyffiops.loading.description import Description
+from pyffiops.loading.elf import ElfFile
+
+_ENTRY_SIZE = 32  # of a PfoEntry of ABI version 1
+_spellings = itertools.count(1)
+
+
+def load(
+    file: ElfFile, descriptor: int, records: bytes, description: Description, *, detach: bool
+) -> dict[int, int]:
+    """Load the file, and return the address of the function for each record that has one."""
+    preflight.check_loadable(file)
+    preflight.check_dependencies(file, os.path.dirname(file.name))
+    path = _fresh_spelling(file.name)
+    was_open = lib.pfo_library_is_open(path)
+    if not was_open:
+        symbols.check(file)
+    threads = _thread_count() if detach else 0
+    error = ffi.new("char[]", 8192)
+    handle = lib.pfo_library_open(path, error, len(error))
+    if not handle:
+        raise LoadError(_explain(file.name, os.fsdecode(ffi.string(error).replace(path, b"it"))))
+    symbols.note_loaded(file)
+    table = lib.pfo_library_table(handle)
+    if not table or not _is_same(table, records) or not _is_at(descriptor, file.name):
+        raise LoadError(
+            f"{file.name} is not what the dynamic linker has in memory: it was changed during "
+            "loading, or overwritten in place after something else had loaded it. Register it "
+            "again, or use a new process."
+        )
+    # A library that something has already run, or that started threads, may be running now.
+    if detach and not was_open and _thread_count() <= threads:
+        lib.pfo_library_detach(handle, descriptor)
+    return _read_code(table, description)
+
+
+def _fresh_spelling(path: str) -> bytes:
+    """The linker takes a name that it has seen for the old file. This keeps `$ORIGIN` the same."""
+    folder, name = os.path.split(path)
+    if re.search(r"\$(\{|ORIGIN|LIB|PLATFORM)", path):
+        raise LoadError(f"{path} cannot be loaded: the dynamic linker would expand the $ in it.")
+    detour = f"{next(_spellings):b}".replace("1", "./").replace("0", "/")
+    return os.fsencode(f"{folder}/{detour}{name}")
+
+
+def _thread_count() -> int:
+    try:
+        return len(os.listdir("/proc/self/task"))
+    except OSError:
+        return 0
+
+
+def _is_same(table: Any, records: bytes) -> bool:
+    size = table.records_end - table.records_begin
+    return size == len(records) and ffi.buffer(table.records_begin, size)[:] == records
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError:
+        return False
+
+
+def _explain(path: str, error: str) -> str:
+    error = re.sub(r"/(\.?/)+", "/", error)
+    if found := re.match(r"(.*): cannot open shared object file", error):
+        return (
+            f"{path} needs {found[1]}, a missing dependency. Install it, add its folder to "
+            "LD_LIBRARY_PATH, or link the plugin with an rpath such as -Wl,-rpath,'$ORIGIN'."
+        )
+    if found := re.search(r"undefined symbol: (\S+)", error):
+        fix = "Link in the object or library that defines it"
+        if found[1].startswith("_Z"):
+            fix += '; this is a C++ name, so also check for a missing extern "C"'
+        return f"{path} has an undefined symbol: {found[1]}. {fix}."
+    if "version `" in error:
+        return (
+            f"{path} needs newer system libraries than there are here ({error}). Rebuild it here."
+        )
+    if "failed to map segment" in error:
+        return f"{path} cannot be mapped ({error}). Is its file system mounted noexec?"
+    return f"{path} was refused by the dynamic linker: {error}"
+
+
+def _address(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
+def _read_code(table: Any, description: Description) -> dict[int, int]:
+    functions, identities = {}, {}
+    position, end, base = map(
+        _address, (table.entries_begin, table.entries_end, table.records_begin)
+    )
+    pointer, uintptr, cast = ffi.typeof("PfoEntry *"), ffi.typeof("uintptr_t"), ffi.cast
+    while position + _ENTRY_SIZE <= end:
+        entry = cast(pointer, position)
+        size = entry.size
+        if size == 0:
+            position += 8
+            continue
+        if size < _ENTRY_SIZE or size % 8 or position + size > end:
+            raise LoadError(f"{description.path} is damaged: its table of kernels is malformed.")
+        preflight.require_version(description.path, entry.version)
+        record = int(cast(uintptr, entry.record)) - base
+        functions[record] = int(cast(uintptr, entry.function))
+        identities[record] = int(cast(uintptr, entry.identity))
+        position += size
+    _check_code(description, functions, identities)
+    return functions
+
+
+def _check_code(
+    description: Description, functions: dict[int, int], identities: dict[int, int]
+) -> None:
+    devices: dict[int, str] = {}
+    for op in description.ops.values():
+        for record in (op.shape_record, *(kernel.record for kernel in op.kernels)):
+            if record is not None and not functions.get(record):
+                raise LoadError(f"{description.path}: op {op.name}: a kernel's code is missing.")
+        for kernel in op.kernels:
+            identity = identities[kernel.record] if kernel.is_typed else 0
+            if identity and devices.setdefault(identity, kernel.device) != kernel.device:
+                raise LoadError(
+                    f"{description.path}: op {op.name}: one function is registered for both "
+                    f"{devices[identity]} and {kernel.device}. The linker merges functions of one "
+                    "name from different files, so make each of them `static`."
+                )

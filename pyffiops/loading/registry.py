@@ -1,0 +1,82 @@
+"""Registers plugins, each file once."""
+
+from __future__ import annotations
+
+import os
+from _thread import RLock
+
+from pyffiops import ops
+from pyffiops.errors import LoadError
+from pyffiops.loading import linker, preflight, search
+from pyffiops.loading.description import from_records
+from pyffiops.loading.elf import ElfFile, FileBytes
+from pyffiops.loading.image import Image
+from pyffiops.loading.library import Library
+
+_by_inode: dict[tuple[int, int], Library] = {}
+_by_path: dict[str, Library] = {}
+_lock = RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def register(library: str | os.PathLike[str]) -> Library:
+    """Load a plugin and return it, as a module whose attributes are its ops.
+
+    A `PathLike`, or a string with a `/`, is that file. `"libquant.so"` is that file in the working
+    folder if there is one, and otherwise means `"quant"`. A name such as `"quant"` or
+    `"mypkg.libscale"` is sought in `PYFFIOPS_PATH` and then among the installed plugins.
+
+    Loading a library runs its code. `describe` does not. Raises `LoadError`.
+    """
+    found = search.find(library)
+    return open_library(found.path, module=found.module)
+
+
+def open_library(
+    path: str | os.PathLike[str],
+    *,
+    stable: bool = False,
+    module: str | None = None,
+    alias: str | None = None,
+) -> Library:
+    """Register the file at `path`.
+
+    `stable` promises that it is never overwritten in place, as does `module`, the name under which
+    it is installed. `alias` is the path to report, where the real one means nothing.
+    """
+    path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else os.fspath(path)
+    with _lock, preflight.opened(path) as descriptor:
+        status = os.fstat(descriptor)
+        inode = status.st_dev, status.st_ino
+        library = _by_inode.get(inode)
+        if library and not library.__image__.matches(descriptor):
+            raise LoadError(
+                f"{path} was overwritten in place after it was loaded, so the dynamic linker "
+                "would take it for the old code. Write the new build under another name and "
+                "rename it over this one (mv, install or a relink, but not cp), or use a new process."
+            )
+        library = library or _by_path.get(path)
+        if not library or not library.__image__.matches(descriptor):
+            library = _load(path, descriptor, module, alias, detach=not (stable or module))
+            _by_inode[inode] = _by_path[path] = library
+        setattr(ops, library.__name__, library)
+        return library
+
+
+def loaded_libraries() -> list[Library]:
+    """Return every library that was ever registered."""
+    with _lock:
+        return list(_by_inode.values())
+
+
+def _load(
+    path: str, descriptor: int, module: str | None, alias: str | None, *, detach: bool
+) -> Library:
+    file = ElfFile(FileBytes(descriptor), path)
+    records = preflight.read_records(file)
+    description = from_records(records, alias or path)
+    image = Image(path, descriptor, module, None if module else file.data[:])
+    code = linker.load(file, descriptor, records, description, detach=detach)
+    return Library(description, image, code)

@@ -1,0 +1,82 @@
+"""Refuses a library whose own symbols the dynamic linker would take from another one.
+
+Only a library built without `-fvisibility=hidden` has such symbols.
+"""
+
+from __future__ import annotations
+
+import os
+
+from pyffiops.core import lib
+from pyffiops.errors import LoadError
+from pyffiops.loading.elf import STB_GNU_UNIQUE, STB_LOCAL, ElfFile, Symbol
+from pyffiops.loading.preflight import TABLE_SYMBOL
+
+# Any library's copy of these will do: the C++ library's templates, type information, allocation
+# operators, CUDA's inline wrappers, our own headers' inline code, and what the linker itself adds.
+_INTERCHANGEABLE = (
+    *(
+        f"_Z{kind}{scope}"
+        for kind in (
+            "",
+            "N",
+            "NK",
+            "NR",
+            "NKR",
+            "NO",
+            "Z",
+            "ZN",
+            "ZNK",
+            "GVN",
+            "GVZ",
+            "GVZN",
+            "TVN",
+        )
+        for scope in ("St", "Ss", "Sa", "9__gnu_cxx", "3pfo2v1", "4dim3")
+    ),
+    *("_ZTI", "_ZTS", "_ZTVSt", "_Zn", "_Zd", "__", "PyInit_", TABLE_SYMBOL),
+)
+_FIX = "Rebuild it with -fvisibility=hidden, or make that symbol static."
+
+_unique_owners: dict[str, tuple[str, bytes]] = {}
+
+
+def _own_symbols(file: ElfFile) -> list[Symbol]:
+    return [
+        symbol
+        for symbol in file.symbols
+        if symbol.defined
+        and symbol.binding != STB_LOCAL
+        and not symbol.name.startswith(_INTERCHANGEABLE)
+    ]
+
+
+def check(file: ElfFile) -> None:
+    """Raise `LoadError` if loading the file now would make it use another library's code or data."""
+    taken = []
+    for symbol in _own_symbols(file):
+        path, content = _unique_owners.get(symbol.name, ("", b""))
+        if path and symbol.binding == STB_GNU_UNIQUE and content != file.data[:]:
+            owner = "its earlier build" if path == file.name else path
+            raise LoadError(
+                f"{file.name} cannot be loaded safely: it would share the GNU unique symbol "
+                f"{symbol.name} with {owner}, which is already loaded, and so see that one's data. "
+                "Rebuild it with -fvisibility=hidden or -fno-gnu-unique, or use a new process."
+            )
+        if lib.pfo_process_has_symbol(os.fsencode(symbol.name)):
+            taken.append(symbol)
+    relocated = file.relocated_symbols() if taken else set()
+    for symbol in taken:
+        if symbol.number in relocated:
+            raise LoadError(
+                f"{file.name} defines {symbol.name}, but so does a library already in this "
+                f"process, whose version it would use instead of its own. {_FIX}"
+            )
+
+
+def note_loaded(file: ElfFile) -> None:
+    """Remember the unique symbols of a file that is now loaded."""
+    unique = [symbol for symbol in _own_symbols(file) if symbol.binding == STB_GNU_UNIQUE]
+    owner = (file.name, file.data[:] if unique else b"")
+    for symbol in unique:
+        _unique_owners.setdefault(symbol.name, owner)

@@ -1,0 +1,34 @@
+/* Arrays of every kind: reading them, allocating them, and copying those a kernel cannot take. */
+#ifndef PFO_ARRAY_H
+#define PFO_ARRAY_H
+
+#include "../call/frame.h"
+
+/* What a kind's reader returns, beside 0 and -1, to leave an object to views.py. */
+enum { DECLINED = 1 };
+
+/* array.c. `flags` may hold WRITTEN and IN_OUT; `parameter` is -1 for like=. */
+PfoValue *read_array(Frame *frame, int parameter, Py_ssize_t item, PyObject *object, int flags);
+PfoValue *allocate_array(Frame *frame, int parameter, Py_ssize_t item, int dtype, int ndim,
+                         const int64_t *shape);
+
+/* layout.c: describes an array's memory. Strides may be NULL, and count `stride_unit` bytes. */
+int set_layout(Frame *frame, Array *array, void *data, int dtype, int ndim, const int64_t *shape,
+               const int64_t *strides, int stride_unit);
+
+/* Accepts the layout for its parameter, marks the array for copying, or refuses to write to it. */
+int accept_layout(Frame *frame, Array *array);
+
+/* Needs no GIL, and leaves a failure in the invocation. */
+COLD void copy_inputs(Frame *frame);
+
+/* numpy.c */
+int numpy_read(Frame *frame, Array *array);
+PyObject *numpy_allocate(int dtype, int ndim, const int64_t *shape);
+
+/* cupy.c */
+int cupy_read(Frame *frame, Array *array);
+int cupy_stream(const Array *array, void **stream);
+PyObject *cupy_allocate(int dtype, int ndim, const int64_t *shape);
+
+#endif

@@ -1,0 +1,50 @@
+/* CuPy arrays, through their attributes, which saves the microseconds of its __dlpack__. */
+#include "array.h"
+#include "dtypes.h"
+
+static PyObject *current_stream, *empty;
+static int device;
+
+static COLD int connect(void) {
+    PyObject *parts = call_python("calling.views", "cupy_parts", "()"); /* kept for good */
+    return parts && PyArg_ParseTuple(parts, "iOO", &device, &empty, &current_stream) ? 0 : -1;
+}
+
+static PyObject *attribute(Frame *frame, PyObject *object, PyObject *name) {
+    return object ? frame_hold(frame, PyObject_GetAttr(object, name)) : NULL;
+}
+
+int cupy_read(Frame *frame, Array *array) {
+    if (UNLIKELY(!current_stream) && connect() < 0) return -1;
+    PyObject *memory = attribute(frame, array->object, names.data);
+    PyObject *address = attribute(frame, memory, names.ptr);
+    PyObject *index = address ? attribute(frame, memory, names.device_id) : NULL;
+    PyObject *descr = index ? attribute(frame, array->object, names.dtype) : NULL;
+    PyObject *shape_tuple = descr ? attribute(frame, array->object, names.shape) : NULL;
+    PyObject *stride_tuple = shape_tuple ? attribute(frame, array->object, names.strides) : NULL;
+    if (!stride_tuple) return -1;
+    if (!PyArray_DescrCheck(descr) || PyObject_Length(shape_tuple) > PFO_MAX_AXES) return DECLINED;
+    int64_t shape[PFO_MAX_AXES], strides[PFO_MAX_AXES];
+    int ndim = sizes_of_tuple(shape_tuple, shape), dtype = dtype_of_numpy((PyArray_Descr *)descr);
+    if (ndim < 0 || dtype < 0 || sizes_of_tuple(stride_tuple, strides) < 0) return -1;
+    if (!PyArray_ISNBO(((PyArray_Descr *)descr)->byteorder)) array->flags |= SWAPPED;
+    array->device = device;
+    array->device_index = (int)PyLong_AsLong(index);
+    return set_layout(frame, array, PyLong_AsVoidPtr(address), dtype, ndim, shape, strides, 1);
+}
+
+int cupy_stream(const Array *array, void **stream) {
+    PyObject *index = PyLong_FromLong(array->device_index);
+    PyObject *object = index ? PyObject_CallOneArg(current_stream, index) : NULL;
+    PyObject *handle = object ? PyObject_GetAttr(object, names.ptr) : NULL;
+    if (handle) *stream = PyLong_AsVoidPtr(handle);
+    Py_XDECREF(handle);
+    Py_XDECREF(object);
+    Py_XDECREF(index);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+PyObject *cupy_allocate(int dtype, int ndim, const int64_t *shape) {
+    PyArray_Descr *descr = numpy_dtype(dtype);
+    return descr ? PyObject_CallFunction(empty, "NO", tuple_of_sizes(shape, ndim), descr) : NULL;
+}

@@ -1,0 +1,49 @@
+#include "dtypes.h"
+
+enum { NUMPY_TYPE_LIMIT = 512, DLPACK_CODE_LIMIT = 32, LARGEST_ITEM = 16 };
+
+DTypeInfo dtype_info[DTYPE_LIMIT];
+static uint8_t by_dlpack[DLPACK_CODE_LIMIT][LARGEST_ITEM + 1], by_type_number[NUMPY_TYPE_LIMIT];
+static PyArray_Descr *descrs[DTYPE_LIMIT];
+
+int dtypes_install(void) {
+    PyObject *rows = call_python("dtypes", "native_rows", "()");
+    if (!rows) return -1;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(rows); i++) {
+        uint8_t code, itemsize, dlpack_code;
+        if (!PyArg_ParseTuple(PyList_GET_ITEM(rows, i), "bbb", &code, &itemsize, &dlpack_code))
+            break;
+        dtype_info[code] = (DTypeInfo){itemsize, dlpack_code};
+        by_dlpack[dlpack_code][itemsize] = code;
+    }
+    Py_DECREF(rows);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static COLD int learn(PyArray_Descr *descr, bool has_number) {
+    PyObject *code = call_python("calling.dtype_names", "code_of_numpy", "(O)", descr);
+    int dtype = code ? (int)PyLong_AsLong(code) : -1;
+    Py_XDECREF(code);
+    if (dtype > 0 && has_number) by_type_number[descr->type_num] = (uint8_t)dtype;
+    return dtype;
+}
+
+int dtype_of_numpy(PyArray_Descr *descr) {
+    bool has_number = (unsigned)descr->type_num < NUMPY_TYPE_LIMIT;
+    if (LIKELY(has_number && by_type_number[descr->type_num]))
+        return by_type_number[descr->type_num];
+    return learn(descr, has_number);
+}
+
+int dtype_of_dlpack(int code, int bits, int lanes) {
+    if (lanes != 1 || code >= DLPACK_CODE_LIMIT || bits % 8 || bits / 8 > LARGEST_ITEM)
+        return PFO_NO_DTYPE;
+    return by_dlpack[code][bits / 8];
+}
+
+PyArray_Descr *numpy_dtype(int dtype) {
+    if (UNLIKELY(!descrs[dtype]))
+        descrs[dtype] =
+            (PyArray_Descr *)call_python("calling.dtype_names", "numpy_dtype", "(i)", dtype);
+    return descrs[dtype];
+}

@@ -1,0 +1,138 @@
+/* Where an array's elements lie, and what to do when a kernel cannot take them as they are. */
+#include "../runtime/gather.h"
+#include "array.h"
+#include "dtypes.h"
+
+static COLD int refuse(Frame *frame, const Array *array, const char *fault) {
+    return frame_fail(frame, PyExc_ValueError, "%U %s", frame_label(frame, array), fault);
+}
+
+static COLD int set_strided_layout(Frame *frame, Array *array, const int64_t *strides, int unit) {
+    const PfoValue *value = &array->value;
+    int itemsize = dtype_info[value->dtype].itemsize;
+    int64_t *bytes = frame_take(frame, value->ndim * sizeof *bytes), below = 0, above = itemsize;
+    if (!(array->byte_strides = bytes)) return -1;
+    for (int i = 0; i < value->ndim; i++) {
+        int64_t reach, *side = strides[i] < 0 ? &below : &above;
+        if (__builtin_mul_overflow(value->shape[i] == 1 ? 0 : strides[i], unit, &bytes[i]) ||
+            __builtin_mul_overflow(bytes[i], value->shape[i] - 1, &reach) ||
+            __builtin_add_overflow(*side, reach, side))
+            return refuse(frame, array, "has strides that reach outside any memory.");
+        if (bytes[i] % itemsize) array->flags |= MISALIGNED;
+    }
+    array->low = (uintptr_t)value->data + below;
+    array->high = (uintptr_t)value->data + above;
+    return 0;
+}
+
+int set_layout(Frame *frame, Array *array, void *data, int dtype, int ndim, const int64_t *shape,
+               const int64_t *strides, int stride_unit) {
+    if (UNLIKELY(ndim > PFO_MAX_AXES))
+        return frame_fail(frame, PyExc_ValueError, "%U has %d axes, and the limit is %d.",
+                          frame_label(frame, array), ndim, PFO_MAX_AXES);
+    /* Copied, since another thread may reshape the array while the kernel runs. */
+    int64_t *sizes = frame_take(frame, 2 * ndim * sizeof *sizes);
+    if (!sizes) return -1;
+    int64_t *dense = sizes + ndim, itemsize = dtype_info[dtype].itemsize, count = 1, bytes;
+    bool is_dense = true, is_empty = false, overflow = false;
+    for (int i = ndim - 1; i >= 0; i--) {
+        int64_t size = sizes[i] = shape[i];
+        dense[i] = count;
+        if (strides && size != 1)
+            is_dense &= (uint64_t)count * (stride_unit == 1 ? itemsize : 1) == (uint64_t)strides[i];
+        is_empty |= size == 0;
+        overflow |= size < 0 || __builtin_mul_overflow(count, size ? size : 1, &count);
+    }
+    if (UNLIKELY(overflow || __builtin_mul_overflow(count, itemsize, &bytes)))
+        return refuse(frame, array, "has a negative or impossibly large size.");
+    array->value =
+        (PfoValue){sizeof(PfoValue), PFO_KIND_ARRAY, data, count, sizes, dense, ndim, dtype, {0}};
+    array->byte_strides = NULL;
+    if (UNLIKELY(is_empty || dtype == PFO_NO_DTYPE)) { /* no kernel takes an unknown dtype */
+        array->value.data = NO_DATA;
+        array->value.count = 0;
+        array->low = array->high = 0;
+        array->flags &= ~SWAPPED;
+        return 0;
+    }
+    if (UNLIKELY(!data)) return refuse(frame, array, "has elements, but no memory.");
+    if (UNLIKELY((uintptr_t)data & (itemsize - 1))) array->flags |= MISALIGNED;
+    array->low = (uintptr_t)data;
+    array->high = (uintptr_t)data + bytes;
+    return LIKELY(is_dense) ? 0 : set_strided_layout(frame, array, strides, stride_unit);
+}
+
+static int keep_strides(Frame *frame, Array *array) {
+    PfoValue *value = &array->value;
+    int64_t *strides = frame_take(frame, value->ndim * sizeof *strides);
+    if (!strides) return -1;
+    for (int i = 0; i < value->ndim; i++)
+        strides[i] = array->byte_strides[i] / dtype_info[value->dtype].itemsize;
+    value->strides = strides;
+    return 0;
+}
+
+/* Whether each axis steps over all that the faster ones span, so that no two elements meet. */
+static bool is_nested(const PfoValue *value) {
+    for (int i = 0; i < value->ndim; i++) {
+        int64_t step = llabs(value->strides[i]), span = 0;
+        for (int j = 0; j < value->ndim; j++) {
+            int64_t other = llabs(value->strides[j]);
+            if (other < step || (other == step && j < i)) span += other * (value->shape[j] - 1);
+        }
+        if (value->shape[i] > 1 && step <= span) return false;
+    }
+    return true;
+}
+
+static COLD int accept_unusual_layout(Frame *frame, Array *array) {
+    bool is_strided = frame->plan->parameters[array->parameter].strided;
+    bool is_usable =
+        !(array->flags & (MISALIGNED | SWAPPED)) && (is_strided || !array->byte_strides);
+    if (is_usable && array->byte_strides && keep_strides(frame, array) < 0) return -1;
+    if (!(array->flags & WRITTEN)) {
+        if (!is_usable) array->flags |= NEEDS_COPY, frame->needs_copies = true;
+        return 0;
+    }
+    if (array->flags & READ_ONLY)
+        return refuse(frame, array, "is written, but is read-only. Pass a writable array.");
+    if (array->flags & SWAPPED)
+        return refuse(frame, array, "is written, so it must be in native byte order.");
+    if (array->flags & MISALIGNED)
+        return refuse(frame, array, "is written, so it must be aligned to the size of an element.");
+    if (!is_usable)
+        return refuse(frame, array,
+                      "is written, so it must be dense (C-contiguous), but it is a strided view. "
+                      "Write to a dense array, and copy that into the view.");
+    if (!is_nested(&array->value))
+        return refuse(frame, array, "is written, but its own elements may overlap each other.");
+    return 0;
+}
+
+int accept_layout(Frame *frame, Array *array) {
+    int unusual = MISALIGNED | SWAPPED | (array->flags & WRITTEN ? READ_ONLY : 0);
+    if (LIKELY(!(array->flags & unusual) && !array->byte_strides)) return 0;
+    return accept_unusual_layout(frame, array);
+}
+
+static int copy_input(Invocation *invocation, Array *array) {
+    PfoValue *value = &array->value;
+    int itemsize = dtype_info[value->dtype].itemsize;
+    int64_t *dense = (int64_t *)value->shape + value->ndim, dense_bytes[PFO_MAX_AXES];
+    for (int i = 0; i < value->ndim; i++) dense_bytes[i] = dense[i] * itemsize;
+    Source source = {value->data,  value->ndim,
+                     value->shape, array->byte_strides ? array->byte_strides : dense_bytes,
+                     itemsize,     0};
+    if (array->flags & SWAPPED)
+        source.swapped_size = value->dtype == PFO_COMPLEX64 || value->dtype == PFO_COMPLEX128
+                                  ? itemsize / 2
+                                  : itemsize;
+    value->strides = dense;
+    value->data = invocation_scratch(invocation, value->count * itemsize);
+    return value->data ? gather(invocation, value->data, &source) : PFO_MEMORY_ERROR;
+}
+
+void copy_inputs(Frame *frame) {
+    for (Array *array = frame->arrays; array; array = array->next)
+        if (array->flags & NEEDS_COPY && copy_input(&frame->invocation, array) != PFO_OK) return;
+}

@@ -1,0 +1,99 @@
+/* From Python's arguments to the frame's values. */
+#include "../arrays/array.h"
+
+static PyObject **place_of(Frame *frame, PyObject *keyword) {
+    const Plan *plan = frame->plan;
+    if (keyword == names.out) return &frame->out;
+    for (int i = plan->parameter_count - 1; i >= 0; i--)
+        if (plan->parameters[i].name == keyword) return &frame->arguments[i];
+    if (keyword == names.stream) return &frame->stream;
+    return keyword == names.like ? &frame->like : NULL;
+}
+
+/* Keywords are nearly always interned, which saves comparing their text. */
+static COLD PyObject **place_of_uninterned(Frame *frame, PyObject *keyword) {
+    PyObject *interned = PyUnicode_FromObject(keyword);
+    if (!interned) return NULL;
+    PyUnicode_InternInPlace(&interned);
+    PyObject **place = place_of(frame, interned);
+    Py_DECREF(interned);
+    if (!place)
+        raise_from_python("calling.messages", "unexpected_keyword", "(OO)", frame->op, keyword);
+    return place;
+}
+
+static int match_keywords(Frame *frame, PyObject *const *given, PyObject *keywords) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); i++) {
+        PyObject *keyword = PyTuple_GET_ITEM(keywords, i), **place = place_of(frame, keyword);
+        if (UNLIKELY(!place) && !(place = place_of_uninterned(frame, keyword))) return -1;
+        if (UNLIKELY(*place))
+            return frame_fail(frame, PyExc_TypeError, "got multiple values for %R.", keyword);
+        *place = given[i];
+    }
+    if (frame->out == Py_None) frame->out = NULL;
+    if (frame->like == Py_None) frame->like = NULL;
+    if (frame->stream == Py_None) frame->stream = NULL;
+    return 0;
+}
+
+int match_arguments(Frame *frame, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
+    const Plan *plan = frame->plan;
+    if (UNLIKELY(count > plan->positional_count))
+        return raise_from_python("calling.messages", "too_many_arguments", "(On)", frame->op,
+                                 count);
+    PyObject **arguments = frame_take(frame, plan->parameter_count * sizeof *arguments);
+    if (!(frame->arguments = arguments)) return -1;
+    for (int i = 0; i < plan->parameter_count; i++) arguments[i] = i < count ? given[i] : NULL;
+    if (keywords && match_keywords(frame, given + count, keywords) < 0) return -1;
+    for (Py_ssize_t i = count; i < plan->parameter_count; i++)
+        if (!arguments[i] && !(arguments[i] = plan->parameters[i].default_value))
+            return raise_from_python("calling.messages", "missing_argument", "(On)", frame->op, i);
+    return 0;
+}
+
+PfoValue *new_list(Frame *frame, int kind, Py_ssize_t count, size_t item_size) {
+    PfoValue *list = frame_take(frame, sizeof *list + count * item_size);
+    if (list) *list = (PfoValue){.size = sizeof *list, kind, .data = list + 1, .count = count};
+    return list;
+}
+
+PfoValue *read_arrays(Frame *frame, int parameter, PyObject *given, int flags) {
+    if (!PyList_Check(given) && !PyTuple_Check(given)) {
+        Array whole = {.parameter = parameter, .item = -1, .flags = (uint8_t)flags};
+        frame_fail(frame, PyExc_TypeError, "%U must be a list of arrays, not %s.",
+                   frame_label(frame, &whole), Py_TYPE(given)->tp_name);
+        return NULL;
+    }
+    /* A copy, since another thread may change the list while the kernel runs. */
+    PyObject *items = frame_hold(frame, PySequence_Tuple(given));
+    if (!items) return NULL;
+    PfoValue *list = new_list(frame, PFO_KIND_ARRAY_LIST, PyTuple_GET_SIZE(items), sizeof list);
+    for (Py_ssize_t i = 0; list && i < list->count; i++)
+        if (!(items_of(list)[i] =
+                  read_array(frame, parameter, i, PyTuple_GET_ITEM(items, i), flags)))
+            return NULL;
+    return list;
+}
+
+static PfoValue *read_argument(Frame *frame, int index) {
+    static PfoValue absent = {.size = sizeof absent, .kind = PFO_KIND_ABSENT};
+    const Parameter *parameter = &frame->plan->parameters[index];
+    PyObject *given = frame->arguments[index];
+    int flags = parameter->written ? WRITTEN : 0;
+    if (parameter->kind == PFO_KIND_ARRAY)
+        return given == Py_None && parameter->optional ? &absent
+                                                       : read_array(frame, index, -1, given, flags);
+    if (parameter->kind == PFO_KIND_ARRAY_LIST) return read_arrays(frame, index, given, flags);
+    return read_attribute(frame, parameter, given);
+}
+
+int read_arguments(Frame *frame) {
+    const Plan *plan = frame->plan;
+    frame->values =
+        frame_take(frame, (plan->parameter_count + plan->output_count) * sizeof(void *));
+    if (!frame->values) return -1;
+    if (UNLIKELY(frame->like) && !read_array(frame, -1, -1, frame->like, 0)) return -1;
+    for (int i = 0; i < plan->parameter_count; i++)
+        if (!(frame->values[i] = read_argument(frame, i))) return -1;
+    return 0;
+}

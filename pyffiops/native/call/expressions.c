@@ -1,0 +1,149 @@
+#include "expressions.h"
+
+static Outcome divide(int action, int64_t a, int64_t b, int64_t *result) {
+    if (b == 0) return FAULT;
+    if (b == -1) { /* the one divisor that can overflow */
+        *result = 0;
+        return action != NODE_MODULO && __builtin_sub_overflow(0, a, result) ? FAULT : EVALUATED;
+    }
+    int64_t quotient = a / b, remainder = a % b;
+    if (remainder != 0 && (remainder < 0) != (b < 0)) quotient--, remainder += b; /* as Python */
+    *result = action == NODE_MODULO ? remainder : quotient + (action == NODE_CDIV && remainder);
+    return EVALUATED;
+}
+
+static Outcome arithmetic(int action, int64_t a, int64_t b, int64_t *result) {
+    switch (action) {
+    case NODE_ADD: return __builtin_add_overflow(a, b, result) ? FAULT : EVALUATED;
+    case NODE_SUBTRACT: return __builtin_sub_overflow(a, b, result) ? FAULT : EVALUATED;
+    case NODE_MULTIPLY: return __builtin_mul_overflow(a, b, result) ? FAULT : EVALUATED;
+    case NODE_MIN: *result = a < b ? a : b; break;
+    case NODE_MAX: *result = a > b ? a : b; break;
+    case NODE_EQUAL: *result = a == b; break;
+    case NODE_UNEQUAL: *result = a != b; break;
+    case NODE_LESS: *result = a < b; break;
+    case NODE_AT_MOST: *result = a <= b; break;
+    case NODE_GREATER: *result = a > b; break;
+    case NODE_AT_LEAST: *result = a >= b; break;
+    default: return divide(action, a, b, result);
+    }
+    return EVALUATED;
+}
+
+static int64_t *new_run(Frame *frame, int64_t count, Binding *result) {
+    int64_t *sizes = frame_take(frame, count * sizeof *sizes);
+    *result = (Binding){count, sizes, true};
+    return sizes;
+}
+
+static Outcome join(Frame *frame, Binding a, Binding b, Binding *result) {
+    int64_t *sizes = new_run(frame, a.value + b.value, result);
+    if (!sizes) return FAULT;
+    for (int64_t i = 0; i < a.value; i++) sizes[i] = a.sizes[i];
+    for (int64_t i = 0; i < b.value; i++) sizes[a.value + i] = b.sizes[i];
+    return EVALUATED;
+}
+
+static bool find_position(int64_t *index, int64_t count) {
+    if (*index < 0) *index += count;
+    return *index >= 0 && *index < count;
+}
+
+static Outcome drop(Frame *frame, Binding run, Binding indices, Binding *result) {
+    bool *dropped = frame_take(frame, run.value);
+    int64_t *sizes = new_run(frame, run.value, result);
+    if (!dropped || !sizes) return FAULT;
+    memset(dropped, 0, run.value);
+    for (int64_t i = 0; i < indices.value; i++) {
+        int64_t index = indices.sizes[i];
+        if (!find_position(&index, run.value) || dropped[index]) return FAULT;
+        dropped[index] = true;
+    }
+    result->value = 0;
+    for (int64_t i = 0; i < run.value; i++)
+        if (!dropped[i]) sizes[result->value++] = run.sizes[i];
+    return EVALUATED;
+}
+
+static int64_t clamp_bound(int64_t bound, int64_t count) {
+    if (bound < 0) return bound + count < 0 ? 0 : bound + count;
+    return bound < count ? bound : count;
+}
+
+static Outcome slice(Binding run, Binding bounds, Binding *result) {
+    int64_t start = clamp_bound(bounds.sizes[0], run.value);
+    int64_t stop = clamp_bound(bounds.sizes[1], run.value);
+    *result = (Binding){stop > start ? stop - start : 0, run.sizes + start, true};
+    return EVALUATED;
+}
+
+static Outcome broadcast(Frame *frame, Binding a, Binding b, Binding *result) {
+    int64_t count = a.value > b.value ? a.value : b.value, *sizes = new_run(frame, count, result);
+    if (!sizes) return FAULT;
+    for (int64_t back = 1; back <= count; back++) {
+        int64_t x = back <= a.value ? a.sizes[a.value - back] : 1;
+        int64_t y = back <= b.value ? b.sizes[b.value - back] : 1;
+        if (x != y && x != 1 && y != 1) return FAULT;
+        sizes[count - back] = x == 1 ? y : x;
+    }
+    return EVALUATED;
+}
+
+static Outcome product(Binding run, int64_t *result) {
+    *result = 1;
+    for (int64_t i = 0; i < run.value; i++)
+        if (__builtin_mul_overflow(*result, run.sizes[i], result)) return FAULT;
+    return EVALUATED;
+}
+
+/* An operator whose first operand is a run. An integer `b` serves as a run of one. */
+static Outcome on_run(Frame *frame, const Node *node, Binding a, Binding b, Binding *result) {
+    int64_t single = b.value;
+    if (node->right >= 0 && !frame->plan->nodes[node->right].is_run)
+        b = (Binding){1, &single, true};
+    switch (node->action) {
+    case NODE_JOIN: return join(frame, a, b, result);
+    case NODE_DROP: return drop(frame, a, b, result);
+    case NODE_SLICE: return slice(a, b, result);
+    case NODE_BROADCAST: return broadcast(frame, a, b, result);
+    case NODE_PROD: return product(a, &result->value);
+    case NODE_LEN: result->value = a.value; break;
+    case NODE_INDEX:
+        if (!find_position(&single, a.value)) return FAULT;
+        result->value = a.sizes[single];
+        break;
+    default:
+        result->value = (a.value == b.value && same_sizes(a.sizes, b.sizes, a.value)) ==
+                        (node->action == NODE_EQUAL);
+    }
+    return EVALUATED;
+}
+
+static Outcome leaf(Frame *frame, const Node *node, Binding *result) {
+    *result = (Binding){node->value, NO_DATA, true};
+    if (node->action == NODE_AXIS || node->action == NODE_RUN) {
+        *result = frame->bindings[node->value];
+    } else if (node->action == NODE_COUNT) {
+        result->value = frame->values[node->value]->count;
+    } else if (node->action == NODE_ITEM_RUN) {
+        const Parameter *list = &frame->plan->parameters[node->value];
+        const PfoValue *item = items_of(frame->values[node->value])[frame->item];
+        result->value = item->ndim - (list->axis_count - 1);
+        result->sizes = item->shape + list->run_position;
+    }
+    return result->bound ? EVALUATED : UNBOUND;
+}
+
+static Outcome branch(Frame *frame, const Node *node, Binding *result) {
+    Binding a, b = {0};
+    Outcome outcome = evaluate(frame, node->left, &a);
+    if (outcome == EVALUATED && node->right >= 0) outcome = evaluate(frame, node->right, &b);
+    if (outcome != EVALUATED) return outcome;
+    if (frame->plan->nodes[node->left].is_run) return on_run(frame, node, a, b, result);
+    return arithmetic(node->action, a.value, b.value, &result->value);
+}
+
+Outcome evaluate(Frame *frame, int number, Binding *result) {
+    const Node *node = &frame->plan->nodes[number];
+    return node->left < 0 ? leaf(frame, node, result) : branch(frame, node, result);
+}

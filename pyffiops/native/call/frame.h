@@ -1,0 +1,135 @@
+/* The state of one call, which lives on the stack, and the steps that fill it in.
+ * A step returns 0, or -1 with a Python error set. frame_end undoes whatever was done. */
+#ifndef PFO_FRAME_H
+#define PFO_FRAME_H
+
+#include "../runtime/invocation.h"
+#include "plan.h"
+
+/* Whose array it is, which decides its stream and the kind of the outputs. As in views.py. */
+typedef enum Origin { FROM_NUMPY, FROM_TORCH, FROM_CUPY, FROM_DEVICE_ARRAY, FROM_ELSEWHERE } Origin;
+
+enum {
+    /* As in views.py. */
+    READ_ONLY = 1,
+    SWAPPED = 2,
+    HAS_STREAM = 4,
+    /* Ours alone. */
+    MISALIGNED = 8,
+    WRITTEN = 16,
+    FRESH = 32, /* allocated by this call */
+    NEEDS_COPY = 64,
+    IN_OUT = 128, /* given as out= */
+};
+
+/* The address of arrays with nothing to point at. It is aligned for anything, and not NULL. */
+#define NO_DATA ((void *)256)
+
+typedef struct Array {
+    PfoValue value;              /* first, so that a slot leads back here */
+    PyObject *object;            /* kept alive by the caller or the frame */
+    const int64_t *byte_strides; /* NULL if it is dense */
+    uintptr_t low, high;         /* the bytes that it spans */
+    struct Array *next;
+    void *stream;    /* with HAS_STREAM: where its owner queues work on it */
+    void *tensor;    /* torch's TensorImpl, where it is known */
+    Py_ssize_t item; /* its place in a list, or -1 */
+    int parameter;   /* its number in the plan, or -1 for like= */
+    int device, device_index;
+    uint8_t origin, flags;
+} Array;
+
+typedef struct Frame {
+    const Plan *plan;
+    PyObject *op;
+    PyObject **arguments; /* one for each parameter */
+    PyObject *out, *like, *stream;
+    PfoValue **values; /* one for each parameter and output; a type[Q] has only its dtype */
+    Binding *bindings;
+    Array *arrays, **last_array;
+    const Array *model; /* the array that sets the device, the stream and the kind of outputs */
+    Py_ssize_t item;    /* the list item for which expressions are being evaluated */
+    Py_ssize_t written_count; /* the written arrays that the caller gave */
+    unsigned origins;         /* a bit for each Origin among the arrays */
+    bool needs_copies, has_stream;
+    PfoFunction kernel;
+    GpuScope scope;
+    void *current_streams[FROM_CUPY + 1];
+    unsigned known_streams; /* a bit for each of those that has been asked for */
+    struct Held *held;
+    struct Chunk *chunks;
+    char *free, *end;
+    uint8_t variables[PFO_MAX_SLOTS];
+    Invocation invocation;
+    _Alignas(16) char memory[4096];
+} Frame;
+
+/* frame.c */
+
+void frame_begin(Frame *frame, PyObject *op, const Plan *plan);
+void frame_end(Frame *frame);
+COLD void *frame_grow(Frame *frame, size_t size);
+
+/* Memory until the call ends. Taking it from the stack saves a malloc for each argument. */
+static inline void *frame_take(Frame *frame, size_t size) {
+    size = (size + 7) & ~(size_t)7;
+    if (UNLIKELY(size > (size_t)(frame->end - frame->free))) return frame_grow(frame, size);
+    frame->free += size;
+    return frame->free - size;
+}
+
+/* Takes over a reference until the call ends, and returns it. NULL passes through. */
+PyObject *frame_hold(Frame *frame, PyObject *object);
+
+/* A list of what the frame holds. */
+PyObject *frame_held(const Frame *frame);
+
+/* Raises "<op>(): <message>", where the format is PyUnicode_FromFormat's. Returns -1. */
+COLD int frame_fail(const Frame *frame, PyObject *type, const char *format, ...);
+
+/* Raises what the invocation recorded. Returns -1. */
+COLD int frame_invocation_failed(const Frame *frame);
+
+/* "x", "xs[3]", "out" or "like", held by the frame. It is never NULL. */
+COLD PyObject *frame_label(Frame *frame, const Array *array);
+
+/* arguments.c: gives each parameter its argument, and reads them into values. */
+int match_arguments(Frame *frame, PyObject *const *given, Py_ssize_t count, PyObject *keywords);
+int read_arguments(Frame *frame);
+PfoValue *new_list(Frame *frame, int kind, Py_ssize_t count, size_t item_size);
+PfoValue *read_arrays(Frame *frame, int parameter, PyObject *list, int flags);
+
+static inline PfoValue **items_of(const PfoValue *list) { return list->data; }
+
+/* attributes.c */
+PfoValue *read_attribute(Frame *frame, const Parameter *parameter, PyObject *given);
+
+/* dispatch.c: binds the dtype variables, and picks the kernel. */
+int choose_kernel(Frame *frame);
+
+/* Has Python say why the inputs fit no kernel, or not the signature's shapes. Returns -1. */
+COLD int explain_inputs(Frame *frame, const char *function);
+
+/* shapes.c */
+int check_shapes(Frame *frame);
+
+/* Writes an output's shape, for frame->item of a list, and returns its number of axes or -1. */
+int output_shape(Frame *frame, const Parameter *output, int64_t *shape);
+
+/* outputs.c */
+int read_outputs(Frame *frame);
+int complete_outputs(Frame *frame);
+PyObject *collect_outputs(Frame *frame);
+PyObject *collect_output_shapes(Frame *frame);
+int fill_slots(Frame *frame, PfoValue *const *values);
+
+/* overlap.c: refuses written arrays that overlap, and marks inputs that overlap one. */
+int check_overlap(Frame *frame);
+
+/* streams.c */
+int call_stream(Frame *frame, void **stream);
+int enter_gpu(Frame *frame);
+int order_before(Frame *frame);
+int order_after(Frame *frame);
+
+#endif

@@ -1,0 +1,130 @@
+#include "op.h"
+
+#include "../arrays/array.h"
+#include "../arrays/torch.h"
+
+typedef struct Op {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    Plan *plan; /* made at the first call, so that registering pays for no op that goes unused */
+} Op;
+
+static COLD const Plan *make_plan(Op *op) {
+    PyObject *source = PyObject_CallMethod((PyObject *)op, "_plan", NULL);
+    Plan *plan = source ? plan_read(source) : NULL;
+    Py_XDECREF(source);
+    if (op->plan) /* another thread was quicker */
+        plan_free(plan);
+    else
+        op->plan = plan;
+    return plan ? op->plan : NULL;
+}
+
+static int check(Frame *frame, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
+    if (match_arguments(frame, given, count, keywords) < 0) return -1;
+    if (read_arguments(frame) < 0 || read_outputs(frame) < 0) return -1;
+    return 0;
+}
+
+static int run(Frame *frame) {
+    Invocation *invocation = &frame->invocation;
+    if (invocation->gpu && order_before(frame) < 0) return -1;
+    if (frame->written_count && frame->origins & 1u << FROM_TORCH && torch_note_writes(frame) < 0)
+        return -1;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (UNLIKELY(frame->needs_copies)) copy_inputs(frame);
+    int status = invocation_run(invocation, frame->kernel);
+    invocation_end(invocation);
+    PyEval_RestoreThread(thread);
+    /* Even a kernel that failed may have queued work. */
+    if (invocation->gpu && order_after(frame) < 0) return -1;
+    return LIKELY(status == PFO_OK) ? 0 : frame_invocation_failed(frame);
+}
+
+static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t count,
+                              PyObject *keywords) {
+    PyObject *type, *request, *traceback;
+    PyErr_Fetch(&type, &request, &traceback);
+    PyErr_NormalizeException(&type, &request, &traceback);
+    Py_ssize_t total = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    PyObject *values = PyTuple_New(total), *result = NULL;
+    for (Py_ssize_t i = 0; values && i < total; i++)
+        PyTuple_SET_ITEM(values, i, Py_NewRef(given[i]));
+    if (values)
+        result = call_python("calling.op", "reroute", "(OONO)", op, request, values,
+                             keywords ? keywords : Py_None);
+    Py_XDECREF(type);
+    Py_XDECREF(request);
+    Py_XDECREF(traceback);
+    return result;
+}
+
+static PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_flag,
+                      PyObject *keywords) {
+    const Plan *plan = ((Op *)self)->plan;
+    if (UNLIKELY(!plan) && !(plan = make_plan((Op *)self))) return NULL;
+    Py_ssize_t count = PyVectorcall_NARGS(count_and_flag);
+    PyObject *result = NULL;
+    Frame frame;
+    frame_begin(&frame, self, plan);
+    if (check(&frame, given, count, keywords) == 0 && choose_kernel(&frame) == 0 &&
+        check_shapes(&frame) == 0 && complete_outputs(&frame) == 0 && check_overlap(&frame) == 0 &&
+        fill_slots(&frame, frame.values) == 0 && run(&frame) == 0)
+        result = collect_outputs(&frame);
+    frame_end(&frame);
+    if (UNLIKELY(!result) && PyErr_ExceptionMatches(Reroute))
+        return reroute(self, given, count, keywords);
+    return result;
+}
+
+static PyObject *output_shapes(PyObject *self, PyObject *const *given, Py_ssize_t count,
+                               PyObject *keywords) {
+    const Plan *plan = ((Op *)self)->plan;
+    if (!plan && !(plan = make_plan((Op *)self))) return NULL;
+    int device = count > 0 ? (int)PyLong_AsLong(given[0]) : -1;
+    if (device < 0) return PyErr_Format(PyExc_TypeError, "the first argument is a PfoDevice");
+    PyObject *result = NULL;
+    Frame frame;
+    frame_begin(&frame, self, plan);
+    if (check(&frame, given + 1, count - 1, keywords) == 0) {
+        frame.invocation.call.device = device;
+        if (choose_kernel(&frame) == 0 && check_shapes(&frame) == 0)
+            result = collect_output_shapes(&frame);
+    }
+    frame_end(&frame);
+    return result;
+}
+
+static PyObject *op_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
+                        PyObject *Py_UNUSED(keywords)) {
+    /* Before Python 3.12 a subclass does not inherit this, and each call would build a tuple. */
+    if (type->tp_call == PyVectorcall_Call) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    Op *op = (Op *)type->tp_alloc(type, 0);
+    if (op) op->vectorcall = call;
+    return (PyObject *)op;
+}
+
+static void op_dealloc(PyObject *self) {
+    plan_free(((Op *)self)->plan);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMethodDef methods[] = {
+    {"_output_shapes", (PyCFunction)(void (*)(void))output_shapes, METH_FASTCALL | METH_KEYWORDS,
+     "Check a call as if its arrays were on the PfoDevice given first, run the shape function\n"
+     "but no kernel, and return a list with the shape, or list of shapes, of each output."},
+    {0},
+};
+
+static PyTypeObject OpType = {
+    .ob_base = PyVarObject_HEAD_INIT(NULL, 0).tp_name = "pyffiops._core.Op",
+    .tp_basicsize = sizeof(Op),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_vectorcall_offset = offsetof(Op, vectorcall),
+    .tp_call = PyVectorcall_Call,
+    .tp_new = op_new,
+    .tp_dealloc = op_dealloc,
+    .tp_methods = methods,
+};
+
+int op_install(PyObject *module) { return PyModule_AddType(module, &OpType); }

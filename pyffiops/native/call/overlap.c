@@ -1,0 +1,76 @@
+/* Finds arrays that share memory with a written one, by the ranges of bytes that they span. */
+#include "frame.h"
+
+typedef struct Span {
+    uintptr_t low, high;
+    const Array *array;
+} Span;
+
+static bool is_given_and_written(const Array *array) {
+    return (array->flags & (WRITTEN | FRESH)) == WRITTEN && array->low < array->high;
+}
+
+static int by_start(const void *a, const void *b) {
+    uintptr_t first = ((const Span *)a)->low, second = ((const Span *)b)->low;
+    return (first > second) - (first < second);
+}
+
+/* Strided arrays may interleave without touching, which Python can tell. */
+static COLD int examine(Frame *frame, const Span *spans, Py_ssize_t count) {
+    PyObject *arrays = frame_hold(frame, PyList_New(0));
+    for (Py_ssize_t i = 0; arrays && i < count; i++) {
+        const PfoValue *value = &spans[i].array->value;
+        PyObject *row =
+            frame_hold(frame, Py_BuildValue("(OKiNN)", frame_label(frame, spans[i].array),
+                                            (uintptr_t)value->data, value->dtype,
+                                            tuple_of_sizes(value->shape, value->ndim),
+                                            tuple_of_sizes(value->strides, value->ndim)));
+        if (!row || PyList_Append(arrays, row) < 0) return -1;
+    }
+    return arrays && frame_hold(frame, call_python("calling.overlap", "require_disjoint", "(OO)",
+                                                   frame->plan->prefix, arrays))
+               ? 0
+               : -1;
+}
+
+/* Sorts the spans, and joins those that overlap. Returns how many are left, or -1. */
+static Py_ssize_t join_spans(Frame *frame, Span *spans, Py_ssize_t count) {
+    qsort(spans, count, sizeof *spans, by_start);
+    Py_ssize_t joined = 0;
+    for (Py_ssize_t first = 0, end; first < count; first = end) {
+        uintptr_t high = spans[first].high;
+        for (end = first + 1; end < count && spans[end].low < high; end++)
+            if (spans[end].high > high) high = spans[end].high;
+        if (end - first > 1 && examine(frame, spans + first, end - first) < 0) return -1;
+        spans[joined++] = (Span){spans[first].low, high, NULL};
+    }
+    return joined;
+}
+
+static bool touches(const Span *spans, Py_ssize_t count, const Array *array) {
+    Py_ssize_t first = 0, end = count; /* finds the first span that ends after the array begins */
+    while (first < end) {
+        Py_ssize_t middle = (first + end) / 2;
+        if (spans[middle].high > array->low)
+            end = middle;
+        else
+            first = middle + 1;
+    }
+    return first < count && spans[first].low < array->high;
+}
+
+int check_overlap(Frame *frame) {
+    if (frame->written_count == 0) return 0;
+    Span *spans = frame_take(frame, frame->written_count * sizeof *spans);
+    if (!spans) return -1;
+    Py_ssize_t count = 0;
+    for (const Array *array = frame->arrays; array; array = array->next)
+        if (is_given_and_written(array)) spans[count++] = (Span){array->low, array->high, array};
+    if (count > 1 && (count = join_spans(frame, spans, count)) < 0) return -1;
+    for (Array *array = frame->arrays; array; array = array->next)
+        if (!(array->flags & WRITTEN) && array->low < array->high && touches(spans, count, array)) {
+            array->flags |= NEEDS_COPY;
+            frame->needs_copies = true;
+        }
+    return 0;
+}

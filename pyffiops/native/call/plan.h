@@ -1,0 +1,98 @@
+/* A signature and its kernels, laid out for calls. pyffiops/calling/plan.py writes it. */
+#ifndef PFO_PLAN_H
+#define PFO_PLAN_H
+
+#include "../python.h"
+
+/* In the order of ACTIONS in plan.py. */
+typedef enum Action {
+    NODE_CONST,    /* the integer `value` */
+    NODE_AXIS,     /* the integer bound to name `value` */
+    NODE_COUNT,    /* the length of the list parameter `value` */
+    NODE_UNSET,    /* `_` */
+    NODE_RUN,      /* the run bound to name `value` */
+    NODE_ITEM_RUN, /* the run in the current item of the list parameter `value` */
+    NODE_FREE,     /* `...` */
+    NODE_EMPTY,    /* the run () */
+    NODE_JOIN,     /* the run `left`, then the integer or run `right` */
+    NODE_DROP,
+    NODE_SLICE, /* the run `left`, between the two integers of the run `right` */
+    NODE_BROADCAST,
+    NODE_PROD,
+    NODE_LEN,
+    NODE_INDEX,
+    NODE_ADD,
+    NODE_SUBTRACT,
+    NODE_MULTIPLY,
+    NODE_DIVIDE,
+    NODE_MODULO,
+    NODE_CDIV,
+    NODE_MIN,
+    NODE_MAX,
+    NODE_EQUAL,
+    NODE_UNEQUAL,
+    NODE_LESS,
+    NODE_AT_MOST,
+    NODE_GREATER,
+    NODE_AT_LEAST,
+} Action;
+
+typedef struct Node {
+    int action, left, right; /* operands are node numbers, or -1 */
+    int is_run;
+    long long value;
+} Node;
+
+/* One entry between an array's brackets. */
+typedef struct Axis {
+    int node;
+    int name; /* the name that it can bind, or -1 */
+    long long factor;
+} Axis;
+
+enum { KIND_TYPE = 100 }; /* beside the PfoKinds: a type[Q] parameter */
+
+/* A parameter or an output. */
+typedef struct Parameter {
+    PyObject *name, *default_value; /* borrowed from the plan's source; no default is NULL */
+    int kind;
+    int dtype, variable; /* a PfoDType, or else the number of a dtype variable; unused is 0, -1 */
+    int written, strided, optional;
+    int first_axis, axis_count;
+    int run_position; /* which of an input's axes is a run, or -1 */
+    int has_checks;   /* whether some axis of an input can be checked only once all are bound */
+    int leader;       /* the list parameter whose length a list has */
+    int binds;        /* the name that an int or list[int] parameter binds, or -1 */
+} Parameter;
+
+typedef struct Condition {
+    int node;
+    int list; /* the list parameter for whose every item it must hold, or -1 */
+} Condition;
+
+typedef struct Kernel {
+    int device;
+    PfoFunction function;
+    const char *dtypes; /* a PfoDType for each variable */
+} Kernel;
+
+typedef struct Plan {
+    PyObject *source; /* owns every object and string below */
+    PyObject *prefix; /* "quant.quantize(): " */
+    PyObject *result_type;
+    int positional_count, parameter_count, output_count, slot_count;
+    int variable_count, name_count, condition_count, kernel_count;
+    int has_late_checks;   /* conditions, or parameters with has_checks */
+    Parameter *parameters; /* then the outputs */
+    Node *nodes;
+    Axis *axes;
+    Condition *conditions;
+    Kernel *kernels;
+    const char **names;
+    PfoFunction shape_function;
+} Plan;
+
+Plan *plan_read(PyObject *source);
+void plan_free(Plan *plan);
+
+#endif

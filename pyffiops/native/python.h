@@ -1,0 +1,51 @@
+/* Python's and NumPy's C APIs, and the way back into pyffiops' Python half. */
+#ifndef PFO_PYTHON_H
+#define PFO_PYTHON_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_22_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_22_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL pfo_numpy_api
+#ifndef PFO_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include <pyffiops/abi.h>
+
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define COLD __attribute__((cold, noinline))
+
+/* Calls pyffiops.<module>.<function> with the tuple that Py_BuildValue makes of `format`. */
+COLD PyObject *call_python(const char *module, const char *function, const char *format, ...);
+
+/* The same for a function that only raises. Returns -1. */
+#define raise_from_python(...) raised(call_python(__VA_ARGS__))
+COLD int raised(PyObject *result);
+
+/* Raises the exception of a PfoStatus, as "<prefix><message>". Returns -1. */
+COLD int raise_status(int status, PyObject *prefix, const char *message);
+
+PyObject *tuple_of_sizes(const int64_t *sizes, Py_ssize_t count);
+
+/* Reads a tuple of at most PFO_MAX_AXES integers, and returns their number or -1. */
+int sizes_of_tuple(PyObject *tuple, int64_t *sizes);
+
+/* Raised for a call that must go through a framework's own operator. */
+extern PyObject *Reroute;
+
+#define INTERNED_NAMES(X)                                                                          \
+    X(out)                                                                                         \
+    X(stream) X(like) X(data) X(ptr) X(device_id) X(shape) X(strides) X(dtype) X(_current_level)
+
+extern struct Names {
+#define NAME_FIELD(name) PyObject *name;
+    INTERNED_NAMES(NAME_FIELD)
+#undef NAME_FIELD
+} names;
+
+#endif

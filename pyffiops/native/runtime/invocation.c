@@ -1,0 +1,136 @@
+#include "invocation.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pool.h"
+
+enum { SCRATCH_ALIGNMENT = 256 };
+
+typedef struct Scratch {
+    struct Scratch *next;
+    void *memory;
+} Scratch;
+
+int invocation_fail(Invocation *invocation, int status, const char *format, ...) {
+    if (status != PFO_VALUE_ERROR && status != PFO_MEMORY_ERROR) status = PFO_RUNTIME_ERROR;
+    int none = PFO_OK;
+    if (atomic_compare_exchange_strong(&invocation->status, &none, status)) {
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(invocation->message, sizeof invocation->message, format, arguments);
+        va_end(arguments);
+    }
+    return status;
+}
+
+int invocation_gpu_failed(Invocation *invocation, const char *action, int error) {
+    char reason[256];
+    pfo_gpu_explain(invocation->call.device, error, reason, sizeof reason);
+    int status = error == GPU_OUT_OF_MEMORY ? PFO_MEMORY_ERROR : PFO_RUNTIME_ERROR;
+    return invocation_fail(invocation, status, "%s failed: %s.", action, reason);
+}
+
+void *invocation_scratch(Invocation *invocation, size_t bytes) {
+    Scratch *scratch = malloc(sizeof *scratch);
+    size_t size = bytes ? bytes : 1;
+    int error = GPU_OUT_OF_MEMORY;
+    if (scratch && invocation->gpu)
+        error = gpu_allocate(invocation->gpu, invocation->call.stream, size, &scratch->memory);
+    else if (scratch && posix_memalign(&scratch->memory, SCRATCH_ALIGNMENT, size) == 0)
+        error = 0;
+    if (error) {
+        free(scratch);
+        if (error == GPU_OUT_OF_MEMORY)
+            invocation_fail(invocation, PFO_MEMORY_ERROR,
+                            "out of memory for %zu bytes of workspace.", bytes);
+        else
+            invocation_gpu_failed(invocation, "allocating workspace", error);
+        return NULL;
+    }
+    scratch->next = atomic_exchange(&invocation->scratch, scratch);
+    return scratch->memory;
+}
+
+void invocation_end(Invocation *invocation) {
+    Scratch *scratch = atomic_load_explicit(&invocation->scratch, memory_order_relaxed);
+    atomic_store_explicit(&invocation->scratch, NULL, memory_order_relaxed);
+    for (Scratch *next; scratch; scratch = next) {
+        next = scratch->next;
+        if (invocation->gpu)
+            gpu_free(invocation->gpu, invocation->call.stream, scratch->memory);
+        else
+            free(scratch->memory);
+        free(scratch);
+    }
+}
+
+static int host_fail(const PfoCall *call, int status, const char *message) {
+    return invocation_fail((Invocation *)call, status, "%s", message ? message : "");
+}
+
+static int host_num_threads(const PfoCall *call) {
+    (void)call;
+    return pfo_pool_size();
+}
+
+/* A worker thread has no current GPU of its own. */
+static void *host_scratch(const PfoCall *call, size_t bytes) {
+    Invocation *invocation = (Invocation *)call;
+    GpuScope scope = {0};
+    if (invocation->gpu) gpu_enter(&scope, call->device, call->device_index);
+    void *memory = invocation_scratch(invocation, bytes);
+    gpu_leave(&scope);
+    return memory;
+}
+
+static int64_t host_axis(const PfoCall *call, const char *name) {
+    const Invocation *invocation = (const Invocation *)call;
+    for (int i = 0; i < invocation->name_count; i++)
+        if (invocation->names[i] && strcmp(invocation->names[i], name) == 0)
+            return invocation->bindings[i].bound ? invocation->bindings[i].value : -1;
+    return -1;
+}
+
+static int host_set_dim(const PfoCall *call, const PfoValue *output, int axis, int64_t size) {
+    Invocation *invocation = (Invocation *)call;
+    int index = axis < 0 ? axis + output->ndim : axis;
+    if (!invocation->shaping || index < 0 || index >= output->ndim ||
+        output->shape[index] != UNSET_AXIS)
+        return invocation_fail(invocation, PFO_RUNTIME_ERROR,
+                               "pfo_set_dim was given axis %d, but only a PFO_SHAPE function may "
+                               "call it, once for each output axis written as `_`.",
+                               axis);
+    if (size < 0)
+        return invocation_fail(invocation, PFO_VALUE_ERROR,
+                               "axis %d of an output would have the negative size %lld.", index,
+                               (long long)size);
+    ((int64_t *)output->shape)[index] = size;
+    return PFO_OK;
+}
+
+static const PfoHost host = {
+    sizeof host,      PFO_ABI_VERSION, host_fail, pool_run,
+    host_num_threads, host_scratch,    host_axis, host_set_dim,
+};
+
+void invocation_begin(Invocation *invocation) {
+    invocation->call = (PfoCall){.size = sizeof(PfoCall), .host = &host, .device = PFO_CPU};
+    invocation->gpu = NULL;
+    invocation->shaping = false;
+    invocation->name_count = 0;
+    atomic_init(&invocation->scratch, NULL);
+    atomic_init(&invocation->status, PFO_OK);
+}
+
+int invocation_run(Invocation *invocation, PfoFunction function) {
+    if (atomic_load(&invocation->status) == PFO_OK) {
+        int status = function(&invocation->call);
+        if (status != PFO_OK)
+            invocation_fail(invocation, status, "the kernel returned status %d, with no message.",
+                            status);
+    }
+    return atomic_load(&invocation->status);
+}

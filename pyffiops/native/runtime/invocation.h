@@ -1,0 +1,48 @@
+/* The host's side of one PfoCall: the services that a kernel calls, and what they leave behind. */
+#ifndef PFO_INVOCATION_H
+#define PFO_INVOCATION_H
+
+#include "gpu.h"
+
+/* What a call gives to a name of its signature: one size, or a run of `value` sizes. */
+typedef struct Binding {
+    int64_t value;
+    const int64_t *sizes;
+    bool bound;
+} Binding;
+
+typedef struct Invocation {
+    PfoCall call; /* first, so that the services find the rest */
+    Gpu *gpu;     /* current while the kernel runs; NULL on the CPU */
+    bool shaping; /* whether the function is a PFO_SHAPE one */
+    int name_count;
+    const char *const *names; /* for pfo_axis; NULL for a name that is a run */
+    const Binding *bindings;
+    _Atomic(struct Scratch *) scratch;
+    atomic_int status;
+    char message[1024];
+} Invocation;
+
+/* In an output's shape, an axis that pfo_set_dim has yet to set. */
+#define UNSET_AXIS (-1)
+
+/* Prepares a call on the CPU with no slots and no names. The caller fills in the rest. */
+void invocation_begin(Invocation *invocation);
+
+/* Records a failure unless there is one already, and returns `status`. */
+int invocation_fail(Invocation *invocation, int status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Records a driver's error, as in "copying x failed: ...". Returns a PfoStatus. */
+int invocation_gpu_failed(Invocation *invocation, const char *action, int error);
+
+/* pfo_scratch. */
+void *invocation_scratch(Invocation *invocation, size_t bytes);
+
+/* Runs a function unless the call has failed. Returns a PfoStatus; if not PFO_OK, see `message`. */
+int invocation_run(Invocation *invocation, PfoFunction function);
+
+/* Frees the scratch memory, on a GPU after the work queued so far. */
+void invocation_end(Invocation *invocation);
+
+#endif

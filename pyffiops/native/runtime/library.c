@@ -1,0 +1,97 @@
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "library.h"
+
+#include <dlfcn.h>
+#include <fenv.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+void *pfo_library_open(const char *path, char *error, size_t error_size) {
+    fenv_t environment; /* a library linked with -ffast-math turns subnormals off as it loads */
+    fegetenv(&environment);
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    fesetenv(&environment);
+    if (!handle) snprintf(error, error_size, "%s", dlerror());
+    return handle;
+}
+
+bool pfo_library_is_open(const char *path) {
+    void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    if (handle) dlclose(handle);
+    return handle != NULL;
+}
+
+bool pfo_process_has_symbol(const char *name) { return dlsym(RTLD_DEFAULT, name) != NULL; }
+
+const PfoTable *pfo_library_table(void *handle) {
+    const PfoTable *table = dlsym(handle, "pyffiops_op_table");
+    void *own, *holder;
+    Dl_info info;
+    if (!table || dlinfo(handle, RTLD_DI_LINKMAP, &own) != 0) return NULL;
+    return dladdr1(table, &info, &holder, RTLD_DL_LINKMAP) && holder == own ? table : NULL;
+}
+
+static uintptr_t page_start(uintptr_t address) { return address & -(uintptr_t)getpagesize(); }
+
+/* Sanitizers would take a library's own guard zones for faults. */
+__attribute__((no_sanitize("address"))) static void copy_pages(void *to, const void *from,
+                                                               size_t size) {
+#ifdef __SANITIZE_ADDRESS__
+    for (size_t i = 0; i < size / 8; i++)
+        ((uint64_t *)to)[i] = ((const volatile uint64_t *)from)[i];
+#else
+    memcpy(to, from, size);
+#endif
+}
+
+static bool detach_segment(uintptr_t base, const ElfW(Phdr) * segment) {
+    if (segment->p_filesz == 0) return true;
+    if (!(segment->p_flags & PF_R)) return false;
+    uintptr_t start = page_start(base + segment->p_vaddr);
+    size_t size =
+        page_start(base + segment->p_vaddr + segment->p_filesz - 1) + getpagesize() - start;
+    int access = PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
+                 (segment->p_flags & PF_X ? PROT_EXEC : 0);
+    char *copy =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (copy == MAP_FAILED) return false;
+    copy_pages(copy, (void *)start, size);
+    __builtin___clear_cache(copy, copy + size);
+    if (mprotect(copy, size, access) == 0 &&
+        mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)start) != MAP_FAILED)
+        return true;
+    munmap(copy, size);
+    return false;
+}
+
+enum { NOT_THIS_ONE, DETACHED, NOT_DETACHED };
+
+static int detach_if_wanted(struct dl_phdr_info *library, size_t size, void *wanted) {
+    (void)size;
+    uintptr_t base = library->dlpi_addr;
+    if (base != ((struct link_map *)wanted)->l_addr) return NOT_THIS_ONE;
+    const ElfW(Phdr) *segments = library->dlpi_phdr, *end = segments + library->dlpi_phnum;
+    bool detached = true;
+    for (const ElfW(Phdr) *segment = segments; segment < end; segment++)
+        if (segment->p_type == PT_LOAD) detached &= detach_segment(base, segment);
+    for (const ElfW(Phdr) *segment = segments; segment < end; segment++) {
+        if (segment->p_type != PT_GNU_RELRO) continue;
+        uintptr_t start = page_start(base + segment->p_vaddr);
+        mprotect((void *)start, page_start(base + segment->p_vaddr + segment->p_memsz) - start,
+                 PROT_READ);
+    }
+    return detached ? DETACHED : NOT_DETACHED;
+}
+
+bool pfo_library_detach(void *handle, int descriptor) {
+    struct link_map *library;
+    if (dlinfo(handle, RTLD_DI_LINKMAP, &library) != 0) return false;
+    /* The linker knows a library by its inode number, so that must never go to another file. */
+    if (mmap(NULL, 1, PROT_NONE, MAP_PRIVATE, descriptor, 0) == MAP_FAILED) return false;
+    return dl_iterate_phdr(detach_if_wanted, library) == DETACHED;
+}
