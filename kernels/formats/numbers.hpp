@@ -136,7 +136,7 @@ class Divisor {
         x *= shift_;
         float estimate = x * reciprocal_;
         float exact = fmaf(-fmaf(estimate, value_, -x), reciprocal_, estimate);
-        return exact == exact ? exact : estimate;
+        return fabsf(exact) > 0 ? exact : estimate; // the estimate has the infinities and -0
     }
 #else
     QUANT_SHARED explicit Divisor(float value) : value_(value), reciprocal_(), shift_() {}
