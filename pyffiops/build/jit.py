@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Unpack
 
 from pyffiops.build import options as build_options
@@ -75,10 +75,10 @@ def _as_file(file_name: str, text: str | Iterable[str]) -> str:
 
 
 def _load(recipe: Recipe, build_directory: StrPath | None) -> Library:
+    store = Store(os.path.abspath(build_directory) if build_directory else None)
+    path = library_for(recipe, store, meanwhile=_import_loader)
     from pyffiops.loading.registry import open_library
 
-    store = Store(os.path.abspath(build_directory) if build_directory else None)
-    path = library_for(recipe, store)
     try:
         return open_library(path, stable=True)
     except LoadError:
@@ -87,14 +87,27 @@ def _load(recipe: Recipe, build_directory: StrPath | None) -> Library:
     return open_library(library_for(recipe, store), stable=True)  # evicted under our hands
 
 
-def library_for(recipe: Recipe, store: Store) -> str:
-    """Return the path of a current library, building it if there is none."""
+def _import_loader() -> None:
+    try:  # noqa: SIM105 (a warm load does not import contextlib)
+        __import__("pyffiops.loading.registry")
+    except ImportError:
+        pass  # raised again where it is needed
+
+
+def library_for(recipe: Recipe, store: Store, meanwhile: Callable[[], None] | None = None) -> str:
+    """Return the path of a current library. If it must be built, `meanwhile` fills the wait."""
     key = requests.key_for(recipe)
     variant = requests.look_up(store, key)
     if variant is None:
+        from threading import Thread
+
         from pyffiops.build.pipeline import build_request
 
-        variant = build_request(recipe, store, key)
+        (thread := Thread(target=meanwhile)).start()
+        try:
+            variant = build_request(recipe, store, key)
+        finally:
+            thread.join()
     elif recipe.options.verbose:
         print(f"pyffiops: {recipe.name} is up to date: {store.path(variant['output'])}")
     for note in variant["notes"]:

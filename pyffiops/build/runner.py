@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import os
 import re
@@ -12,7 +13,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import NamedTuple, TypeVar
 
 from pyffiops.errors import BuildError
@@ -154,23 +154,48 @@ class Runner:
         return Outcome(command, process.returncode, output.decode(errors="replace"))
 
     def parallel(self, jobs: Sequence[Callable[[], Result]], limit: int) -> list[Result]:
-        """Run jobs on threads. The first failure, or an interrupt, stops the rest."""
-        with ThreadPoolExecutor(limit) as pool:
-            try:
-                futures = [pool.submit(job) for job in jobs]
-                while True:
-                    done, pending = wait(futures, 0.25, FIRST_EXCEPTION)
-                    results = [future.result() for future in futures if future in done]
-                    if not pending:
-                        return results
+        """Run jobs on threads. The first failure, or an interrupt, stops the rest.
+
+        Importing concurrent.futures for this would be a twentieth of a small build.
+        """
+        waiting = collections.deque(enumerate(jobs))
+        results: dict[int, Result] = {}
+        failures: list[BaseException] = []
+
+        def work() -> None:
+            while True:
+                with self._lock:
+                    if self._cancelled or not waiting:
+                        return
+                    index, job = waiting.popleft()
+                try:
+                    results[index] = job()
+                except BaseException as error:
+                    failures.append(error)
+                    self._cancel()
+
+        threads = [threading.Thread(target=work) for _ in range(min(limit, len(jobs)))]
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                while thread.is_alive():
                     with self._lock:
                         active = ", ".join(self._running.values())
-                    self.show_progress(f"{len(done)}/{len(jobs)} done; {active}")
-            except BaseException:
-                pool.shutdown(wait=False, cancel_futures=True)
-                with self._lock:
-                    self._cancelled = True
-                    for process in self._running:
-                        if process.returncode is None:
-                            _stop(process.pid)
-                raise
+                    self.show_progress(f"{len(results)}/{len(jobs)} done; {active}")
+                    thread.join(0.25)
+        except BaseException:
+            self._cancel()
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join()
+            raise
+        if failures:
+            raise failures[0]
+        return [results[index] for index in range(len(jobs))]
+
+    def _cancel(self) -> None:
+        with self._lock:
+            self._cancelled = True
+            for process in self._running:
+                if process.returncode is None:
+                    _stop(process.pid)

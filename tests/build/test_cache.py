@@ -213,6 +213,7 @@ def test_the_limit_evicts_what_was_used_least_recently(project, monkeypatch):
     paths = {name: load(name, project.op(f"{name}.c", str(ord(name)))).__file__ for name in "ab"}
     limit = total() + 2000
     monkeypatch.setenv("PYFFIOPS_CACHE_SIZE", str(limit))
+    time.sleep(0.05)  # so that this use is dated a tick after the builds
     first = load("a", "a.c")
     load("c", project.op("c.c", "3"))
     assert total() <= limit

@@ -273,6 +273,23 @@ def test_the_first_error_stops_the_other_compilers(project, monkeypatch):
     assert not os.path.exists("finished")
 
 
+def test_an_interrupt_stops_the_compiler_and_leaves_no_scratch(project):
+    script = (
+        'case " $* " in *" -c "*) kill -INT $PPID; sleep 60; touch finished;; esac; exec cc "$@"'
+    )
+    code = """
+        import pyffiops, signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            pyffiops.load("m", "a.c")
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    project.op("a.c")
+    assert project.python(code, CC=project.program("mycc", script)) == "interrupted"
+    assert not os.path.exists("finished") and not list(project.cache.glob("scratch.*"))
+
+
 def test_a_long_build_shows_progress_only_on_a_terminal(project):
     compiler = project.program("mycc", 'case " $* " in *" -c "*) sleep 1.5;; esac; exec cc "$@"')
     code = "import pyffiops, sys; pyffiops.load('m', 'a.c', build_directory=sys.argv[1])"

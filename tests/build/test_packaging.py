@@ -224,6 +224,19 @@ def test_torch_style_setup_makes_importable_modules(project, site):
     project.run(sys.executable, "-m", "abi3audit", "--strict", wheel)
 
 
+def test_paddle_style_setup_makes_an_sdist_that_installs_in_place(project, site, tmp_path):
+    project.write("v.h", "#define V 4\n")
+    project.op("a.c", "V", before='#include "v.h"')
+    call = "setup(name='my-ops', version='1', ext_modules=CppExtension(['a.c']))"
+    project.write("setup.py", f"from pyffiops.build import CppExtension, setup\n{call}")
+    with tarfile.open(backend(project, "build_sdist")[0]) as archive:
+        archive.extractall(tmp_path / "unpacked", filter="data")
+    (source,) = (tmp_path / "unpacked").iterdir()
+    zipfile.ZipFile(backend(project, "build_editable", cwd=source)[0]).extractall(site)
+    code = f"import site; site.addsitedir({str(site)!r}); from my_ops import value; print(value())"
+    assert project.python(code, cwd="/") == "4"
+
+
 def checkout(project):
     """Copy the repository's files, as they are now, into a new git repository."""
     listing = project.run(project.tool("git"), "ls-files", "-co", "--exclude-standard", cwd=ROOT)
