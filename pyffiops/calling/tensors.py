@@ -5,7 +5,6 @@ This is imported only once a tensor has been given, so torch is already loaded.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -122,9 +121,10 @@ def note_write(tensor: torch.Tensor) -> None:
     torch.autograd.graph.increment_version(tensor)
 
 
-def allocator(device: int, index: int, code: int) -> Callable[[tuple[int, ...]], torch.Tensor]:
+def allocator(device: int, index: int, code: int) -> Callable[..., torch.Tensor]:
     name = NAMES_BY_CODE[code]
     if not hasattr(torch, name):
         raise TypeError(f"torch has no {name}.")
     place = torch.device("cpu") if device == CPU else torch.device("cuda", index)
-    return functools.partial(torch.empty, dtype=getattr(torch, name), device=place)
+    # A bound method has no keywords to parse, which makes it quicker than torch.empty.
+    return torch.empty(0, dtype=getattr(torch, name), device=place).new_empty

@@ -81,6 +81,9 @@ def _probe() -> tuple[Any, ...]:
         _THREAD_KEYS,
         torch.is_grad_enabled,
         vars(torch.autograd.forward_ad),
+        -1,  # its `_current_level` outside forward-mode differentiation
+        torch.Tensor,
+        torch.nn.Parameter,
     )
 
 

@@ -38,6 +38,13 @@ int raise_status(int status, PyObject *prefix, const char *message) {
     return raise_from_python("calling.messages", "raise_status", "(iOy)", status, prefix, message);
 }
 
+PyObject *tuple_of_objects(PyObject *const *objects, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++)
+        PyTuple_SET_ITEM(tuple, i, Py_NewRef(objects[i]));
+    return tuple;
+}
+
 PyObject *tuple_of_sizes(const int64_t *sizes, Py_ssize_t count) {
     PyObject *tuple = PyTuple_New(count);
     for (Py_ssize_t i = 0; tuple && i < count; i++) {

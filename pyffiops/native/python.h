@@ -30,6 +30,7 @@ COLD int raised(PyObject *result);
 /* Raises the exception of a PfoStatus, as "<prefix><message>". Returns -1. */
 COLD int raise_status(int status, PyObject *prefix, const char *message);
 
+PyObject *tuple_of_objects(PyObject *const *objects, Py_ssize_t count);
 PyObject *tuple_of_sizes(const int64_t *sizes, Py_ssize_t count);
 
 /* Reads a tuple of at most PFO_MAX_AXES integers, and returns their number or -1. */

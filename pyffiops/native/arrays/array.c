@@ -95,7 +95,8 @@ PfoValue *read_array(Frame *frame, int parameter, Py_ssize_t item, PyObject *obj
     Array *array = frame_take(frame, sizeof *array);
     if (!array) return NULL;
     array->object = object;
-    array->next = array->tensor = NULL;
+    array->next = NULL;
+    array->is_plain_tensor = false;
     array->item = item;
     array->parameter = parameter;
     array->device = PFO_CPU;

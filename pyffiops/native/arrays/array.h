@@ -28,7 +28,7 @@ PyObject *numpy_allocate(int dtype, int ndim, const int64_t *shape);
 
 /* cupy.c */
 int cupy_read(Frame *frame, Array *array);
-int cupy_stream(const Array *array, void **stream);
+int cupy_stream(int device, int index, void **stream);
 PyObject *cupy_allocate(int dtype, int ndim, const int64_t *shape);
 
 #endif

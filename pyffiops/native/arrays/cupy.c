@@ -33,8 +33,8 @@ int cupy_read(Frame *frame, Array *array) {
     return set_layout(frame, array, PyLong_AsVoidPtr(address), dtype, ndim, shape, strides, 1);
 }
 
-int cupy_stream(const Array *array, void **stream) {
-    PyObject *index = PyLong_FromLong(array->device_index);
+int cupy_stream(int Py_UNUSED(kind), int device_index, void **stream) {
+    PyObject *index = PyLong_FromLong(device_index);
     PyObject *object = index ? PyObject_CallOneArg(current_stream, index) : NULL;
     PyObject *handle = object ? PyObject_GetAttr(object, names.ptr) : NULL;
     if (handle) *stream = PyLong_AsVoidPtr(handle);

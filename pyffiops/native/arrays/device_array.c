@@ -2,6 +2,7 @@
 
 #include <structmember.h>
 
+#include "../call/expressions.h"
 #include "array.h"
 #include "dlpack.h"
 #include "dtypes.h"
@@ -17,6 +18,8 @@ typedef struct DeviceArray {
     int dtype, ndim;
     int64_t bytes, shape[PFO_MAX_AXES], strides[PFO_MAX_AXES];
 } DeviceArray;
+
+static PyTypeObject *public_type;
 
 static COLD PyObject *gpu_failed(const char *action, int error) {
     Invocation report;
@@ -73,11 +76,20 @@ int device_array_read(Frame *frame, Array *array) {
                       1);
 }
 
+void *device_array_data_if_alike(PyObject *object, const PfoValue *value, int index) {
+    const DeviceArray *array = (DeviceArray *)object;
+    bool is_alike = Py_TYPE(object) == public_type && !array->pending &&
+                    array->gpu->index == index && array->dtype == (int)value->dtype &&
+                    array->ndim == value->ndim &&
+                    same_sizes(array->shape, value->shape, array->ndim);
+    return is_alike ? array->data : NULL;
+}
+
 /* The caller has checked that the size does not overflow. */
 static DeviceArray *new_array(Gpu *gpu, int dtype, int ndim, const int64_t *shape) {
-    static PyTypeObject *type;
-    if (!type) type = (PyTypeObject *)call_python("calling.views", "device_array_type", "()");
-    DeviceArray *array = type ? (DeviceArray *)type->tp_alloc(type, 0) : NULL;
+    if (!public_type)
+        public_type = (PyTypeObject *)call_python("calling.views", "device_array_type", "()");
+    DeviceArray *array = public_type ? (DeviceArray *)public_type->tp_alloc(public_type, 0) : NULL;
     if (!array) return NULL;
     array->gpu = gpu;
     array->dtype = dtype;

@@ -11,6 +11,10 @@
 int device_array_install(PyObject *module);
 int device_array_read(Frame *frame, Array *array);
 
+/* The data of an array with the dtype and shape of `value`, whose work is all on the legacy stream
+ * of that GPU, or NULL. */
+void *device_array_data_if_alike(PyObject *object, const PfoValue *value, int index);
+
 /* These need the array's GPU to be current. */
 
 PyObject *device_array_allocate(Gpu *gpu, void *stream, int dtype, int ndim, const int64_t *shape);

@@ -17,7 +17,8 @@ static struct {
     void (*bump_version)(void *const *impl);
     void *c10;
     const char *thread_keys_symbol;
-    PyObject *is_grad_enabled, *forward_ad;
+    PyObject *is_grad_enabled, *forward_ad, *no_level;
+    PyTypeObject *tensor_type, *parameter_type;
 } torch;
 
 typedef struct State {
@@ -57,24 +58,48 @@ void torch_remember_plain(PyObject *tensor) {
 }
 
 static bool autograd_is_watching(const void *impl) {
-    PyObject *level = PyDict_GetItem(torch.forward_ad, names._current_level);
-    if (!level || PyLong_AsLong(level) >= 0) return true;
+    PyObject *level = PyDict_GetItemWithError(torch.forward_ad, names._current_level);
+    if (level != torch.no_level) return true;
     if (!torch.requires_grad(impl)) return false;
     PyObject *enabled = PyObject_CallNoArgs(torch.is_grad_enabled);
     Py_XDECREF(enabled);
     return enabled != Py_False;
 }
 
-int torch_read(Frame *frame, Array *array) {
-    if (!torch.api) return DECLINED;
-    void *impl = impl_of(array->object);
-    const State *state = find_plain(state_of(impl));
+/* Returns the state of a plain tensor that autograd need not hear of, and fills in its view. */
+static const State *view_plain(PyObject *tensor, DlTensor *view) {
+    const State *state = find_plain(state_of(impl_of(tensor)));
+    if (state && !autograd_is_watching(impl_of(tensor)) && torch.api->view(tensor, view) == 0)
+        return state;
+    PyErr_Clear();
+    return NULL;
+}
+
+__attribute__((noinline)) void *torch_data_if_alike(PyObject *object, const PfoValue *value,
+                                                    int device, int index) {
     DlTensor view;
-    if (!state || (!(array->flags & FRESH) && autograd_is_watching(impl)) ||
-        torch.api->view(array->object, &view) != 0) {
-        PyErr_Clear();
-        return DECLINED;
-    }
+    if (Py_TYPE(object) != torch.tensor_type && Py_TYPE(object) != torch.parameter_type)
+        return NULL;
+    if (!view_plain(object, &view) || view.device_type != device || view.ndim != value->ndim ||
+        (device != PFO_CPU && view.device_id != index) || !view.data ||
+        dtype_of_dlpack(view.code, view.bits, view.lanes) != (int)value->dtype)
+        return NULL;
+    for (int i = 0; i < view.ndim; i++)
+        if (view.shape[i] != value->shape[i] ||
+            (view.strides && view.shape[i] > 1 && view.strides[i] != value->strides[i]))
+            return NULL;
+    return (char *)view.data + view.byte_offset;
+}
+
+void torch_bump_version(PyObject *tensor) {
+    void *impl = impl_of(tensor);
+    const State *state = find_plain(state_of(impl));
+    if (state && state->has_version) torch.bump_version(&impl);
+}
+
+int torch_read(Frame *frame, Array *array) {
+    DlTensor view;
+    if (!view_plain(array->object, &view)) return DECLINED;
     int dtype = dtype_of_dlpack(view.code, view.bits, view.lanes);
     if (dtype == PFO_NO_DTYPE) return DECLINED;
     if (view.device_type == PFO_CUDA || view.device_type == PFO_ROCM) {
@@ -83,21 +108,21 @@ int torch_read(Frame *frame, Array *array) {
     } else if (view.device_type != PFO_CPU) {
         return DECLINED;
     }
-    array->tensor = state->has_version ? impl : NULL;
+    array->is_plain_tensor = true;
     return set_layout(frame, array, (void *)((uintptr_t)view.data + view.byte_offset), dtype,
                       view.ndim, view.shape, view.strides, dtype_info[dtype].itemsize);
 }
 
 /* Only for tensors of the fast path: views.py gives the others their stream. */
-int torch_stream(const Array *array, void **stream) {
-    return torch.api->current_stream(array->device, array->device_index, stream) == 0 ? 0 : -1;
+int torch_stream(int device, int index, void **stream) {
+    return torch.api->current_stream(device, index, stream) == 0 ? 0 : -1;
 }
 
 int torch_note_writes(Frame *frame) {
     for (const Array *array = frame->arrays; array; array = array->next) {
         if (array->origin != FROM_TORCH || (array->flags & (WRITTEN | FRESH)) != WRITTEN) continue;
-        if (array->tensor)
-            torch.bump_version(&array->tensor);
+        if (array->is_plain_tensor)
+            torch_bump_version(array->object);
         else if (!frame_hold(frame,
                              call_python("calling.tensors", "note_write", "(O)", array->object)))
             return -1;
@@ -118,7 +143,10 @@ PyObject *torch_allocate(const PfoCall *call, int dtype, int ndim, const int64_t
         if (allocator && PyDict_SetItem(allocators, key, allocator) < 0) Py_CLEAR(allocator);
     }
     PyObject *sizes = allocator ? tuple_of_sizes(shape, ndim) : NULL;
-    PyObject *tensor = sizes ? PyObject_CallOneArg(allocator, sizes) : NULL;
+    /* torch parses separate sizes a microsecond faster than one tuple of them. */
+    PyObject *tensor = !sizes ? NULL
+                       : ndim ? PyObject_Call(allocator, sizes, NULL)
+                              : PyObject_CallOneArg(allocator, sizes);
     Py_XDECREF(sizes);
     Py_XDECREF(allocator);
     Py_XDECREF(key);
@@ -128,9 +156,11 @@ PyObject *torch_allocate(const PfoCall *call, int dtype, int ndim, const int64_t
 static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule;
     unsigned long long requires_grad, bump_version, c10;
-    if (!PyArg_ParseTuple(arguments, "OnnKKKsOO!", &capsule, &torch.impl_offset, &torch.keys_offset,
-                          &requires_grad, &bump_version, &c10, &torch.thread_keys_symbol,
-                          &torch.is_grad_enabled, &PyDict_Type, &torch.forward_ad))
+    if (!PyArg_ParseTuple(arguments, "OnnKKKsOO!OOO", &capsule, &torch.impl_offset,
+                          &torch.keys_offset, &requires_grad, &bump_version, &c10,
+                          &torch.thread_keys_symbol, &torch.is_grad_enabled, &PyDict_Type,
+                          &torch.forward_ad, &torch.no_level, &torch.tensor_type,
+                          &torch.parameter_type))
         return NULL;
     Py_INCREF(arguments); /* for good, as the fields borrow from it */
     torch.requires_grad = (bool (*)(const void *))(uintptr_t)requires_grad;
@@ -138,6 +168,7 @@ static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments)
     torch.c10 = (void *)(uintptr_t)c10;
     const DlExchange *api = dlpack_exchange(capsule);
     torch.api = api && api->view && api->current_stream ? api : NULL;
+    if (!torch.api) torch.tensor_type = torch.parameter_type = NULL;
     return PyBool_FromLong(torch.api != NULL);
 }
 

@@ -10,7 +10,11 @@ int torch_install(PyObject *module);
 int torch_read(Frame *frame, Array *array);
 void torch_remember_plain(PyObject *tensor);
 
-int torch_stream(const Array *array, void **stream);
+/* The data of a plain, dense tensor with the dtype and shape of `value` on that device, or NULL. */
+void *torch_data_if_alike(PyObject *object, const PfoValue *value, int device, int index);
+void torch_bump_version(PyObject *tensor);
+
+int torch_stream(int device, int index, void **stream);
 PyObject *torch_allocate(const PfoCall *call, int dtype, int ndim, const int64_t *shape);
 
 /* Bumps the versions of the tensors that the call writes, so that autograd notices. */

@@ -32,11 +32,11 @@ typedef struct Array {
     uintptr_t low, high;         /* the bytes that it spans */
     struct Array *next;
     void *stream;    /* with HAS_STREAM: where its owner queues work on it */
-    void *tensor;    /* torch's TensorImpl, where it is known */
     Py_ssize_t item; /* its place in a list, or -1 */
     int parameter;   /* its number in the plan, or -1 for like= */
     int device, device_index;
     uint8_t origin, flags;
+    bool is_plain_tensor; /* whether torch.c read it */
 } Array;
 
 typedef struct Frame {
@@ -120,6 +120,7 @@ int output_shape(Frame *frame, const Parameter *output, int64_t *shape);
 int read_outputs(Frame *frame);
 int complete_outputs(Frame *frame);
 PyObject *collect_outputs(Frame *frame);
+PyObject *named_outputs(const Plan *plan, PyObject *const *outputs);
 PyObject *collect_output_shapes(Frame *frame);
 int fill_slots(Frame *frame, PfoValue *const *values);
 

@@ -2,11 +2,17 @@
 
 #include "../arrays/array.h"
 #include "../arrays/torch.h"
+#include "memo.h"
+
+/* Remembering a call costs about as much as making one, so changing calls do it only so often. */
+enum { MISSES_BEFORE_NEW_MEMO = 16 };
 
 typedef struct Op {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     Plan *plan; /* made at the first call, so that registering pays for no op that goes unused */
+    Memo *memo;
+    int misses_left;
 } Op;
 
 static COLD const Plan *make_plan(Op *op) {
@@ -47,9 +53,7 @@ static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t c
     PyErr_Fetch(&type, &request, &traceback);
     PyErr_NormalizeException(&type, &request, &traceback);
     Py_ssize_t total = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    PyObject *values = PyTuple_New(total), *result = NULL;
-    for (Py_ssize_t i = 0; values && i < total; i++)
-        PyTuple_SET_ITEM(values, i, Py_NewRef(given[i]));
+    PyObject *values = tuple_of_objects(given, total), *result = NULL;
     if (values)
         result = call_python("calling.op", "reroute", "(OONO)", op, request, values,
                              keywords ? keywords : Py_None);
@@ -59,11 +63,18 @@ static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t c
     return result;
 }
 
-static PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_flag,
-                      PyObject *keywords) {
+static COLD void remember(Op *op, Memo *memo) {
+    op->misses_left = MISSES_BEFORE_NEW_MEMO;
+    if (!memo) return;
+    Memo *old = op->memo;
+    op->memo = memo;
+    memo_release(old);
+}
+
+static __attribute__((noinline)) PyObject *call_in_full(PyObject *self, PyObject *const *given,
+                                                        Py_ssize_t count, PyObject *keywords) {
     const Plan *plan = ((Op *)self)->plan;
     if (UNLIKELY(!plan) && !(plan = make_plan((Op *)self))) return NULL;
-    Py_ssize_t count = PyVectorcall_NARGS(count_and_flag);
     PyObject *result = NULL;
     Frame frame;
     frame_begin(&frame, self, plan);
@@ -71,10 +82,21 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_f
         check_shapes(&frame) == 0 && complete_outputs(&frame) == 0 && check_overlap(&frame) == 0 &&
         fill_slots(&frame, frame.values) == 0 && run(&frame) == 0)
         result = collect_outputs(&frame);
+    if (result && ((Op *)self)->misses_left-- == 0)
+        remember((Op *)self, memo_make(&frame, count, keywords));
     frame_end(&frame);
     if (UNLIKELY(!result) && PyErr_ExceptionMatches(Reroute))
         return reroute(self, given, count, keywords);
     return result;
+}
+
+static PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_flag,
+                      PyObject *keywords) {
+    Py_ssize_t count = PyVectorcall_NARGS(count_and_flag);
+    Memo *memo = ((Op *)self)->memo;
+    PyObject *result;
+    if (memo && memo_repeat(memo, given, count, keywords, &result)) return result;
+    return call_in_full(self, given, count, keywords);
 }
 
 static PyObject *output_shapes(PyObject *self, PyObject *const *given, Py_ssize_t count,
@@ -105,6 +127,7 @@ static PyObject *op_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
 }
 
 static void op_dealloc(PyObject *self) {
+    memo_release(((Op *)self)->memo);
     plan_free(((Op *)self)->plan);
     Py_TYPE(self)->tp_free(self);
 }

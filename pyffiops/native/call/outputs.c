@@ -199,16 +199,24 @@ static PyObject *collect_all(PfoValue *const *values, int64_t count, Collector c
     return list;
 }
 
+/* tuple.__new__ saves running the named tuple's own, which is written in Python. */
+PyObject *named_outputs(const Plan *plan, PyObject *const *outputs) {
+    PyObject *items = tuple_of_objects(outputs, plan->output_count);
+    PyObject *arguments = items ? PyTuple_Pack(1, items) : NULL;
+    PyObject *result =
+        arguments ? PyTuple_Type.tp_new((PyTypeObject *)plan->result_type, arguments, NULL) : NULL;
+    Py_XDECREF(arguments);
+    Py_XDECREF(items);
+    return result;
+}
+
 PyObject *collect_outputs(Frame *frame) {
     const Plan *plan = frame->plan;
     PfoValue **outputs = frame->values + plan->parameter_count;
     if (plan->output_count == 0) Py_RETURN_NONE;
     if (plan->output_count == 1) return collect_one(outputs[0], object_of);
     PyObject *items = frame_hold(frame, collect_all(outputs, plan->output_count, object_of));
-    PyObject *arguments = items ? frame_hold(frame, PyTuple_Pack(1, items)) : NULL;
-    /* tuple.__new__ saves running the named tuple's own, which is written in Python. */
-    return arguments ? PyTuple_Type.tp_new((PyTypeObject *)plan->result_type, arguments, NULL)
-                     : NULL;
+    return items ? named_outputs(plan, PySequence_Fast_ITEMS(items)) : NULL;
 }
 
 PyObject *collect_output_shapes(Frame *frame) {

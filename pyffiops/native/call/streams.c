@@ -21,7 +21,8 @@ static int own_stream(Frame *frame, const Array *array, void **stream) {
     if (array->origin != FROM_TORCH && array->origin != FROM_CUPY) return 0;
     void **current = &frame->current_streams[array->origin];
     if (!(frame->known_streams & 1u << array->origin)) {
-        if ((array->origin == FROM_TORCH ? torch_stream : cupy_stream)(array, current) < 0)
+        if ((array->origin == FROM_TORCH ? torch_stream : cupy_stream)(
+                array->device, array->device_index, current) < 0)
             return -1;
         frame->known_streams |= 1u << array->origin;
     }

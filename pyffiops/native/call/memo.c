@@ -1,0 +1,300 @@
+#include "memo.h"
+
+#include "../arrays/array.h"
+#include "../arrays/device_array.h"
+#include "../arrays/dtypes.h"
+#include "../arrays/torch.h"
+#include "expressions.h"
+
+enum { MAX_SLOTS = 16, MAX_SAME = 16, MAX_NAMES = 16, MAX_SIZES = 128 };
+
+/* A slot as it was. An array's data and a float's value are all that may differ next time. */
+typedef struct Slot {
+    PfoValue value;
+    PyArray_Descr *descr; /* of NumPy arrays */
+    uintptr_t bytes, alignment_mask;
+    int position; /* among the arguments; or FIXED, or ALLOCATED */
+    int numpy_flags;
+    bool written;
+} Slot;
+
+enum { FIXED = -1, ALLOCATED = -2 };
+
+struct Memo {
+    int users; /* the op, and the call under way; the GIL guards it */
+    const Plan *plan;
+    PyObject *keywords;
+    Py_ssize_t count;
+    PfoFunction kernel;
+    int origin, same_count, size_count;
+    bool allocates, writes;
+    Slot *end, slots[MAX_SLOTS];
+    const PfoValue *values[MAX_SLOTS];
+    struct {
+        int position;
+        PyObject *object;
+    } same[MAX_SAME]; /* immutable arguments, which must be these very objects, or equal ints */
+    Binding bindings[MAX_NAMES];
+    int64_t sizes[MAX_SIZES];
+    Invocation invocation;
+};
+
+void memo_release(Memo *memo) {
+    if (!memo || --memo->users > 0) return;
+    for (int i = 0; i < memo->same_count; i++) Py_DECREF(memo->same[i].object);
+    Py_XDECREF(memo->keywords);
+    PyMem_Free(memo);
+}
+
+static const int64_t *keep_sizes(Memo *memo, const int64_t *sizes, int count) {
+    if (memo->size_count + count > MAX_SIZES) return NULL;
+    memo->size_count += count;
+    return memcpy(memo->sizes + memo->size_count - count, sizes, count * sizeof *sizes);
+}
+
+static bool keep_same(Memo *memo, int position, PyObject *object) {
+    if (position < 0) return true;
+    if (memo->same_count == MAX_SAME) return false;
+    memo->same[memo->same_count].position = position;
+    memo->same[memo->same_count++].object = Py_NewRef(object);
+    return true;
+}
+
+static bool keep_array(Memo *memo, Slot *slot, const Array *array) {
+    int unusual = SWAPPED | MISALIGNED | NEEDS_COPY | HAS_STREAM;
+    if (array->origin != memo->origin || array->byte_strides || array->flags & unusual ||
+        array->value.count == 0)
+        return false;
+    slot->bytes = array->high - array->low;
+    slot->alignment_mask = dtype_info[array->value.dtype].itemsize - 1;
+    slot->written = array->flags & WRITTEN;
+    slot->numpy_flags = NPY_ARRAY_C_CONTIGUOUS | (slot->written ? NPY_ARRAY_WRITEABLE : 0);
+    memo->writes |= slot->written && slot->position != ALLOCATED;
+    memo->allocates |= slot->position == ALLOCATED;
+    if (memo->origin == FROM_NUMPY && !(slot->descr = numpy_dtype(array->value.dtype)))
+        return false;
+    slot->value.shape = keep_sizes(memo, array->value.shape, array->value.ndim);
+    slot->value.strides = keep_sizes(memo, array->value.strides, array->value.ndim);
+    return slot->value.shape && slot->value.strides;
+}
+
+static int position_of(PyObject *name, Py_ssize_t count, PyObject *keywords) {
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++)
+        if (PyUnicode_Compare(PyTuple_GET_ITEM(keywords, i), name) == 0) return (int)(count + i);
+    return FIXED;
+}
+
+static bool keep_parameter(Memo *memo, const Frame *frame, int index, Slot *slot) {
+    const Parameter *parameter = &memo->plan->parameters[index];
+    const PfoValue *value = frame->values[index];
+    int position =
+        index < memo->count ? index : position_of(parameter->name, memo->count, memo->keywords);
+    if (index >= memo->plan->parameter_count)
+        position = frame->out ? position_of(names.out, memo->count, memo->keywords) : ALLOCATED;
+    *slot = (Slot){.value = *value, .position = position};
+    if (value->kind == PFO_KIND_ARRAY) return keep_array(memo, slot, (const Array *)value);
+    if (value->kind == PFO_KIND_FLOAT) return true;
+    slot->position = FIXED;
+    PyObject *object = index < memo->plan->parameter_count ? frame->arguments[index] : NULL;
+    bool is_immutable =
+        object && (object == Py_None || PyLong_CheckExact(object) || PyBool_Check(object) ||
+                   PyUnicode_CheckExact(object) || value->kind == KIND_TYPE);
+    return is_immutable && keep_same(memo, position, object);
+}
+
+static bool keep_call(Memo *memo, const Frame *frame) {
+    const Plan *plan = frame->plan;
+    Slot *slot = memo->slots, unused;
+    for (int i = 0; i < plan->parameter_count + plan->output_count; i++)
+        if (!keep_parameter(memo, frame, i,
+                            plan->parameters[i].kind == KIND_TYPE ? &unused : slot++))
+            return false;
+    for (int i = 0; i < plan->name_count; i++)
+        memo->bindings[i] =
+            (Binding){frame->bindings[i].bound ? frame->bindings[i].value : -1, NULL, true};
+    /* Each of these that is given is None, and must be next time too. */
+    PyObject *absent[] = {frame->out ? NULL : names.out, names.stream, names.like};
+    for (int i = 0; i < 3; i++) {
+        int position = absent[i] ? position_of(absent[i], memo->count, memo->keywords) : FIXED;
+        if (!keep_same(memo, position, Py_None)) return false;
+    }
+    return true;
+}
+
+static void prepare_invocation(Memo *memo, const PfoCall *call) {
+    Invocation *invocation = &memo->invocation;
+    invocation_begin(invocation);
+    invocation->call = *call;
+    invocation->call.slots = memo->values;
+    invocation->names = memo->plan->names;
+    invocation->name_count = memo->plan->name_count;
+    invocation->bindings = memo->bindings;
+    memo->end = memo->slots + call->slot_count;
+    for (int i = 0; i < call->slot_count; i++) memo->values[i] = &memo->slots[i].value;
+}
+
+Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keywords) {
+    const Plan *plan = frame->plan;
+    const Array *model = frame->model;
+    if (plan->shape_function || plan->slot_count > MAX_SLOTS || plan->name_count > MAX_NAMES ||
+        !model || model->origin == FROM_CUPY || model->origin == FROM_ELSEWHERE || frame->stream ||
+        frame->like || (frame->out && PyTuple_Check(frame->out)))
+        return NULL;
+    Memo *memo = PyMem_Calloc(1, sizeof *memo);
+    if (!memo) return NULL;
+    memo->users = 1;
+    memo->plan = plan;
+    memo->keywords = Py_XNewRef(keywords);
+    memo->count = count;
+    memo->kernel = frame->kernel;
+    memo->origin = model->origin;
+    prepare_invocation(memo, &frame->invocation.call);
+    if (keep_call(memo, frame)) return memo;
+    PyErr_Clear();
+    memo_release(memo);
+    return NULL;
+}
+
+/* The data of an array that is plain, dense and like the slot's, or NULL. */
+static inline void *data_if_alike(const Memo *memo, const Slot *slot, PyObject *object) {
+    void *data;
+    if (LIKELY(memo->origin == FROM_NUMPY)) {
+        PyArrayObject *array = (PyArrayObject *)object;
+        if (!PyArray_CheckExact(object) || PyArray_DESCR(array) != slot->descr ||
+            (PyArray_FLAGS(array) & slot->numpy_flags) != slot->numpy_flags ||
+            PyArray_NDIM(array) != slot->value.ndim ||
+            !same_sizes(PyArray_DIMS(array), slot->value.shape, slot->value.ndim))
+            return NULL;
+        data = PyArray_DATA(array);
+    } else if (memo->origin == FROM_TORCH) {
+        data = torch_data_if_alike(object, &slot->value, memo->invocation.call.device,
+                                   memo->invocation.call.device_index);
+    } else {
+        data = device_array_data_if_alike(object, &slot->value, memo->invocation.call.device_index);
+    }
+    return (uintptr_t)data & slot->alignment_mask ? NULL : data;
+}
+
+static inline bool same_keywords(PyObject *these, PyObject *those) {
+    if (these == those) return true;
+    if (!these || !those || PyTuple_GET_SIZE(these) != PyTuple_GET_SIZE(those)) return false;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(these); i++)
+        if (PyTuple_GET_ITEM(these, i) != PyTuple_GET_ITEM(those, i)) return false;
+    return true;
+}
+
+static bool is_same(PyObject *object, PyObject *before) {
+    return object == before || (PyLong_CheckExact(object) && PyLong_CheckExact(before) &&
+                                PyObject_RichCompareBool(object, before, Py_EQ) == 1);
+}
+
+static inline bool read_alike(Memo *memo, PyObject *const *given) {
+    for (int i = 0; i < memo->same_count; i++)
+        if (!is_same(given[memo->same[i].position], memo->same[i].object)) return false;
+    for (Slot *slot = memo->slots; slot < memo->end; slot++) {
+        if (slot->position < 0) continue;
+        PyObject *object = given[slot->position];
+        if (slot->bytes) {
+            if (!(slot->value.data = data_if_alike(memo, slot, object))) return false;
+        } else {
+            if (!PyFloat_CheckExact(object)) return false;
+            slot->value.scalar.real = PyFloat_AS_DOUBLE(object);
+        }
+    }
+    return true;
+}
+
+static inline bool overlaps(const Memo *memo) {
+    for (const Slot *slot = memo->slots; slot < memo->end; slot++) {
+        if (!slot->written || slot->position < 0) continue;
+        uintptr_t low = (uintptr_t)slot->value.data, high = low + slot->bytes;
+        for (const Slot *other = memo->slots; other < memo->end; other++) {
+            uintptr_t start = (uintptr_t)other->value.data;
+            if (start < high && low < start + other->bytes && other != slot && other->position >= 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static inline PyObject *allocate(const Memo *memo, Slot *slot) {
+    PfoValue *value = &slot->value;
+    PyObject *array;
+    if (LIKELY(memo->origin == FROM_NUMPY)) {
+        array = numpy_allocate(value->dtype, value->ndim, value->shape);
+        if (array) value->data = PyArray_DATA((PyArrayObject *)array);
+        return array;
+    }
+    array = memo->origin == FROM_TORCH
+                ? torch_allocate(&memo->invocation.call, value->dtype, value->ndim, value->shape)
+                : device_array_allocate(memo->invocation.gpu, CUDA_LEGACY_STREAM, value->dtype,
+                                        value->ndim, value->shape);
+    if (array && !(value->data = data_if_alike(memo, slot, array))) Py_CLEAR(array);
+    return array;
+}
+
+/* Sets the outputs, as new references. On failure the full path tries again, and says why. */
+static inline bool gather_outputs(Memo *memo, PyObject *const *given, PyObject **outputs) {
+    Slot *first = memo->end - memo->plan->output_count;
+    for (int i = 0; i < memo->plan->output_count; i++) {
+        outputs[i] =
+            memo->allocates ? allocate(memo, first + i) : Py_NewRef(given[first[i].position]);
+        if (UNLIKELY(!outputs[i])) {
+            PyErr_Clear();
+            while (i-- > 0) Py_DECREF(outputs[i]);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* All the arrays are on one stream, so there is nothing to order. */
+static bool enter_same_gpu(Memo *memo, GpuScope *scope) {
+    PfoCall *call = &memo->invocation.call;
+    if (memo->origin == FROM_TORCH &&
+        torch_stream(call->device, call->device_index, &call->stream) < 0) {
+        PyErr_Clear();
+        return false;
+    }
+    call->stream = gpu_stream(call->device, call->stream);
+    if (gpu_enter(scope, call->device, call->device_index) != 0) return false;
+    memo->invocation.gpu = scope->gpu;
+    return true;
+}
+
+static COLD void report_failure(Memo *memo) {
+    raise_status(memo->invocation.status, memo->plan->prefix, memo->invocation.message);
+    memo->invocation.status = PFO_OK;
+}
+
+static inline PyObject *run(Memo *memo, PyObject *const *given, PyObject **outputs) {
+    for (const Slot *slot = memo->slots; memo->origin == FROM_TORCH && slot < memo->end; slot++)
+        if (slot->written && slot->position >= 0) torch_bump_version(given[slot->position]);
+    PyThreadState *thread = PyEval_SaveThread();
+    int status = invocation_run(&memo->invocation, memo->kernel);
+    invocation_end(&memo->invocation);
+    PyEval_RestoreThread(thread);
+    int count = memo->plan->output_count;
+    if (LIKELY(status == PFO_OK && count <= 1)) return count ? outputs[0] : Py_NewRef(Py_None);
+    PyObject *result = status == PFO_OK ? named_outputs(memo->plan, outputs) : NULL;
+    if (status != PFO_OK) report_failure(memo);
+    for (int i = 0; i < count; i++) Py_DECREF(outputs[i]);
+    return result;
+}
+
+/* The call is made in the memo itself, which saves copying it, so it serves one call at a time. */
+__attribute__((flatten)) bool memo_repeat(Memo *memo, PyObject *const *given, Py_ssize_t count,
+                                          PyObject *keywords, PyObject **result) {
+    if (memo->users > 1 || count != memo->count || !same_keywords(keywords, memo->keywords))
+        return false;
+    PyObject *outputs[MAX_SLOTS];
+    GpuScope scope = {0};
+    memo->users++;
+    bool is_alike = read_alike(memo, given) && !(memo->writes && overlaps(memo)) &&
+                    (memo->invocation.call.device == PFO_CPU || enter_same_gpu(memo, &scope)) &&
+                    gather_outputs(memo, given, outputs);
+    if (LIKELY(is_alike)) *result = run(memo, given, outputs);
+    gpu_leave(&scope);
+    memo_release(memo);
+    return is_alike;
+}
