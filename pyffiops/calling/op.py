@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import sys
 from typing import TYPE_CHECKING, Any
 
 from pyffiops.calling import threads
@@ -34,10 +35,16 @@ class Op(native.Op):  # type: ignore[misc]
         self.__module__ = library.__name__
         declaration = description.name + " ".join(description.signature.text.split())
         self.__doc__ = f"{description.doc}\n\n{declaration}".lstrip()
+        self._identity = f"{id(self):x}"
 
-    if TYPE_CHECKING:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Only torch.compile comes here: `op(...)` goes straight to C, which it cannot trace."""
+        torch = sys.modules.get("torch")
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            from pyffiops.frameworks.for_torch import tracing
 
-        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+            return tracing.call(self, args, kwargs)
+        return native.Op.__call__(self, *args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<pyffiops.Op {self.full_name}>"

@@ -20,6 +20,16 @@ from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 _C: Any = torch._C
 _GPU = ROCM if torch.version.hip else CUDA
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_WATCHERS = sum(
+    _C.DispatchKeySet(_C._dispatch_key_parse(key)).raw_repr()
+    for key in (
+        "Python",
+        "PreDispatch",
+        "Tracer",
+        "Functionalize",
+        "FuncTorchDynamicLayerFrontMode",
+    )
+)
 
 
 def has_fast_path(kind: type) -> bool:
@@ -86,15 +96,7 @@ def _needs_operator(tensor: torch.Tensor) -> str | None:
         return f"is a {type(tensor).__name__}, which handles its own operators"
     if _C._functorch.is_functorch_wrapped_tensor(tensor) or torch._is_functional_tensor(tensor):
         return "is inside a torch.func transform"
-    watchers = (
-        "Python",
-        "PreDispatch",
-        "Tracer",
-        "Functionalize",
-        "FuncTorchDynamicLayerFrontMode",
-    )
-    included = _C._dispatch_tls_local_include_set()
-    if any(included.has(_C._dispatch_key_parse(key)) for key in watchers):
+    if _C._dispatch_tls_local_include_set().raw_repr() & _WATCHERS:
         return "is being traced"
     return None
 

@@ -2,10 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
 
-if TYPE_CHECKING:
-    from pyffiops.calling.op import Op
+from pyffiops.calling.op import Op
+from pyffiops.loading.library import Library
+
+
+def to_torch(source: Op | Library) -> Any:
+    """Return an op as a `torch.library` operator, or a library as a module of such operators.
+
+    The schema, the fake kernel and autograd all come from what the plugin declares.
+    """
+    return _convert("torch", source)
+
+
+def to_jax(source: Op | Library) -> Any:
+    """Return an op as a JAX function, or a library as a module of such functions.
+
+    They run through XLA's FFI, eagerly and under `jit`, `grad` and `vmap`.
+    """
+    return _convert("jax", source)
 
 
 def call_through(
@@ -15,4 +34,49 @@ def call_through(
 
     `framework` is `torch` or `jax`. `reason` reads like "quant.quantize(): x requires grad".
     """
-    raise TypeError(f"{reason}, which needs an operator of {framework}'s own.")
+    return _adapter(framework).take_over(reason, op, args, kwargs)
+
+
+class _Converted(ModuleType):
+    """A library's ops in one framework. It pickles as the library does."""
+
+    def __init__(self, framework: str, library: Library, convert: Callable[[Op], Any]) -> None:
+        super().__init__(library.__name__, f"The ops of {library.__name__}, for {framework}.")
+        self.__all__ = list(library.__all__)
+        self.__origin__ = to_torch if framework == "torch" else to_jax, (library,)
+        vars(self).update({name: convert(getattr(library, name)) for name in self.__all__})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.__origin__
+
+
+_adapters: dict[str, Any] = {}
+_modules: dict[tuple[str, Library], _Converted] = {}
+
+
+def _adapter(framework: str) -> Any:
+    if framework not in _adapters:
+        try:
+            _adapters[framework] = importlib.import_module(f"{__name__}.for_{framework}")
+        except ModuleNotFoundError as error:
+            if error.name != framework:
+                raise
+            raise ModuleNotFoundError(
+                f"to_{framework} needs {framework}, which is not installed: "
+                f"pip install {framework}",
+                name=framework,
+            ) from None
+    return _adapters[framework]
+
+
+def _convert(framework: str, source: object) -> Any:
+    if isinstance(source, Op):
+        return _adapter(framework).convert(source)
+    if not isinstance(source, Library):
+        raise TypeError(
+            f"to_{framework} takes an op or a library, not {type(source).__name__}. "
+            "pyffiops.register returns a library."
+        )
+    if (framework, source) not in _modules:
+        _modules[framework, source] = _Converted(framework, source, _adapter(framework).convert)
+    return _modules[framework, source]

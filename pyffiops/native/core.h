@@ -5,6 +5,7 @@
 #include "runtime/gpu.h"
 #include "runtime/library.h"
 #include "runtime/pool.h"
+#include "xla/handler.h"
 
 /* Adds the core's types and functions to the module at this address. Returns 0, or -1. */
 int pfo_install(uintptr_t module);

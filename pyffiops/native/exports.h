@@ -34,3 +34,6 @@ int pfo_gpu_count(int kind, int *count);
 int pfo_gpu_locate(uintptr_t address, int *index);
 void pfo_gpu_await(int kind, int index, uintptr_t event);
 void pfo_gpu_explain(int kind, int error, char *text, size_t size);
+
+uintptr_t pfo_xla_handler(int device);
+bool pfo_xla_add_kernel(int64_t key, int device, uintptr_t function);

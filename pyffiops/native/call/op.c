@@ -119,8 +119,9 @@ static PyObject *output_shapes(PyObject *self, PyObject *const *given, Py_ssize_
 
 static PyObject *op_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
                         PyObject *Py_UNUSED(keywords)) {
-    /* Before Python 3.12 a subclass does not inherit this, and each call would build a tuple. */
-    if (type->tp_call == PyVectorcall_Call) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    /* The subclass has a __call__ in Python for torch.compile to read. Real calls bypass it. */
+    type->tp_call = PyVectorcall_Call;
+    type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
     Op *op = (Op *)type->tp_alloc(type, 0);
     if (op) op->vectorcall = call;
     return (PyObject *)op;

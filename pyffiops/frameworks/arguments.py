@@ -1,0 +1,130 @@
+"""A call's arguments by name, whatever framework its arrays belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from pyffiops.calling import attributes, messages
+from pyffiops.calling.op import Op
+from pyffiops.dtypes import NAMES_BY_CODE
+from pyffiops.signature import Parameter
+
+Values = dict[str, Any]
+"""Arguments or outputs, by name. A dtype is given by its name, and a list attribute as a tuple."""
+
+
+class Place(NamedTuple):
+    """Where an array stands in a call."""
+
+    name: str
+    item: int | None
+
+    def __str__(self) -> str:
+        return self.name if self.item is None else f"{self.name}[{self.item}]"
+
+    def get(self, values: Values) -> Any:
+        return values[self.name] if self.item is None else values[self.name][self.item]
+
+
+def match(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Values:
+    """Return every parameter's value, in the signature's order."""
+    parameters = op.description.signature.parameters
+    if len(args) > len(parameters) or (args and parameters[len(args) - 1].keyword_only):
+        messages.too_many_arguments(op, len(args))
+    values, left = {}, dict(kwargs)
+    for index, parameter in enumerate(parameters):
+        name = parameter.name
+        if index < len(args):
+            if name in left:
+                raise TypeError(f"{op.full_name}(): got multiple values for {name!r}.")
+            values[name] = args[index]
+        elif name in left or parameter.has_default:
+            values[name] = left.pop(name, parameter.default)
+        if parameter.kind == "list[array]" and not isinstance(values.get(name, ()), (list, tuple)):
+            given = type(values[name]).__name__
+            raise TypeError(f"{op.full_name}(): {name} must be a list of arrays, not {given}.")
+    for keyword in left:
+        messages.unexpected_keyword(op, keyword)
+    if len(values) < len(parameters):
+        messages.missing_argument(op, [p.name in values for p in parameters].index(False))
+    return values
+
+
+def check_attributes(op: Op, values: Values, symbols: tuple[type, ...] = ()) -> Values:
+    """Check attributes as a plain call does. Numbers of the types in `symbols` pass as they are."""
+    prefix, checked = f"{op.full_name}(): ", dict(values)
+    for parameter in op.description.signature.parameters:
+        name, kind, given = parameter.name, parameter.kind, values[parameter.name]
+        if parameter.array:
+            continue
+        if kind.startswith("list"):
+            if not isinstance(given, (list, tuple)):
+                given = attributes.convert(prefix, name, -1, "list", given)
+            checked[name] = tuple(
+                _scalar(prefix, name, index, kind[5:-1], item, symbols)
+                for index, item in enumerate(given)
+            )
+        else:
+            checked[name] = _scalar(prefix, name, -1, kind, given, symbols)
+    return checked
+
+
+def _scalar(
+    prefix: str, name: str, item: int, kind: str, given: Any, symbols: tuple[type, ...]
+) -> Any:
+    if isinstance(given, symbols) or (kind == "float" and type(given) is float):
+        return given
+    is_text = kind == "str" and isinstance(given, str)
+    if is_text and "\0" not in given and given.encode(errors="ignore").decode() == given:
+        return given
+    converted = attributes.convert(prefix, name, item, kind, given)
+    return NAMES_BY_CODE[converted] if kind == "type" else converted
+
+
+def arrays(parameters: Iterable[Parameter], values: Values) -> Iterator[tuple[Place, Any]]:
+    """Yield each array that is present, in order."""
+    for parameter in parameters:
+        value = values[parameter.name]
+        if parameter.kind == "list[array]":
+            for item, array in enumerate(value):
+                yield Place(parameter.name, item), array
+        elif parameter.array and not (value is None and parameter.array.optional):
+            yield Place(parameter.name, None), value
+
+
+def map_arrays(
+    parameters: Iterable[Parameter], values: Values, change: Callable[[Any], Any]
+) -> Values:
+    """Return the values of these parameters, with `change` applied to each array in order."""
+    changed = {}
+    for parameter in parameters:
+        value = values[parameter.name]
+        if parameter.kind == "list[array]":
+            value = [change(array) for array in value]
+        elif type(value) is list and not parameter.array:
+            value = tuple(value)  # the caller may change its list later
+        elif parameter.array and not (value is None and parameter.array.optional):
+            value = change(value)
+        changed[parameter.name] = value
+    return changed
+
+
+def with_arrays(parameters: Iterable[Parameter], values: Values, items: Iterable[Any]) -> Values:
+    """Return the values of these parameters, with `items` in the places of their arrays."""
+    remaining = iter(items)
+    return map_arrays(parameters, values, lambda _: next(remaining))
+
+
+def as_result(op: Op, outputs: Values) -> Any:
+    """Return outputs as a plain call does: one as it is, several as a named tuple."""
+    if len(outputs) > 1:
+        return op._result_type(*outputs.values())
+    return next(iter(outputs.values()), None)
+
+
+def from_result(op: Op, result: Any) -> Values:
+    outputs = op.description.signature.outputs
+    if len(outputs) == 1:
+        return {outputs[0].name: result}
+    return {output.name: result[index] for index, output in enumerate(outputs)}

@@ -1,0 +1,88 @@
+"""Gives a custom call its op's gradient."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from pyffiops.calling.op import Op
+from pyffiops.frameworks import gradients
+from pyffiops.frameworks.arguments import Values, arrays, map_arrays, with_arrays
+from pyffiops.frameworks.for_jax import lowering
+from pyffiops.frameworks.gradients import Gradient
+
+_FIX = "Pass it through jax.lax.stop_gradient."
+
+
+def apply(op: Op, values: Values, obstacle: str | None = None) -> Values:
+    """Return an op's outputs. With an `obstacle`, differentiating them raises it."""
+    signature, gradient = op.description.signature, gradients.gradient_of(op)
+    places, operands = [], []
+    for place, array in arrays(signature.parameters, values):
+        places.append(place)
+        operands.append(array)
+    # The rules below may outlive this trace, so they must not hold its tracers.
+    attributes = map_arrays(signature.parameters, values, lambda array: array.shape)
+
+    @jax.custom_vjp
+    def call(*operands: Any) -> Values:
+        return lowering.emit(op, with_arrays(signature.parameters, attributes, operands))
+
+    def forward(*primals: Any) -> tuple[Values, Values]:
+        for place, primal in zip(places, primals, strict=True):
+            if primal.perturbed and jnp.issubdtype(primal.value.dtype, jnp.inexact):
+                if obstacle:
+                    raise TypeError(obstacle)
+                gradients.require_gradient(op, place, "is being differentiated", _FIX)
+        operands = [primal.value for primal in primals]
+        outputs = call(*operands)
+        if gradient is None:
+            return outputs, {}
+        # Where there is an obstacle, a second derivative must reach the gradient op to meet it.
+        kept = outputs if gradient.obstacle else _hold_constants(gradient, outputs)
+        known = {**with_arrays(signature.parameters, attributes, operands), **kept}
+        return outputs, {p.name: known[p.name] for p in gradient.saved if p.array}
+
+    def backward(saved: Values, cotangents: Values) -> tuple[Any, ...]:
+        if gradient is None:
+            return (None,) * len(places)
+        dense = map_arrays(gradient.outputs, cotangents, _as_gradient)
+        found = apply(
+            gradient.op, gradient.arguments({**attributes, **saved}, dense), gradient.obstacle
+        )
+        by_input = {name[2:]: value for name, value in found.items()}
+        return tuple(
+            _conjugate(place.get(by_input)) if place.name in by_input else None for place in places
+        )
+
+    call.defvjp(forward, backward, symbolic_zeros=True)
+    outputs = call(*_varying_alike(operands))
+    ordered = {output.name: outputs[output.name] for output in signature.outputs}
+    return _hold_constants(gradient, ordered) if gradient else ordered
+
+
+def _varying_alike(operands: list[Any]) -> list[Any]:
+    """Under `shard_map`, cast each operand to vary as the others do. JAX then sums its gradient."""
+    axes = [jax.typeof(operand).mat.varying for operand in operands]
+    lacking = [tuple(sorted(frozenset().union(*axes) - own, key=str)) for own in axes]
+    return [
+        jax.lax.pcast(operand, names, to="varying") if names else operand
+        for operand, names in zip(operands, lacking, strict=True)
+    ]
+
+
+def _hold_constants(gradient: Gradient, outputs: Values) -> Values:
+    return {**outputs, **map_arrays(gradient.constants, outputs, jax.lax.stop_gradient)}
+
+
+def _as_gradient(cotangent: Any) -> Any:
+    if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
+        return jnp.zeros(cotangent.shape, cotangent.dtype)
+    return _conjugate(cotangent)
+
+
+def _conjugate(array: Any) -> Any:
+    """Gradient ops follow torch's convention for complex numbers, the conjugate of JAX's."""
+    return jnp.conj(array) if jnp.iscomplexobj(array) else array

@@ -1,0 +1,110 @@
+"""Writes a signature in torch's schema language, and translates arguments to and from it."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import torch
+
+from pyffiops.calling import attributes
+from pyffiops.calling.op import Op
+from pyffiops.dtypes import NAMES_BY_CODE
+from pyffiops.frameworks.arguments import Values
+from pyffiops.signature import Parameter, Signature
+
+_TYPES = {
+    "array": "Tensor",
+    "int": "SymInt",
+    "float": "float",
+    "bool": "bool",
+    "str": "str",
+    "type": "ScalarType",
+}
+
+
+def is_factory(signature: Signature) -> bool:
+    """Whether a call may have no tensor to take its device from, and so takes `device=`."""
+    return not any(
+        p.kind == "array" and p.array and not p.array.optional for p in signature.parameters
+    )
+
+
+def write(signature: Signature) -> str:
+    """Return the schema, without the operator's name."""
+    positional: list[str] = []
+    keywords: list[str] = []
+    for index, parameter in enumerate(signature.parameters):
+        declared = _type(parameter, index)
+        if parameter.has_default:
+            default = _literal(parameter)
+            declared += f"{'?' * (default is None)} {parameter.name}={default}"
+        else:
+            declared += f" {parameter.name}"
+        (keywords if parameter.keyword_only else positional).append(declared)
+    keywords += ["Device? device=None"] * is_factory(signature)
+    declared = ", ".join([*positional, *["*"] * bool(keywords), *keywords])
+    outputs = [_type(output, 0) for output in signature.outputs]
+    return f"({declared}) -> {outputs[0] if len(outputs) == 1 else '(' + ', '.join(outputs) + ')'}"
+
+
+def _type(parameter: Parameter, index: int) -> str:
+    is_list, array = parameter.kind.startswith("list"), parameter.array
+    text = _TYPES[parameter.kind[5:-1] if is_list else parameter.kind]
+    if array:
+        text += f"(a{index}!)" * array.mutable + "?" * array.optional
+    return text + "[]" * is_list
+
+
+def _literal(parameter: Parameter) -> str | None:
+    """Spell a default. One that a schema cannot hold is declared as None, which stands for it."""
+    kind, default = parameter.kind, parameter.default
+    if default is None or kind == "bool" or (kind == "int" and abs(default) < 2**62):
+        return repr(default)
+    if kind == "float" and math.isfinite(default):
+        return repr(float(default))
+    if kind == "str" and re.fullmatch(r"[\w .+-]*", default, re.ASCII):
+        return f'"{default}"'
+    return None
+
+
+def has_stand_in(parameter: Parameter) -> bool:
+    return parameter.has_default and _literal(parameter) is None
+
+
+def dtype(op: Op, name: str) -> torch.dtype:
+    found = getattr(torch, name, None)
+    if not isinstance(found, torch.dtype):
+        raise TypeError(f"{op.full_name}(): torch has no {name}.")
+    return found
+
+
+def read(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Values:
+    """Return the values of a call from the dispatcher, with `device` among them if it was given."""
+    values: Values = dict(kwargs)
+    for index, parameter in enumerate(op.description.signature.parameters):
+        value = args[index] if index < len(args) else kwargs.get(parameter.name)
+        if value is None:
+            value = parameter.default
+        elif parameter.variable:
+            code = attributes.convert(f"{op.full_name}(): ", parameter.name, -1, "type", value)
+            value = NAMES_BY_CODE[code]
+        values[parameter.name] = value
+    return values
+
+
+def spell(op: Op, values: Values) -> tuple[list[Any], dict[str, Any]]:
+    """Return the arguments with which to call the operator."""
+    args, kwargs = [], {}
+    for parameter in op.description.signature.parameters:
+        value = values[parameter.name]
+        if parameter.variable:
+            value = dtype(op, value)
+        if parameter.keyword_only:
+            kwargs[parameter.name] = value
+        else:
+            args.append(value)
+    if values.get("device") is not None:
+        kwargs["device"] = values["device"]
+    return args, kwargs

@@ -1,0 +1,90 @@
+"""What `PFO_GRAD` means, for any framework: what is saved, and what has a gradient."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from pyffiops.calling.op import Op
+from pyffiops.frameworks.arguments import Place, Values
+from pyffiops.signature import Parameter
+
+
+class Gradient(NamedTuple):
+    """How an op is differentiated."""
+
+    op: Op
+    """The gradient op."""
+    saved: tuple[Parameter, ...]
+    """The parameters and outputs of the forward op that it takes."""
+    outputs: tuple[Parameter, ...]
+    """The outputs that are differentiable."""
+    constants: tuple[Parameter, ...]
+    """The other outputs."""
+    inputs: frozenset[str]
+    """The inputs that it gives a gradient for."""
+    leads_back: bool
+    """Whether every such input can be reached from what is saved, in a graph of derivatives."""
+    obstacle: str | None
+    """Why there is no second derivative, if there is none."""
+
+    def arguments(self, saved: Values, cotangents: Values) -> Values:
+        """Return the gradient op's arguments. `cotangents` goes by the outputs' names."""
+        offered = {**saved, **{f"d_{name}": value for name, value in cotangents.items()}}
+        parameters = self.op.description.signature.parameters
+        return {p.name: offered.get(p.name, p.default) for p in parameters}
+
+
+@functools.cache
+def gradient_of(op: Op) -> Gradient | None:
+    backward = _gradient_op(op)
+    if backward is None:
+        return None
+    signature = op.description.signature
+    taken = {parameter.name for parameter in backward.description.signature.parameters}
+    outputs = tuple(output for output in signature.outputs if f"d_{output.name}" in taken)
+    constants = tuple(output for output in signature.outputs if output not in outputs)
+    inputs = _differentiated(backward)
+    return Gradient(
+        backward,
+        tuple(p for p in (*signature.parameters, *signature.outputs) if p.name in taken),
+        outputs,
+        constants,
+        inputs,
+        inputs <= taken or any(output.name in taken for output in outputs),
+        _obstacle(op, backward, [output.name for output in constants if output.name in taken]),
+    )
+
+
+def _gradient_op(op: Op) -> Op | None:
+    name = op.description.gradient
+    return None if name is None else getattr(op.library, name)
+
+
+def _differentiated(backward: Op) -> frozenset[str]:
+    return frozenset(output.name[2:] for output in backward.description.signature.outputs)
+
+
+def _obstacle(op: Op, backward: Op, constants: list[str]) -> str | None:
+    claim = f"{op.full_name}(): it has no second derivative, because"
+    second = _gradient_op(backward)
+    if second is None:
+        return f"{claim} its gradient op {backward.__name__} has no PFO_GRAD."
+    for name in constants:
+        if name in _differentiated(second):
+            return (
+                f"{claim} {second.__name__} returns d_{name}, which {backward.__name__} does not "
+                "take, so that term would be lost."
+            )
+    return None
+
+
+def require_gradient(op: Op, place: Place, state: str, fix: str) -> Gradient:
+    """Return the op's gradient, or raise if it has none for this input."""
+    gradient = gradient_of(op)
+    if gradient and place.name in gradient.inputs:
+        return gradient
+    lack = "the op has no gradient (PFO_GRAD)"
+    if gradient:
+        lack = f"the gradient op {gradient.op.__name__} returns no d_{place.name}"
+    raise TypeError(f"{op.full_name}(): {place} {state}, but {lack}. {fix}")

@@ -1,0 +1,217 @@
+/* A call has one attribute, whose format pyffiops/frameworks/for_jax/encoding.py states. Python has
+ * checked its dtypes and shapes while tracing, so all that is left is to lay out the slots. */
+#include "handler.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../runtime/invocation.h"
+#include "xla_abi.h"
+
+enum { FORMAT_VERSION = 1, HEADER_WORDS = 5, BUCKETS = 1024, STACK_BYTES = 4096 };
+
+#define EMPTY_ARRAY_DATA ((void *)256)
+#define SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
+
+typedef struct KnownKernel {
+    struct KnownKernel *next;
+    int64_t key;
+    int device;
+    PfoFunction function;
+} KnownKernel;
+
+/* Entries are only ever put in front, so readers need no lock. */
+static _Atomic(KnownKernel *) buckets[BUCKETS];
+
+bool pfo_xla_add_kernel(int64_t key, int device, uintptr_t function) {
+    _Atomic(KnownKernel *) *bucket = &buckets[(uint64_t)key % BUCKETS];
+    KnownKernel *kernel = malloc(sizeof *kernel);
+    if (!kernel) return false;
+    *kernel = (KnownKernel){atomic_load(bucket), key, device, (PfoFunction)function};
+    while (!atomic_compare_exchange_weak(bucket, &kernel->next, kernel)) continue;
+    return true;
+}
+
+static PfoFunction find_kernel(int64_t key, int device, bool *is_known) {
+    const KnownKernel *kernel = atomic_load(&buckets[(uint64_t)key % BUCKETS]);
+    for (; kernel; kernel = kernel->next) {
+        *is_known |= kernel->key == key;
+        if (kernel->key == key && kernel->device == device) return kernel->function;
+    }
+    return NULL;
+}
+
+typedef struct Reader {
+    const XlaFrame *frame;
+    const int64_t *word;
+    int64_t buffer; /* counting the inputs, then the outputs */
+    char *memory;
+} Reader;
+
+static void *take(Reader *reader, size_t bytes) {
+    reader->memory += bytes;
+    return reader->memory - bytes;
+}
+
+static const XlaBuffer *buffer_at(const XlaFrame *frame, int64_t index) {
+    int64_t inputs = frame->inputs.count;
+    return index < inputs ? frame->inputs.items[index] : frame->outputs.items[index - inputs];
+}
+
+static const char *read_text(Reader *reader) {
+    const int64_t *length = reader->word;
+    reader->word += 2 + *length / 8;
+    return (const char *)(length + 1);
+}
+
+static void read_buffer(Reader *reader, PfoValue *value) {
+    const XlaBuffer *buffer = buffer_at(reader->frame, reader->buffer++);
+    int64_t *strides = take(reader, buffer->ndim * sizeof *strides), count = 1;
+    for (int64_t axis = buffer->ndim - 1; axis >= 0; axis--) {
+        strides[axis] = count;
+        count *= buffer->shape[axis];
+    }
+    value->data = count ? buffer->data : EMPTY_ARRAY_DATA;
+    value->count = count;
+    value->shape = buffer->shape;
+    value->strides = strides;
+    value->ndim = (int32_t)buffer->ndim;
+    value->dtype = (uint32_t)*reader->word++;
+}
+
+static const PfoValue **read_values(Reader *reader, int64_t count);
+
+static const PfoValue *read_value(Reader *reader) {
+    PfoValue *value = take(reader, sizeof *value);
+    *value = (PfoValue){.size = sizeof *value, .kind = (uint32_t)*reader->word++};
+    switch (value->kind) {
+    case PFO_KIND_ABSENT: break;
+    case PFO_KIND_ARRAY: read_buffer(reader, value); break;
+    case PFO_KIND_STR:
+        value->count = *reader->word;
+        value->data = (void *)read_text(reader);
+        break;
+    case PFO_KIND_INT_LIST:
+    case PFO_KIND_FLOAT_LIST:
+        value->count = *reader->word++;
+        value->data = (void *)reader->word;
+        reader->word += value->count;
+        break;
+    case PFO_KIND_ARRAY_LIST:
+    case PFO_KIND_STR_LIST:
+        value->count = *reader->word++;
+        value->data = read_values(reader, value->count);
+        break;
+    default: memcpy(&value->scalar, reader->word++, sizeof value->scalar);
+    }
+    return value;
+}
+
+static const PfoValue **read_values(Reader *reader, int64_t count) {
+    const PfoValue **values = take(reader, count * sizeof *values);
+    for (int64_t i = 0; i < count; i++) values[i] = read_value(reader);
+    return values;
+}
+
+static void read_names(Reader *reader, int count, Invocation *invocation) {
+    const char **names = take(reader, count * sizeof *names);
+    Binding *bindings = take(reader, count * sizeof *bindings);
+    for (int i = 0; i < count; i++) {
+        names[i] = read_text(reader);
+        bindings[i] = (Binding){.value = *reader->word++, .bound = true};
+    }
+    invocation->name_count = count;
+    invocation->names = names;
+    invocation->bindings = bindings;
+}
+
+static size_t bytes_needed(const XlaFrame *frame, int64_t values, int64_t names) {
+    size_t bytes = values * (sizeof(PfoValue) + sizeof(void *));
+    for (int64_t i = 0; i < frame->inputs.count + frame->outputs.count; i++)
+        bytes += buffer_at(frame, i)->ndim * sizeof(int64_t);
+    return bytes + names * (sizeof(Binding) + sizeof(void *));
+}
+
+static XlaError *failure(const XlaFrame *frame, int status, const char *op, const char *reason) {
+    char message[1536];
+    snprintf(message, sizeof message, "%s(): %s", op, reason);
+    int code = status == PFO_VALUE_ERROR    ? XLA_INVALID_ARGUMENT
+               : status == PFO_MEMORY_ERROR ? XLA_RESOURCE_EXHAUSTED
+                                            : XLA_INTERNAL;
+    XlaErrorRequest request = {SIZE_THROUGH(XlaErrorRequest, code), NULL, message, code};
+    return frame->api->create_error(&request);
+}
+
+static XlaError *enter_device(const XlaFrame *frame, Invocation *invocation, GpuScope *scope) {
+    XlaStreamRequest stream = {sizeof stream, NULL, frame->context, NULL};
+    XlaDeviceRequest device = {SIZE_THROUGH(XlaDeviceRequest, index), NULL, frame->context, 0};
+    XlaError *error = frame->api->get_stream(&stream);
+    if (error || (error = frame->api->get_device(&device))) return error;
+    PfoCall *call = &invocation->call;
+    call->stream = gpu_stream(call->device, stream.stream);
+    call->device_index = device.index;
+    int fault = gpu_enter(scope, call->device, device.index);
+    if (fault) invocation_gpu_failed(invocation, "selecting the GPU", fault);
+    invocation->gpu = scope->gpu;
+    return NULL;
+}
+
+static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words) {
+    int64_t key = words[1], slots = words[2], values = words[3], names = words[4];
+    Reader reader = {frame, words + HEADER_WORDS, 0, NULL};
+    const char *op = read_text(&reader);
+    bool is_known = false;
+    PfoFunction kernel = find_kernel(key, device, &is_known);
+    if (!kernel)
+        return failure(frame, PFO_VALUE_ERROR, op,
+                       is_known ? "no kernel takes these dtypes on this kind of device."
+                                : "this program was made with a build of the plugin that this "
+                                  "process has not given to pyffiops.to_jax.");
+    _Alignas(PfoValue) char stack[STACK_BYTES];
+    size_t bytes = bytes_needed(frame, values, names);
+    char *memory = reader.memory = bytes <= sizeof stack ? stack : malloc(bytes);
+    if (!memory) return failure(frame, PFO_MEMORY_ERROR, op, "out of memory.");
+
+    Invocation invocation;
+    invocation_begin(&invocation);
+    invocation.call.device = device;
+    invocation.call.slot_count = (int32_t)slots;
+    invocation.call.slots = read_values(&reader, slots);
+    read_names(&reader, (int)names, &invocation);
+    GpuScope scope = {0};
+    XlaError *error = device == PFO_CPU ? NULL : enter_device(frame, &invocation, &scope);
+    int status = error ? PFO_OK : invocation_run(&invocation, kernel);
+    invocation_end(&invocation);
+    gpu_leave(&scope);
+    if (memory != stack) free(memory);
+    return status == PFO_OK ? error : failure(frame, status, op, invocation.message);
+}
+
+static XlaError *handle(const XlaFrame *frame, int device) {
+    for (XlaExtension *extension = frame->extensions; extension; extension = extension->next) {
+        if (extension->type != XLA_METADATA_EXTENSION) continue;
+        XlaMetadata *metadata = ((XlaMetadataRequest *)extension)->metadata;
+        metadata->version = (XlaVersion){sizeof(XlaVersion), NULL, XLA_API_MAJOR, XLA_API_MINOR};
+        metadata->traits = 0;
+        return NULL;
+    }
+    if (frame->stage != XLA_EXECUTE) return NULL;
+    const XlaAttributes *attributes = &frame->attributes;
+    bool is_array = attributes->count == 1 && attributes->types[0] == XLA_ARRAY_ATTRIBUTE;
+    const XlaArray *call = is_array ? attributes->items[0] : NULL;
+    if (!call || call->dtype != XLA_INT64 || call->count <= HEADER_WORDS ||
+        *(const int64_t *)call->data != FORMAT_VERSION)
+        return failure(frame, PFO_VALUE_ERROR, "pyffiops",
+                       "this program was made by a newer pyffiops. Upgrade pyffiops.");
+    return execute(frame, device, call->data);
+}
+
+static XlaError *handle_cpu(const XlaFrame *frame) { return handle(frame, PFO_CPU); }
+static XlaError *handle_cuda(const XlaFrame *frame) { return handle(frame, PFO_CUDA); }
+static XlaError *handle_rocm(const XlaFrame *frame) { return handle(frame, PFO_ROCM); }
+
+uintptr_t pfo_xla_handler(int device) {
+    if (device == PFO_CPU) return (uintptr_t)handle_cpu;
+    return device == PFO_CUDA ? (uintptr_t)handle_cuda : (uintptr_t)handle_rocm;
+}

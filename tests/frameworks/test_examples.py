@@ -1,0 +1,58 @@
+"""Runs the examples in small form, and the code in the manual."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(monkeypatch, capsys, name, *options):
+    monkeypatch.setattr(sys, "argv", [name, *options])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_lstm_learns_under_both_frameworks(monkeypatch, capsys, device):
+    pytest.importorskip("torch"), pytest.importorskip("jax")
+    text = run(monkeypatch, capsys, "train_lstm.py", "--steps=80", f"--device={device}")
+    assert float(re.search(r"differ by (\S+)", text)[1]) < 1e-3
+    losses = re.findall(r"loss (\S+) -> ([\d.]+)", text)
+    assert len(losses) == 2
+    assert all(float(first) > 1.3 and float(last) < 0.3 for first, last in losses)
+    assert 0 < int(re.search(r"(\d+) steps overflowed", text)[1]) < 20
+
+
+def test_quantized_gpt2_is_smaller_and_nearly_as_good(monkeypatch, capsys):
+    pytest.importorskip("transformers")
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
+    text = run(
+        monkeypatch, capsys, "quantized_gpt2.py", "--tokens=96", "--generate=2", "--rounds=1"
+    )
+    rows = {name: [*map(float, row)] for name, *row in map(str.split, text.splitlines()[-4:])}
+    size, _, perplexity = rows.pop("float32")
+    assert list(rows) == ["q8_0", "q4_0", "nf4"]
+    assert rows["q4_0"][0] < rows["q8_0"][0] < 0.3 * size
+    for _, _, found in rows.values():
+        assert found != perplexity
+        assert found == pytest.approx(perplexity, rel=0.25)
+
+
+def test_the_manual(tmp_path, monkeypatch):
+    for module in ("torch", "jax", "dask.array"):
+        pytest.importorskip(module)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path.parent / "inductor"))
+    page = (ROOT / "docs" / "frameworks.md").read_text()
+    blocks = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    assert blocks
+    script = tmp_path / "manual.py"
+    script.write_text("\n".join(blocks))
+    runpy.run_path(str(script))
