@@ -108,6 +108,19 @@ template <class F> float dot(const F *a, const F *b, int64_t size) {
     return static_cast<float>(total);
 }
 
+// Memory would idle in this pass, so it also fetches the next row and the output ahead.
+template <class F, class Rule>
+void combine_floats(const float *left, const float *right, int64_t count, float *__restrict result,
+                    Rule rule, const F *next_row, const F *out) {
+    int64_t i = 0;
+    for (; i + 16 <= count; i += 16) {
+        prefetch_ahead(next_row + i, 0), prefetch_ahead(out + i);
+#pragma GCC unroll 1
+        for (int j = 0; j < 16; ++j) result[i + j] = rule(left[i + j], right[i + j]);
+    }
+    for (; i < count; ++i) result[i] = rule(left[i], right[i]);
+}
+
 // out[i] = rule(a[i], b[i])
 template <class F, class Rule>
 void combine(const F *a, const F *b, int64_t size, F *out, Rule rule) {
@@ -117,16 +130,8 @@ void combine(const F *a, const F *b, int64_t size, F *out, Rule rule) {
         const float *left = as_floats(a + begin, count, buffers[0]);
         const float *right = a == b ? left : as_floats(b + begin, count, buffers[1]);
         if constexpr (std::is_same_v<F, float>) result = out + begin;
-        vectorised([=] {
-            int64_t i = 0;
-            for (; i + 16 <= count; i += 16) {
-                prefetch_ahead(a + begin + i, size * sizeof(F)); // the next row
-                prefetch_ahead(out + begin + i);
-                float values[16];
-                for (int j = 0; j < 16; ++j) values[j] = rule(left[i + j], right[i + j]);
-                memcpy(result + i, values, sizeof values);
-            }
-            for (; i < count; ++i) result[i] = rule(left[i], right[i]);
+        vectorised([&] {
+            combine_floats(left, right, count, result, rule, a + begin + size, out + begin);
         });
         if constexpr (!std::is_same_v<F, float>) convert(result, count, out + begin);
     }
@@ -152,7 +157,7 @@ void weight_norm_backward(Context context, Array<const F> d_w, Array<const F> v,
     int64_t K = g.size() ? v.size() / g.size() : 0;
     parallel(context, g.size(), grain_for(K), [&](int64_t begin, int64_t end) {
         for (int64_t n = begin; n < end; ++n) {
-            NormGradient slice(dot(&d_w[n * K], &v[n * K], K), widen(g[n]), norms[n]);
+            NormGradient slice(dot(&d_w[n * K], &v[n * K], K), widen(g[n]), norms[n], K == 0);
             d_g[n] = narrow<F>(slice.d_g);
             combine(&d_w[n * K], &v[n * K], K, &d_v[n * K],
                     [=](float d, float value) { return slice.d_v(d, value); });

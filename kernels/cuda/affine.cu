@@ -5,15 +5,20 @@
 namespace quant::cuda {
 namespace {
 
-#ifndef AFF_T
-#define AFF_T 256
+#ifndef AFF
+#define AFF 128, 4, 2, 32, 8
 #endif
-#ifndef AFF_D
-#define AFF_D 4
-#endif
-constexpr int threads = AFF_T;
-constexpr int depth = AFF_D; // loads that a thread has in flight
-constexpr int column_rows = 16;
+constexpr int knob[] = {AFF};
+constexpr int threads = knob[0];
+
+// The loads that a thread has in flight, and the rows that it walks down in map_columns. Dividing
+// needs more of both to repay its set-up; for the other rules less work in a thread is faster.
+template <class Rule> struct Tuning {
+    static constexpr int depth = knob[2], column_rows = knob[4];
+};
+template <class Q> struct Tuning<Quantize<Q>> {
+    static constexpr int depth = knob[1], column_rows = knob[3];
+};
 
 struct Layout {
     Channels channels;
@@ -21,8 +26,7 @@ struct Layout {
     int64_t packs; // the leading elements that are moved in packs; none if an array is misaligned
     bool wraps;    // whether the channels repeat
 
-    QUANT_DEVICE int64_t channel(int64_t element) const {
-        int64_t index = run.quotient(element);
+    QUANT_DEVICE int64_t channel_of_run(int64_t index) const {
         return wraps ? count.remainder(index) : index;
     }
 };
@@ -50,39 +54,42 @@ template <class Rule, class In, class Out> struct Mover {
     }
 };
 
-template <class Map> QUANT_DEVICE auto step_at(const Map &map, const Layout &layout, int64_t i) {
-    int64_t channel = layout.channel(i);
+template <class Map> QUANT_DEVICE auto step_of(const Map &map, const Layout &layout, int64_t run) {
+    int64_t channel = layout.channel_of_run(run);
     return map.rule.step(layout.channels.scale(channel), layout.channels.zero(channel));
 }
 
-template <class Map> QUANT_DEVICE void map_singly(const Map &map, const Layout &layout, int64_t i) {
+// The thread block does elements [begin, end) one at a time.
+template <class Map>
+QUANT_DEVICE void map_singly(const Map &map, const Layout &layout, int64_t begin, int64_t end) {
 #pragma unroll 1
-    for (i += thread_index(); i < map.size; i += int64_t{gridDim.x} * threads)
-        map.element(step_at(map, layout, i), i);
+    for (int64_t i = begin + threadIdx.x; i < end; i += threads)
+        map.element(step_of(map, layout, layout.run.quotient(i)), i);
 }
 
 // For arrays in which no pack spans two channels.
 template <class Rule, class In, class Out>
 __global__ __launch_bounds__(threads) void map_runs(AffineMap<Rule, In, Out> map, Layout layout) {
-    constexpr int N = pack_size<In, Out>;
+    constexpr int N = pack_size<In, Out>, depth = Tuning<Rule>::depth;
     int64_t first = int64_t{blockIdx.x} * threads * depth + threadIdx.x;
+    int64_t end = (blockIdx.x + int64_t{1}) * threads * depth;
+    if (end > layout.packs) // the last thread block, or a misaligned array
+        return map_singly(map, layout, (end - threads * depth) * N, lesser(end * N, map.size));
     Mover<Rule, In, Out> movers[depth];
-    float scales[depth], zeros[depth];
+#pragma unroll
+    for (int i = 0; i < depth; ++i) movers[i].load(map, first + i * threads);
+    typename Rule::Step step[1];
+    int64_t run_end = 0;
 #pragma unroll
     for (int i = 0; i < depth; ++i) {
         int64_t pack = first + i * threads;
-        if (pack >= layout.packs) break;
-        movers[i].load(map, pack);
-        int64_t channel = layout.channels.scales ? layout.channel(pack * N) : 0;
-        scales[i] = layout.channels.scale(channel), zeros[i] = layout.channels.zero(channel);
+        if (i == 0 || pack * N >= run_end) {
+            int64_t run = layout.channels.scales ? layout.run.quotient(pack * N) : 0;
+            run_end = (run + 1) * layout.channels.run;
+            step[0] = step_of(map, layout, run);
+        }
+        movers[i].finish(map, pack, step);
     }
-#pragma unroll
-    for (int i = 0; i < depth; ++i) {
-        if (first + i * threads >= layout.packs) break;
-        typename Rule::Step step[] = {map.rule.step(scales[i], zeros[i])};
-        movers[i].finish(map, first + i * threads, step);
-    }
-    map_singly(map, layout, layout.packs * N);
 }
 
 // For any other array. The channels repeat every `period` packs, so a thread that walks down a
@@ -90,9 +97,9 @@ __global__ __launch_bounds__(threads) void map_runs(AffineMap<Rule, In, Out> map
 template <class Rule, class In, class Out>
 __global__ __launch_bounds__(threads) void map_columns(AffineMap<Rule, In, Out> map, Layout layout,
                                                        int64_t period, IndexDivisor by_period) {
-    constexpr int N = pack_size<In, Out>;
+    constexpr int N = pack_size<In, Out>, depth = 4, column_rows = Tuning<Rule>::column_rows;
     int64_t band = by_period.quotient(thread_index()), column = thread_index() - band * period;
-    int64_t channel = layout.channel(column * N);
+    int64_t channel = layout.channel_of_run(layout.run.quotient(column * N));
     int64_t left = layout.channels.run - layout.run.remainder(column * N);
     typename Rule::Step steps[N];
 #pragma unroll
@@ -113,7 +120,7 @@ __global__ __launch_bounds__(threads) void map_columns(AffineMap<Rule, In, Out> 
         for (int i = 0; i < depth; ++i)
             if (first + i * period < layout.packs) movers[i].finish(map, first + i * period, steps);
     }
-    map_singly(map, layout, layout.packs * N);
+    if (blockIdx.x == 0) map_singly(map, layout, layout.packs * N, map.size);
 }
 
 // A number of packs after which the channels repeat, wide enough for coalesced accesses.
@@ -134,11 +141,12 @@ struct Cuda {
         Layout layout = {channels, IndexDivisor(channels.run), IndexDivisor(channels.count),
                          aligned ? map.size / N : 0, channels.count * channels.run < map.size};
         if (layout.packs == 0 || channels.count == 1 || channels.run % N == 0) {
-            unsigned grid = grid_for(map.size, threads * depth * N);
+            unsigned grid = grid_for(map.size, threads * Tuning<Rule>::depth * N);
             map_runs<<<grid, threads, 0, context.stream()>>>(map, layout);
         } else {
             int64_t period = period_of(channels, N, layout.packs);
-            unsigned grid = grid_for(cdiv(layout.packs, period * column_rows) * period, threads);
+            unsigned grid =
+                grid_for(cdiv(layout.packs, period * Tuning<Rule>::column_rows) * period, threads);
             map_columns<<<grid, threads, 0, context.stream()>>>(map, layout, period,
                                                                 IndexDivisor(period));
         }

@@ -9,10 +9,10 @@ namespace {
 #define ENC_W 4
 #endif
 #ifndef DEC_T
-#define DEC_T 256
+#define DEC_T 128
 #endif
 #ifndef DEC_P
-#define DEC_P 8
+#define DEC_P 4
 #endif
 constexpr int encode_warps = ENC_W, decode_threads = DEC_T;
 

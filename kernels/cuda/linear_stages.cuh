@@ -1,7 +1,8 @@
 // How each weight format reaches the tensor cores.
 //
-// A stage is 32 rows by 256 columns of W, still encoded, in one warp's shared memory. fetch()
-// starts copying it, and multiply() decodes it in registers and adds its products to `sums`.
+// A stage is 32 rows of W in shared memory, still encoded, with a slice of 256 columns for each
+// decoding warp. fetch() starts copying some of its rows, and multiply() decodes a slice in
+// registers and adds its products to `sums`.
 // The tensor cores see only codes, which F holds exactly; scales are applied in float32.
 #pragma once
 
@@ -12,17 +13,24 @@ namespace quant::cuda {
 
 static __device__ const nf4::CodeBook code_book;
 
-constexpr int stage_rows = 32, stage_columns = 256, stage_groups = stage_columns / 32;
+#ifndef LIN_W
+#define LIN_W 8
+#endif
+constexpr int decoding_warps = LIN_W, stage_rows = 32, slice_columns = 256;
+constexpr int slice_groups = slice_columns / 32, stage_columns = decoding_warps * slice_columns;
 
-// A stage's rows are 4 words past a multiple of 32 apart, which spreads eight rows over the banks.
+// Rows are an odd multiple of 16 bytes apart, which spreads eight of them over the banks.
 template <class Weights> struct StageLayout;
 template <class Format> struct StageLayout<GgufWeights<Format>> {
-    static constexpr int row_bytes = stage_groups * Format::bytes, table_bytes = 0;
+    static constexpr int slice_bytes = slice_groups * Format::bytes, table_bytes = 0;
+    static constexpr int row_bytes = decoding_warps * slice_bytes + 16;
     static bool accepts(GgufWeights<Format> weights) { return is_aligned<16>(weights.blocks); }
 };
+// A row has its codes, and then an absmax for every 64 of them.
 template <> struct StageLayout<nf4::Encoded> {
-    static constexpr int code_bytes = stage_columns / 2, row_bytes = code_bytes + 4 * sizeof(float);
-    static constexpr int table_bytes = 256 * 16 * sizeof(uint2);
+    static constexpr int slice_bytes = slice_columns / 2, table_bytes = 256 * 16 * sizeof(uint2);
+    static constexpr int scales_at = decoding_warps * slice_bytes;
+    static constexpr int row_bytes = scales_at + stage_columns / 64 * sizeof(float) + 16;
     static bool accepts(nf4::Encoded weights) {
         return weights.shift >= 6 && is_aligned<16>(weights.packed);
     }
@@ -31,39 +39,33 @@ template <> struct StageLayout<nf4::Encoded> {
 #if __CUDA_ARCH__ >= 800
 
 // What a lane holds of 8 * Tiles rows of x: from row g, 8 of the elements of each group of 32.
-template <int Tiles> using Fragments = uint4[Tiles][stage_groups];
+template <int Tiles> using Fragments = uint4[Tiles][slice_groups];
 
 // sums[i][j][c] belongs to row g + 8i of the stage and row 8j + 2t + c of x.
 template <int Tiles> using Sums = float[stage_rows / 8][Tiles][2];
 
-// Copies the first `Words` 16-byte words of the stage's rows. Missing rows repeat the last one.
-template <int Words, int RowBytes>
-QUANT_DEVICE void fetch_rows(uint8_t *stage, const uint8_t *first, uint32_t pitch, int last_row,
-                             int lane) {
-#pragma unroll
-    for (int i = 0; i < Words; ++i) {
-        uint32_t row = (32u * i + lane) / Words, word = (32u * i + lane) % Words;
-        copy_async<16>(
-            stage + (Words * 16 == RowBytes ? 16 * (32 * i + lane) : row * RowBytes + 16 * word),
-            first + (lesser<uint32_t>(row, last_row) * pitch + 16 * word));
-    }
-}
+// A rectangle of W, from element `first` of the flattened matrix.
+struct Patch {
+    int64_t first;
+    int K, rows, columns;
+};
 
 template <class Weights, class F> struct Stage;
 
 // A lane decodes elements 4t to 4t + 3 and 16 + 4t to 19 + 4t of each block.
 template <class Format, class F> struct Stage<GgufWeights<Format>, F> {
-    static constexpr int row_bytes = StageLayout<GgufWeights<Format>>::row_bytes;
+    using Layout = StageLayout<GgufWeights<Format>>;
+    static constexpr int row_bytes = Layout::row_bytes;
     static constexpr bool is_bfloat16 = std::is_same_v<F, bfloat16>;
     // A pair of the F whose last place is worth one, 128 or 1024.
     static constexpr uint32_t base = is_bfloat16 ? 0x43004300 : 0x64006400, negated = 0x80008000;
 
     QUANT_DEVICE static void prepare(uint8_t *) {}
 
-    QUANT_DEVICE static void fetch(uint8_t *stage, GgufWeights<Format> weights, int64_t first,
-                                   int K, int last_row, int lane) {
-        fetch_rows<row_bytes / 16, row_bytes>(stage, weights.block_of(first),
-                                              K / 32 * Format::bytes, last_row, lane);
+    QUANT_DEVICE static void fetch(uint8_t *to, GgufWeights<Format> weights, Patch patch,
+                                   Gate &gate) {
+        gate.copy_rows(to, row_bytes, weights.block_of(patch.first), patch.K / 32 * Format::bytes,
+                       patch.rows, patch.columns / 32 * Format::bytes);
     }
 
     QUANT_DEVICE static uint4 load_x(const F *group, int t) {
@@ -101,9 +103,11 @@ template <class Format, class F> struct Stage<GgufWeights<Format>, F> {
 
     template <int Tiles>
     QUANT_DEVICE static void multiply(const uint8_t *stage, const uint8_t *,
-                                      const Fragments<Tiles> &x, Sums<Tiles> &sums, int lane) {
+                                      const Fragments<Tiles> &x, Sums<Tiles> &sums, int warp,
+                                      int lane) {
+        stage += warp * Layout::slice_bytes;
 #pragma unroll
-        for (int group = 0; group < stage_groups; ++group) {
+        for (int group = 0; group < slice_groups; ++group) {
 #pragma unroll
             for (int i = 0; i < stage_rows / 8; i += 2) {
                 uint4 codes[2];
@@ -136,7 +140,7 @@ template <class Format, class F> struct Stage<GgufWeights<Format>, F> {
 // each lane of a half-warp, so that no look-ups collide. A lane decodes elements 8t to 8t + 7.
 template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
     QUANT_DEVICE static void prepare(uint8_t *table) {
-        for (int byte = threadIdx.x; byte < 256; byte += blockDim.x) {
+        for (int byte = threadIdx.x; byte < 256; byte += 32 * decoding_warps) {
             float values[2] = {code_book.value[byte >> 4], code_book.value[byte & 15]}, rounded[2];
             auto leading = Pack<F, 2>::narrowed(values);
             leading.widen_to(rounded);
@@ -147,22 +151,26 @@ template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
                 reinterpret_cast<uint4 *>(table)[8 * byte + (byte + i) % 8] = {leading.bits, rest,
                                                                                leading.bits, rest};
         }
-        __syncthreads();
+        sync_first<32 * decoding_warps>();
     }
 
-    QUANT_DEVICE static void fetch(uint8_t *stage, nf4::Encoded weights, int64_t first, int K,
-                                   int last_row, int lane) {
-        fetch_rows<code_bytes / 16, row_bytes>(stage, weights.packed + (first >> 1), K / 2,
-                                               last_row, lane);
-        const float *absmax = weights.absmax + (first >> weights.shift);
-        uint32_t into_block = first & ((1 << weights.shift) - 1);
-#pragma unroll
-        for (int i = 0; i < stage_rows / 8; ++i) {
-            int row = lane / 4 + 8 * i, t = lane % 4;
-            uint32_t element = into_block + lesser(row, last_row) * K + 64 * t;
-            copy_async<4>(stage + row * row_bytes + code_bytes + 4 * t,
-                          absmax + (element >> weights.shift));
+    QUANT_DEVICE static void fetch(uint8_t *to, nf4::Encoded weights, Patch patch, Gate &gate) {
+        gate.copy_rows(to, row_bytes, weights.packed + (patch.first >> 1), patch.K / 2, patch.rows,
+                       patch.columns / 2);
+        to += scales_at;
+        if (weights.shift == 6 && is_aligned<4>(weights.absmax)) {
+            auto from = reinterpret_cast<const uint8_t *>(weights.absmax + (patch.first >> 6));
+            return gate.copy_rows(to, row_bytes, from, patch.K / 16, patch.rows,
+                                  patch.columns / 16);
         }
+#pragma unroll 1
+        for (int i = threadIdx.x % 32; i < patch.columns / 64; i += 32)
+#pragma unroll 1
+            for (int row = 0; row < patch.rows; ++row)
+                gate.copy_float(to + row * row_bytes + i * sizeof(float),
+                                weights.absmax +
+                                    ((patch.first + row * patch.K + 64 * i) >> weights.shift));
+        gate.expect_lane_copies();
     }
 
     QUANT_DEVICE static uint4 load_x(const F *group, int t) {
@@ -171,13 +179,16 @@ template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
 
     template <int Tiles>
     QUANT_DEVICE static void multiply(const uint8_t *stage, const uint8_t *table,
-                                      const Fragments<Tiles> &x, Sums<Tiles> &sums, int lane) {
+                                      const Fragments<Tiles> &x, Sums<Tiles> &sums, int warp,
+                                      int lane) {
+        const uint8_t *scales = stage + scales_at + lane / 4 * row_bytes + 16 * warp;
+        stage += warp * slice_bytes;
         uint32_t copy = lane % 16 * sizeof(uint2);
         auto look_up = [=](uint32_t shifted) {
             return *reinterpret_cast<const uint2 *>(table + mask_and_set(shifted, 0xff << 7, copy));
         };
 #pragma unroll
-        for (int pair = 0; pair < stage_groups / 2; ++pair) {
+        for (int pair = 0; pair < slice_groups / 2; ++pair) {
             uint32_t codes[2][4];
             load_matrices(codes[0], stage + lane * row_bytes + 32 * pair);
             load_matrices(codes[1], stage + lane * row_bytes + 32 * pair + 16);
@@ -196,8 +207,7 @@ template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
                         mma<F>(block[j], w2.x, w2.y, w3.x, w3.y, b.z, b.w);
                     }
                 }
-                const uint8_t *row = stage + (lane / 4 + 8 * i) * row_bytes;
-                float scale = reinterpret_cast<const float *>(row + code_bytes)[pair];
+                float scale = reinterpret_cast<const float *>(scales + 8 * i * row_bytes)[pair];
 #pragma unroll
                 for (int j = 0; j < Tiles; ++j)
 #pragma unroll

@@ -48,23 +48,86 @@ QUANT_DEVICE uint32_t shared_address(const void *at) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(at));
 }
 
-template <int Bytes> QUANT_DEVICE void copy_async(void *shared, const void *global) {
-    if constexpr (Bytes == 16)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
-                     "l"(global)
-                     : "memory");
-    else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(shared)),
-                     "l"(global), "n"(Bytes)
-                     : "memory");
-}
+// A barrier in shared memory that whole warps arrive at, and that also waits for their copies.
+class Gate {
+  public:
+    // One thread calls this, and then the thread block synchronises.
+    QUANT_DEVICE void set_up(int warps) {
+        asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address()), "r"(warps) : "memory");
+#if __CUDA_ARCH__ >= 900
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+    }
 
-QUANT_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+    QUANT_DEVICE void arrive() {
+        __syncwarp();
+        if (threadIdx.x % 32 == 0)
+            asm volatile(
+                "{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address())
+                : "memory");
+    }
 
-// Waits until no more than `Pending` of the warp's groups of copies are unfinished.
-template <int Pending> QUANT_DEVICE void wait_for_copies() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-    __syncwarp();
+    // Waits for the gate to open for an even (0) or an odd (1) time, counting from zero.
+    QUANT_DEVICE void wait(uint32_t parity) {
+#if __CUDA_ARCH__ >= 900
+#define QUANT_WAIT "mbarrier.try_wait"
+#else
+#define QUANT_WAIT "mbarrier.test_wait"
+#endif
+        for (uint32_t open = 0; !open;)
+            asm volatile("{ .reg .pred p; " QUANT_WAIT
+                         ".parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                         : "=r"(open)
+                         : "r"(address()), "r"(parity)
+                         : "memory");
+#undef QUANT_WAIT
+    }
+
+    // The warp starts copying `rows` rows of `bytes` each. Everything is a multiple of 16 bytes.
+    // The copy engine of 9.0 leaves the load and store unit to the warps that decode.
+    QUANT_DEVICE void copy_rows(uint8_t *to, int to_pitch, const uint8_t *from, int64_t from_pitch,
+                                int rows, int bytes) {
+#if __CUDA_ARCH__ >= 900 && !defined(NO_TMA)
+        if (threadIdx.x % 32) return;
+        asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(address()), "r"(rows * bytes)
+                     : "memory");
+#pragma unroll 2
+        for (; rows; --rows, to += to_pitch, from += from_pitch)
+            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
+                         "[%1], %2, [%3];" ::"r"(shared_address(to)),
+                         "l"(from), "r"(bytes), "r"(address())
+                         : "memory");
+#else
+#pragma unroll 1
+        for (int at = threadIdx.x % 32 * 16; at < bytes; at += 32 * 16)
+#pragma unroll 4
+            for (int row = 0; row < rows; ++row)
+                asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                                 shared_address(to + row * to_pitch + at)),
+                             "l"(from + row * from_pitch + at)
+                             : "memory");
+        expect_lane_copies();
+#endif
+    }
+
+    // One lane starts copying a float. Call expect_lane_copies() after the last.
+    QUANT_DEVICE static void copy_float(void *to, const float *from) {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
+                     : "memory");
+    }
+
+    QUANT_DEVICE void expect_lane_copies() {
+        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(address()) : "memory");
+    }
+
+  private:
+    QUANT_DEVICE uint32_t address() const { return shared_address(&state_); }
+    uint64_t state_;
+};
+
+// __syncthreads() for the thread block's first `Threads` threads alone.
+template <int Threads> QUANT_DEVICE void sync_first() {
+    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
 }
 
 // Each lane names 16 bytes. Word i of a lane's result is word t of what lane 8i + g named.

@@ -35,7 +35,18 @@ template <class T, int N> struct Pack {
     Bits bits;
 
     QUANT_DEVICE static Pack load(const T *at) { return {*reinterpret_cast<const Bits *>(at)}; }
-    QUANT_DEVICE void store(T *at) const { *reinterpret_cast<Bits *>(at) = bits; }
+    // Stores to global memory. The compiler may split a plain assignment, which halves the speed.
+    QUANT_DEVICE void store(T *at) const {
+        if constexpr (sizeof(Bits) == 16)
+            asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(at), "r"(bits.x),
+                         "r"(bits.y), "r"(bits.z), "r"(bits.w)
+                         : "memory");
+        else if constexpr (sizeof(Bits) == 8)
+            asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(at), "r"(bits.x), "r"(bits.y)
+                         : "memory");
+        else
+            *reinterpret_cast<Bits *>(at) = bits;
+    }
 
     QUANT_DEVICE void widen_to(float *values) const {
         if constexpr (std::is_same_v<T, bfloat16> && N > 1) {

@@ -58,11 +58,12 @@ template <class F> struct WeightNormBackward {
     const F *g;
     const float *norms;
     F *d_g;
+    bool is_empty;
 
     QUANT_DEVICE static float add(float total, float d_w, float v) { return fmaf(d_w, v, total); }
     QUANT_DEVICE static float join(float total, float other) { return total + other; }
     QUANT_DEVICE NormGradient finish(int64_t row, float dot) const {
-        return NormGradient(dot, widen(g[row]), norms[row]);
+        return NormGradient(dot, widen(g[row]), norms[row], is_empty);
     }
     QUANT_DEVICE void record(int64_t row, const NormGradient &done) const {
         d_g[row] = narrow<F>(done.d_g);
@@ -72,11 +73,9 @@ template <class F> struct WeightNormBackward {
     }
 };
 
-#ifndef ROW_D
-#define ROW_D 4
-#endif
-constexpr int depth = ROW_D; // packs that a thread keeps in registers between the two passes
-constexpr int most_threads = 1024, least_threads = 128;
+// The packs of each input that a thread keeps in registers between the two passes.
+template <class Op> constexpr int depth_of = Op::has_b ? 4 : 8;
+constexpr int most_threads = 512, least_threads = 128;
 
 // A few long rows are cut into pieces. A first launch then saves the pieces' totals for a second.
 enum class Pass { both, totals, outputs };
@@ -105,6 +104,7 @@ template <class Op> QUANT_DEVICE float join_team(float total, int team) {
 
 // One thread's `depth` packs, which lie a team apart. `left` counts from the first to the end.
 template <class Op, int N> struct Held {
+    static constexpr int depth = depth_of<Op>;
     Pack<typename Op::In, N> a[depth], b[depth];
 
     QUANT_DEVICE void load(const Op &op, int64_t first, int left, int team) {
@@ -154,7 +154,7 @@ __global__ __launch_bounds__(most_threads) void reduce_and_scale(Op op, Plan pla
     // The second pass runs backwards, so it starts on what is still in registers, and then in
     // cache.
     Held<Op, N> held;
-    int stride = team * depth, at = 0;
+    int stride = team * depth_of<Op>, at = 0;
     float total = 0;
     for (;; at += stride) {
         bool last = at + stride >= packs;
@@ -182,11 +182,9 @@ __global__ __launch_bounds__(most_threads) void reduce_and_scale(Op op, Plan pla
     }
 }
 
-// As few threads as hold the row. Rows that no team can hold get half the most, so that several
-// teams share a multiprocessor.
-int team_for(int64_t row_packs) {
-    int64_t wanted = cdiv(row_packs, depth);
-    if (wanted > most_threads / 2) return most_threads / 2;
+// As few threads as hold the row, or else the most.
+int team_for(int64_t row_packs, int depth) {
+    int64_t wanted = lesser<int64_t>(cdiv(row_packs, depth), most_threads);
     if (wanted > 32) return static_cast<int>(cdiv(wanted, 32) * 32);
     int team = 1;
     while (team < wanted) team *= 2;
@@ -194,10 +192,10 @@ int team_for(int64_t row_packs) {
 }
 
 template <int N, class Op> void launch(Context context, const Op &op, int64_t rows, int64_t K) {
-    constexpr int64_t enough_teams = 512, most_piece_packs = 1 << 30;
-    Plan plan = {rows, K / N, K / N, team_for(K / N), Pass::both, nullptr};
-    int64_t rounds = plan.row_packs / (plan.team * depth);
-    int64_t pieces = lesser(enough_teams / rows, rounds / 4);
+    constexpr int64_t enough_teams = most_threads, most_piece_packs = 1 << 30;
+    Plan plan = {rows, K / N, K / N, team_for(K / N, depth_of<Op>), Pass::both, nullptr};
+    int64_t rounds = plan.row_packs / (plan.team * depth_of<Op>);
+    int64_t pieces = lesser(enough_teams / rows, rounds / 2);
     pieces = greater(greater<int64_t>(pieces, 1), cdiv(plan.row_packs, most_piece_packs));
     int threads = plan.team <= 32 ? least_threads : plan.team;
     dim3 grid(grid_for(rows, threads / plan.team), static_cast<unsigned>(pieces));
@@ -237,8 +235,8 @@ void weight_norm(Context context, Array<const F> v, Array<const F> g, Array<F> w
 template <class F>
 void weight_norm_backward(Context context, Array<const F> d_w, Array<const F> v, Array<const F> g,
                           Array<const float> norms, Array<F> d_v, Array<F> d_g) {
-    WeightNormBackward<F> op = {d_w.data(), v.data(),     d_v.data(),
-                                g.data(),   norms.data(), d_g.data()};
+    WeightNormBackward<F> op = {d_w.data(),   v.data(),   d_v.data(),   g.data(),
+                                norms.data(), d_g.data(), v.size() == 0};
     run_rows(context, op, g.size(), v.size());
 }
 

@@ -253,22 +253,37 @@ struct Mxfp4 {
     }
 
   private:
-    // Every tie between two values is a whole number of quarters, so the code follows from the
-    // count of quarters rounded up. Four counts are worked on at once, one in each byte.
+    // The bits of size * 2^-126, rounded up. That is subnormal below 1, as the codes are, so the
+    // code stands in bits 22 to 24.
+    QUANT_SHARED static uint32_t fine_code(float size) {
+#ifdef __CUDA_ARCH__
+        return __float_as_uint(__fmul_ru(size, 0x1p-126f));
+#else
+        return size < 1 ? static_cast<int>(ceilf(size * 0x1p23f))
+                        : bit_cast<int>(size) - (126 << 23);
+#endif
+    }
+
     QUANT_SHARED static uint32_t four_codes(const float *x, int exponent) {
-        uint32_t quarters = 0, signs = 0;
+        uint32_t limit = (exponent == 253 ? 5 : 7)
+                         << 22; // there the next code would decode to infinity
+        uint32_t rounded[4], bits[4];
         QUANT_UNROLL
-        for (int j = 3; j >= 0; --j) {
-            quarters = quarters * 256 + static_cast<int>(ceilf(fabsf(x[j]) * factor(exponent) * 4));
-            signs = signs << 8 | bit_cast<uint32_t>(x[j]) >> 24;
+        for (int j = 0; j < 4; ++j) {
+            rounded[j] = lesser(fine_code(fabsf(x[j]) * factor(exponent)), limit) * 4 + 0x7ffffc;
+            bits[j] = bit_cast<uint32_t>(x[j]);
         }
-        auto above = [quarters](uint32_t tie) {
-            return (quarters + (31 - tie) * 0x01010101) & 0x20202020;
-        };
-        // With the largest exponent a 4 would decode to infinity, so 3 is the nearest.
-        uint32_t nonzero = above(1), from_4 = above(exponent == 253 ? 31 : 14);
-        uint32_t sizes = nonzero + above(3) + above(5) + above(7) + above(10) + from_4 + above(20);
-        return sizes >> 5 | (signs >> 2 & nonzero) >> 2;
+        uint32_t sizes = top_bytes(rounded);
+        return sizes | (top_bytes(bits) >> 4 & (sizes + 0x07070707) & 0x08080808);
+    }
+
+    QUANT_SHARED static uint32_t top_bytes(const uint32_t (&words)[4]) {
+#ifdef __CUDA_ARCH__
+        return __byte_perm(__byte_perm(words[0], words[1], 0x73),
+                           __byte_perm(words[2], words[3], 0x73), 0x5410);
+#else
+        return words[0] >> 24 | words[1] >> 24 << 8 | words[2] >> 24 << 16 | words[3] >> 24 << 24;
+#endif
     }
 };
 

@@ -28,8 +28,8 @@ template <> struct RowScale<e4m3> {
 // The gradient of one slice of w = g * v / norm, from the dot product of d_w and v.
 struct NormGradient {
     float d_g, factor, along;
-    QUANT_SHARED NormGradient(float dot, float g, float norm)
-        : d_g(dot / norm), factor(g / norm), along(d_g / norm) {}
+    QUANT_SHARED NormGradient(float dot, float g, float norm, bool is_empty)
+        : d_g(is_empty ? 0 : dot / norm), factor(g / norm), along(d_g / norm) {}
     QUANT_SHARED float d_v(float d_w, float v) const { return factor * (d_w - along * v); }
 };
 

@@ -51,3 +51,9 @@ def test_weight_norm_and_its_gradient_match_float64(quant, dtype, shape):
     size = 4 * abs(g.astype("f8")) / exact_norms
     assert_rounded(d_v.reshape(len(g), -1), to_numpy(exact_v.grad), size[:, None])
     assert_rounded(d_g, to_numpy(exact_g.grad)[:, 0], exact_norms)
+
+
+def test_empty_slices_give_g_no_gradient(quant):
+    v, g = np.zeros((3, 0), np.float32), np.ones(3, np.float32)
+    w, norms = quant.weight_norm(v, g)
+    assert quant.weight_norm_backward(w, v, g, norms)[1].tolist() == [0, 0, 0]
