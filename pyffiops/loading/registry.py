@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from _thread import RLock
+from typing import TYPE_CHECKING, Literal, overload
 
 from pyffiops import ops
 from pyffiops.errors import LoadError
@@ -13,6 +14,9 @@ from pyffiops.loading.elf import ElfFile, FileBytes
 from pyffiops.loading.image import Image
 from pyffiops.loading.library import Library
 
+if TYPE_CHECKING:
+    from pyffiops.bundled import Quant
+
 _by_inode: dict[tuple[int, int], Library] = {}
 _by_path: dict[str, Library] = {}
 _lock = RLock()
@@ -21,6 +25,10 @@ os.register_at_fork(
 )
 
 
+@overload
+def register(library: Literal["libquant.so", "quant", "pyffiops.libquant"]) -> Quant: ...
+@overload
+def register(library: str | os.PathLike[str]) -> Library: ...
 def register(library: str | os.PathLike[str]) -> Library:
     """Load a plugin and return it, as a module whose attributes are its ops.
 
@@ -43,8 +51,8 @@ def open_library(
 ) -> Library:
     """Register the file at `path`.
 
-    `stable` promises that it is never overwritten in place, as does `module`, the name under which
-    it is installed. `alias` is the path to report, where the real one means nothing.
+    `stable` promises that it passed `describe` and is never overwritten in place. `module` is the
+    name under which it is installed. `alias` is the path to report in place of `path`.
     """
     path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else os.fspath(path)
     with _lock, preflight.opened(path) as descriptor:
@@ -55,11 +63,11 @@ def open_library(
             raise LoadError(
                 f"{path} was overwritten in place after it was loaded, so the dynamic linker "
                 "would take it for the old code. Write the new build under another name and "
-                "rename it over this one (mv, install or a relink, but not cp), or use a new process."
+                "rename it over this one (mv or a relink, but not cp), or use a new process."
             )
         library = library or _by_path.get(path)
         if not library or not library.__image__.matches(descriptor):
-            library = _load(path, descriptor, module, alias, detach=not (stable or module))
+            library = _load(path, descriptor, module, alias, stable=stable)
             _by_inode[inode] = _by_path[path] = library
         setattr(ops, library.__name__, library)
         return library
@@ -72,11 +80,11 @@ def loaded_libraries() -> list[Library]:
 
 
 def _load(
-    path: str, descriptor: int, module: str | None, alias: str | None, *, detach: bool
+    path: str, descriptor: int, module: str | None, alias: str | None, *, stable: bool
 ) -> Library:
     file = ElfFile(FileBytes(descriptor), path)
     records = preflight.read_records(file)
-    description = from_records(records, alias or path)
+    description = from_records(records, alias or path, checked=stable or search.is_bundled(module))
     image = Image(path, descriptor, module, None if module else file.data[:])
-    code = linker.load(file, descriptor, records, description, detach=detach)
+    code = linker.load(file, descriptor, records, description, detach=not (stable or module))
     return Library(description, image, code)

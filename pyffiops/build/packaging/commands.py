@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 from setuptools import Distribution, Extension
 from setuptools.errors import CompileError
 
+from pyffiops import stubs
 from pyffiops.build import delivery, options
 from pyffiops.build.cache.store import Store
 from pyffiops.build.packaging import manifest
 from pyffiops.build.packaging.modules import OLDEST_PYTHON, Builder
 from pyffiops.errors import BuildError
+from pyffiops.loading.description import Description
 
 if TYPE_CHECKING:
     from setuptools.command.bdist_wheel import bdist_wheel as _Wheel
@@ -52,7 +54,7 @@ class BuildPlugins(_BuildExt):
     def initialize_options(self) -> None:
         super().initialize_options()
         self._extras: dict[str, list[str]] = {}
-        """The other files that came with each module, by path from its folder."""
+        """The shared objects and the stub that came with each module, by path from its folder."""
         self._stays_here = False
 
     def _ours(self) -> list[tuple[Extension, Builder]]:
@@ -76,7 +78,7 @@ class BuildPlugins(_BuildExt):
         folder = os.path.dirname(path)
         shutil.rmtree(os.path.join(folder, builder.module.companion_folder), ignore_errors=True)
         try:
-            files, _, notes = builder.build(
+            files, description, notes = builder.build(
                 path,
                 shipped=not self._stays_here,
                 added=self._own_options(),
@@ -87,7 +89,8 @@ class BuildPlugins(_BuildExt):
             raise CompileError(f"{ext.name}: {error}") from None
         for note in notes:
             print(f"warning: {ext.name}: {note}", file=sys.stderr, flush=True)
-        self._extras[ext.name] = [os.path.relpath(p, folder) for p in files[1:]]
+        stub = [_write_stub(description, path, self.source_path(ext))] if description else []
+        self._extras[ext.name] = [os.path.relpath(p, folder) for p in (*files[1:], *stub)]
 
     def _own_options(self) -> options.Options:
         """Return what this command's line, or setup.cfg, asks for."""
@@ -142,7 +145,8 @@ class BuildPlugins(_BuildExt):
     def copy_extensions_to_source(self) -> None:
         ours = {self._built_path(ext): self.source_path(ext) for ext, _ in self._ours()}
         for built, in_place in (self._extra_mapping() | ours).items():
-            delivery.place(built, in_place)
+            if not in_place.endswith(".pyi") or _is_replaceable_stub(in_place):
+                delivery.place(built, in_place)
         everything = self.extensions
         self.extensions = [e for e in everything if e.name not in _builders(self.distribution)]
         try:
@@ -163,6 +167,30 @@ class BuildPlugins(_BuildExt):
             *(path for path in super().get_source_files() if path not in generated),
             *(path for _, builder in ours for path in manifest.source_files(builder.module)),
         ]
+
+
+def _stub_path(module_path: str) -> str:
+    folder, file_name = os.path.split(module_path)
+    return os.path.join(folder, f"{file_name.partition('.')[0]}.pyi")
+
+
+def _is_replaceable_stub(path: str) -> bool:
+    try:
+        with open(path, errors="replace") as file:
+            return file.readline() == stubs.MARK
+    except FileNotFoundError:
+        return True
+
+
+def _write_stub(description: Description, module_path: str, source_path: str) -> str:
+    """Put a stub beside a built module: the project's own if it has one, else a generated one."""
+    path, own = _stub_path(module_path), _stub_path(source_path)
+    if _is_replaceable_stub(own):
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(stubs.render(description))
+    else:
+        delivery.place(own, path)
+    return path
 
 
 class TagWheel(_Wheel):
@@ -186,9 +214,10 @@ class CleanPlugins(_BuildExt):
                         os.path.dirname(path), builder.module.companion_folder
                     )
                     shutil.rmtree(companions, ignore_errors=True)
-                    if os.path.lexists(path):
-                        print(f"removing {path}")
-                        os.unlink(path)
+                    stub = filter(_is_replaceable_stub, [_stub_path(path)])
+                    for each in filter(os.path.lexists, (path, *stub)):
+                        print(f"removing {each}")
+                        os.unlink(each)
         super().run()
 
 
