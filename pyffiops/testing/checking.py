@@ -1,0 +1,213 @@
+"""Takes each kernel of a plugin through its generated calls, and shrinks those that fail."""
+
+from __future__ import annotations
+
+import importlib.util
+import itertools
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from types import ModuleType
+from typing import Any
+
+from pyffiops.dtypes import DEVICES
+from pyffiops.loading.description import Description, Kernel, OpDescription, describe
+from pyffiops.testing import cases, generating, isolation
+from pyffiops.testing.cases import Case, Fault
+from pyffiops.testing.report import CheckError, Finding, Report
+from pyffiops.testing.space import Choices, Space
+
+CALLS = 60
+TIMEOUT = 10.0
+
+_ATTEMPTS = 30
+"""How often to draw for one call. The last third of them give up on its size."""
+_PATIENCE = 6
+"""How many calls in a row may find no valid draw."""
+_SHRINK_STEPS = 40
+_SHRINK_STEPS_FOR_HANGS = 3  # each costs the whole timeout
+
+
+def check(
+    library: str | os.PathLike[str] | ModuleType,
+    *,
+    ops: Iterable[str] | None = None,
+    devices: Iterable[str] | None = None,
+    values: Mapping[str, Sequence[Any]] | None = None,
+    seed: int = 0,
+    calls: int = CALLS,
+    timeout: float = TIMEOUT,
+) -> Report:
+    """Test a plugin with calls generated from its signatures, in a process of its own.
+
+    `ops` and `devices` choose kernels; by default, all that can run here. `values` gives the only
+    values to try for an attribute or an axis, by `name` or `op.name`. Each kernel gets `calls`
+    calls, and one that takes `timeout` seconds is a hang.
+
+    Returns the report if it is `ok`, and otherwise raises `CheckError`, an `AssertionError`.
+    """
+    __tracebackhide__ = True  # pytest shows the caller's line and the report
+    if calls < 1 or not 0 < timeout < 1e9:
+        raise ValueError(f"calls and timeout must be positive, not {calls} and {timeout}.")
+    description = describe(library.__file__ or "" if isinstance(library, ModuleType) else library)
+    chosen = [description.ops[name] for name in _choose("op", ops, description.ops)]
+    wanted = _choose("device", devices, DEVICES)
+    spaces = _spaces(description, values or {})
+    report = Report(description.name, seed)
+    with isolation.worker(description.path) as ask:
+        obstacles = {"rocm": "the check cannot drive AMD GPUs"}
+        has_cuda = any(kernel.device == "cuda" for op in chosen for kernel in op.kernels)
+        if "cuda" in wanted and has_cuda and (reason := ask("gpu", timeout).refusal):
+            obstacles["cuda"] = reason
+        for device in obstacles.keys() & wanted if devices is not None else ():
+            raise ValueError(f"{device} kernels cannot be checked here: {obstacles[device]}.")
+        for op in chosen:
+            _OpCheck(op, spaces[op.name], ask, report, calls, timeout).run(wanted, obstacles)
+    if not report.ok:
+        raise CheckError(report)
+    return report
+
+
+def _choose(noun: str, asked: Iterable[str] | None, known: Iterable[str]) -> list[str]:
+    names = [asked] if isinstance(asked, str) else list(known if asked is None else asked)
+    for name in names:
+        if name not in known:
+            raise ValueError(f"there is no {noun} {name!r}; there are {', '.join(known)}.")
+    return list(dict.fromkeys(names))
+
+
+def _spaces(description: Description, values: Mapping[str, Sequence[Any]]) -> dict[str, Space]:
+    for key, options in values.items():
+        if isinstance(options, str) or not isinstance(options, Sequence) or not options:
+            raise ValueError(f"the values of {key} must be a list of at least one: {options!r}.")
+    spaces = {}
+    for name, op in description.ops.items():
+        own = {k.partition(".")[2]: v for k, v in values.items() if k.startswith(f"{name}.")}
+        spaces[name] = Space(op.signature, {**values, **own})
+    for key, options in values.items():
+        op_name, _, name = key.rpartition(".")
+        users = [s for n, s in spaces.items() if op_name in ("", n) and name in s.given]
+        if not users:
+            raise ValueError(f"values are given for {key}, which is no op's attribute or axis.")
+        for space in users:
+            if not all(space.accepts(name, option) for option in space.given[name]):
+                raise ValueError(f"the values of {key} are not all of its type: {options!r}.")
+    return spaces
+
+
+@dataclass
+class _OpCheck:
+    op: OpDescription
+    space: Space
+    ask: isolation.Ask
+    report: Report
+    calls: int
+    timeout: float
+
+    def run(self, devices: list[str], obstacles: Mapping[str, str]) -> None:
+        name, report = self.op.name, self.report
+        sound = []
+        for kernel in self.op.kernels:  # the CPU's come first
+            if kernel.device not in devices:
+                continue
+            if kernel.device in obstacles:
+                self._skip(f"{kernel.device} kernels ({obstacles[kernel.device]})")
+            elif self._lacks_dtypes(kernel):
+                self._skip("bfloat16 and float8 kernels (pip install ml_dtypes)")
+            elif self._check(kernel):
+                sound.append(kernel)
+        if not self.op.kernels:
+            report.unchecked[name] = "it has no kernels"
+        if sound and name not in report.unchecked and not self._failed():
+            report.passed.append(name)
+
+    def _skip(self, what: str) -> None:
+        if self.op.name not in self.report.skipped.setdefault(what, []):
+            self.report.skipped[what].append(self.op.name)
+
+    def _failed(self) -> set[str]:
+        return {finding.kernel for finding in self.report.findings if finding.op == self.op.name}
+
+    def _lacks_dtypes(self, kernel: Kernel) -> bool:
+        names = [cases.dtype_name(p, kernel.dtypes) for p in self.op.signature.slots if p.array]
+        needs_them = any(name.startswith(("bfloat", "float8")) for name in names)
+        return needs_them and not importlib.util.find_spec("ml_dtypes")
+
+    def _check(self, kernel: Kernel) -> bool:
+        """Run one kernel's calls, and return whether any that had data was valid."""
+        label, on_host = _label(kernel), _label(kernel._replace(device="cpu"))
+        compare = label != on_host and on_host in set(map(_label, self.op.kernels)) - self._failed()
+        random = Random(f"{self.report.seed} {self.op.name} {label}")
+        generator = generating.Generator(self.space, self.op.doc, random)
+        blank = Case(self.op.name, kernel.device, kernel.dtypes, {}, 0, compare)
+        kinds: set[str] = set()
+        had_data, misses, refusal = False, 0, "every array was empty."
+        for index, size in enumerate(itertools.islice(generating.sizes(random), self.calls)):
+            misses += 1
+            for attempt in range(_ATTEMPTS):
+                alone = attempt < 3 and index % 2 == index // len(generating.SIZES) % 2
+                choices = generator.draw(size if 3 * attempt < 2 * _ATTEMPTS else None, alone=alone)
+                try:
+                    case = self._case(blank._replace(seed=random.getrandbits(32)), choices)
+                except ValueError as error:
+                    refusal = str(error)
+                    continue
+                outcome = self.ask(case, self.timeout)
+                if outcome.refusal is not None:
+                    refusal = outcome.refusal
+                    continue
+                self.report.calls += 1
+                shapes = cases.input_shapes(self.op.signature, case).values()
+                had_data |= not self.space.arrays or any(map(math.prod, shapes))
+                misses = 0
+                if outcome.skipped:
+                    self._skip(outcome.skipped)
+                if outcome.fault and outcome.fault.kind not in kinds:
+                    kinds.add(outcome.fault.kind)
+                    self._record(label, *self._shrink(case, choices, outcome.fault))
+                break
+            if misses >= _PATIENCE or kinds & {"crash", "hang"}:
+                break
+        if not had_data and not kinds:
+            reason = f"no valid call of [{label}] was found. The last try: {refusal}"
+            self.report.unchecked.setdefault(self.op.name, reason)
+        return had_data
+
+    def _case(self, like: Case, choices: Choices) -> Case:
+        return like._replace(arguments=self.space.arguments(choices, like.dtypes))
+
+    def _shrink(self, case: Case, choices: Choices, fault: Fault) -> tuple[Case, Fault]:
+        tried = {repr(case.arguments)}
+        for _ in range(_SHRINK_STEPS_FOR_HANGS if fault.kind == "hang" else _SHRINK_STEPS):
+            for simpler in generating.smaller(self.space, choices):
+                try:
+                    candidate = self._case(case, simpler)
+                except ValueError:
+                    continue
+                if repr(candidate.arguments) in tried:
+                    continue
+                tried.add(repr(candidate.arguments))
+                found = self.ask(candidate, self.timeout).fault
+                if found and found.kind == fault.kind:
+                    case, choices, fault = candidate, simpler, found
+                    break
+            else:
+                break
+        return case, fault
+
+    def _record(self, kernel: str, case: Case, fault: Fault) -> None:
+        signature = self.op.signature
+        if fault.kind == "read out of bounds" and case.device == "cpu":
+            labels = [*cases.input_shapes(signature, case), *(o.name for o in signature.outputs)]
+            alone = (self.ask(case._replace(fenced=label), self.timeout).fault for label in labels)
+            fault = next((found for found in alone if found and found.kind == fault.kind), fault)
+        arguments = cases.arguments(signature, case, cases.inputs(signature, case))
+        call = cases.show(signature, case)
+        self.report.findings.append(Finding(self.op.name, kernel, *fault, call, arguments))
+
+
+def _label(kernel: Kernel) -> str:
+    binding = ",".join(f"{variable}={dtype}" for variable, dtype in kernel.dtypes.items())
+    return f"{kernel.device} {binding}".strip()

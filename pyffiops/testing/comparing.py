@@ -1,0 +1,101 @@
+"""Decides whether two sets of results differ by more than rounding."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from pyffiops.dtypes import DTYPES
+from pyffiops.testing.cases import Array
+from pyffiops.testing.running import Runner
+
+Results = Mapping[str, Array]
+
+
+@functools.cache
+def epsilon(dtype: np.dtype[Any]) -> float:
+    """Return the gap between 1 and the next number, or 0 for an exact dtype."""
+    if not DTYPES[dtype.name].is_inexact:
+        return 0.0
+    if dtype.isbuiltin == 1:
+        return float(np.finfo(dtype).eps)
+    import ml_dtypes
+
+    limits: Any = ml_dtypes.finfo
+    return float(limits(dtype).eps)
+
+
+def widen(values: Array) -> Array:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def bytes_of(values: Array) -> Array:
+    """Return a row of bytes for each element."""
+    return np.frombuffer(values.tobytes(), np.uint8).reshape(values.size, values.itemsize)
+
+
+def element(label: str, values: Array, position: int) -> str:
+    index = ", ".join(map(str, np.unravel_index(position, values.shape)))
+    return f"{label}[{index}]" if index else label
+
+
+def first_changed(one: Results, other: Results) -> str | None:
+    """Name the first element whose bits differ."""
+    for label, values in one.items():
+        if values.tobytes() != other[label].tobytes():
+            changed = (bytes_of(values) != bytes_of(other[label])).any(axis=1)
+            return element(label, values, int(changed.argmax()))
+    return None
+
+
+def disagreement(runner: Runner, expected: Results, found: Results) -> tuple[str, Any, Any] | None:
+    """Return an element, and its two values, where rounding cannot explain the difference.
+
+    Rounding explains as much as nudging the inputs' last bits does. That allows for long sums that
+    cancel, and for a value on the edge between two integers.
+    """
+    for label, wanted in expected.items():
+        if wanted.tobytes() == found[label].tobytes():
+            continue
+        excess = _distance(wanted, found[label]) - _tolerance(wanted)
+        if (excess > 0).any():
+            nudged = [_distance(wanted, each[label]) for each in _nudged(runner)]
+            excess = np.where(excess <= 4 * np.max(nudged, axis=0, initial=0), 0, excess)
+        if (excess > 0).any():
+            at = int(excess.argmax())
+            return element(label, wanted, at), wanted.flat[at], found[label].flat[at]
+    return None
+
+
+def _distance(one: Array, other: Array) -> Array:
+    one, other = one.ravel(), other.ravel()
+    a, b = widen(one), widen(other)
+    gap = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+    if not epsilon(one.dtype):
+        gap = np.maximum(gap, 1)  # float64 cannot tell large integers apart
+    return np.where((one == other) | (np.isnan(a) & np.isnan(b)), 0, gap)
+
+
+def _tolerance(values: Array) -> Array:
+    gap = epsilon(values.dtype)
+    relative = gap if values.itemsize <= 2 else gap**0.5 / 4
+    sizes: Array = np.nan_to_num(np.abs(widen(values.ravel())), nan=0, posinf=0)
+    return relative * (sizes + max(1.0, float(np.median(sizes))))
+
+
+def _nudged(runner: Runner) -> Iterator[Results]:
+    generator = np.random.default_rng(runner.case.seed)
+    floats = {k: v for k, v in runner.inputs.items() if v.itemsize > 1 and epsilon(v.dtype)}
+    for _ in range(4):
+        steps = {
+            k: generator.choice((-2, 2), v.shape) * epsilon(v.dtype) for k, v in floats.items()
+        }
+        for sign in (1, -1):
+            moved = {
+                k: np.asarray(widen(v) * (1 + sign * steps[k])).astype(v.dtype)
+                for k, v in floats.items()
+            }
+            yield runner.run(inputs=moved)

@@ -1,0 +1,125 @@
+"""Draws calls at random, and proposes smaller ones."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from random import Random
+from typing import Any
+
+from pyffiops.signature import Parameter
+from pyffiops.testing.space import MAX_ITEMS, Choices, Space
+
+_WIDTHS = (8, 16, 32, 64, 128, 256, 1024)
+SIZES = (1, 0, 2, 3, 4, 5, *(width + step for width in _WIDTHS for step in (-1, 0, 1)), 4099, 66001)
+"""Empty, tiny, on each side of the usual vector and block widths, and enough for many threads."""
+
+_OTHER_SIZES = (1, 1, 2, 2, 2, 3, 3, 3, 4, 5, 7, 8, 9, 16, 17)
+_INTS = (1, 1, 1, 2, 2, 2, 3, 3, 0, 0, -1, 4, 5, 8, 16, 32, 64, 128)
+_POSITIONS = (0, 0, -1, -1, 1, 1, -2, 2, -3)
+_FLOATS = (1.0, 0.5, 2.0, 0.1, 0.75, 0.03, 3.0, 0.0, -1.5)
+
+
+def sizes(random: Random) -> Iterator[int]:
+    """Yield 1, 0 and then the other sizes in any order, again and again."""
+    while True:
+        yield from (*SIZES[:2], *random.sample(SIZES[2:], len(SIZES) - 2))
+
+
+class Generator:
+    """Draws the choices for one op. Most satisfy its signature, but not all."""
+
+    def __init__(self, space: Space, doc: str, random: Random) -> None:
+        self.space, self.random = space, random
+        self.words = re.findall(r"""["'`]([\w.+-]+)["'`]""", doc) or ["", "a", "text"]
+        self.broadcasts = any(node.operator == "broadcast" for node in space.nodes)
+        self.positions = {
+            leaf.value
+            for node in space.nodes
+            if node.operator in ("index", "drop", "slice")
+            for operand in node.operands[1:]
+            for leaf in operand.leaves()
+        }
+        self.in_shapes = {leaf.value for node in space.nodes for leaf in node.leaves()}
+
+    def draw(self, size: int | None, *, alone: bool) -> Choices:
+        """Give one axis `size`. If it is `alone`, the others are 1, so the whole array has it."""
+        space, random = self.space, self.random
+        others = (1,) if alone else _OTHER_SIZES
+        choices: Choices = {name: random.choice(others) for name in space.axes}
+        shared = self._run(others)
+        for name in space.runs:
+            choices[name] = self._part_of(shared) if self.broadcasts else self._run(others)
+        for parameter in space.arrays:
+            if parameter.kind == "list[array]":
+                choices[parameter.name] = random.choice((0, 1, 2, 2, MAX_ITEMS, MAX_ITEMS))
+            elif parameter.array and parameter.array.optional:
+                choices[parameter.name] = random.random() < 0.6
+        choices |= {p.name: self._attribute(p, others) for p in space.attributes}
+        chosen = None if size is None else self._place(size, choices)
+        choices |= {name: random.choice(values) for name, values in space.given.items()}
+        space.repair(choices, chosen)
+        return choices
+
+    def _place(self, size: int, choices: Choices) -> str | None:
+        shaping = [p.name for p in self.space.attributes if p.name in self.in_shapes]
+        names = [*self.space.axes, *self.space.runs, *shaping]
+        names = [name for name in names if name not in self.positions]
+        if not names:
+            return None
+        name = self.random.choice(names)
+        if isinstance(choices[name], int):
+            choices[name] = size
+        else:
+            run = list(choices[name]) or [size]
+            run[self.random.choice((-1, self.random.randrange(len(run))))] = size
+            choices[name] = tuple(run)
+        return name
+
+    def _run(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
+        rank = self.random.choice((0, 0, 1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5))
+        return tuple(self.random.choices(sizes if rank < 3 else sizes[:8], k=rank))
+
+    def _part_of(self, run: tuple[int, ...]) -> tuple[int, ...]:
+        """Return a run that broadcasts to `run`."""
+        start = self.random.choice((0, self.random.randint(0, len(run))))
+        return tuple(self.random.choice((size, size, 1)) for size in run[start:])
+
+    def _attribute(self, parameter: Parameter, sizes: tuple[int, ...]) -> Any:
+        random = self.random
+        if parameter.has_default and random.random() < 0.5:
+            return parameter.default
+        ints = _POSITIONS if parameter.name in self.positions else _INTS
+        pools: dict[str, Any] = {"int": ints, "float": _FLOATS, "bool": (False, True)}
+        pool = pools.get(parameter.kind.removeprefix("list[").removesuffix("]"), self.words)
+        if not parameter.kind.startswith("list["):
+            return random.choice(pool)
+        if parameter.name in self.in_shapes - self.positions:
+            return self._run(sizes)
+        return tuple(random.choices(pool, k=random.randint(0, 3)))
+
+
+def smaller(space: Space, choices: Choices) -> Iterator[Choices]:
+    """Yield choices that are simpler than these in one respect, the boldest first."""
+    defaults = {p.name: p.default for p in space.attributes if p.has_default}
+    for name, value in choices.items():
+        if name in space.given or (name in defaults and value == defaults[name]):
+            continue
+        for simpler in (*([defaults[name]] if name in defaults else ()), *_simpler(value)):
+            changed = choices | {name: simpler}
+            space.repair(changed, name, search=False)
+            yield changed
+
+
+def _simpler(value: Any) -> Iterator[Any]:
+    if isinstance(value, bool):
+        yield from [False] * value
+    elif isinstance(value, int):
+        near = (value // 2, value * 3 // 4, value * 7 // 8, value * 15 // 16, value - 1)
+        yield from sorted(n for n in {*range(10), *SIZES, *near} if 0 <= n < abs(value))
+    elif isinstance(value, float):
+        yield from [1.0] * (value != 1.0)
+    elif isinstance(value, tuple):
+        yield from (value[:index] + value[index + 1 :] for index in range(len(value)))
+        for index, item in enumerate(value):
+            yield from ((*value[:index], new, *value[index + 1 :]) for new in _simpler(item))

@@ -1,0 +1,99 @@
+"""Puts arrays where a stray access shows: among guard bytes, or beside a guard page."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyffiops.device.array import DeviceArray, to_device
+from pyffiops.testing.cases import MAX_ELEMENTS, Array
+
+_GUARD_BYTES = 4096
+_GUARD_PAGES = 1 << 22
+_CAPACITY = 2 * 16 * MAX_ELEMENTS + (1 << 16)  # for complex128 with gaps, and its guard bytes
+_PROT_NONE = 0
+
+
+class Layout(NamedTuple):
+    """Where an array lies."""
+
+    offset: bool = False
+    """One element past an aligned address, as `x[1:]` is."""
+    strided: bool = False
+    """With its axes in reverse order and gaps between its elements."""
+    fence: str | None = None
+    """`end` or `start`: the side that touches a guard page."""
+
+
+@functools.cache
+def _region(index: int) -> Array:
+    """Return memory with inaccessible pages on both sides. Each index has its own."""
+    whole = np.frombuffer(mmap.mmap(-1, _CAPACITY + 2 * _GUARD_PAGES, mmap.MAP_PRIVATE), np.uint8)
+    protect = ctypes.CDLL(None, use_errno=True).mprotect
+    for start in (0, _GUARD_PAGES + _CAPACITY):
+        address = ctypes.c_void_p(whole.ctypes.data + start)
+        if protect(address, ctypes.c_size_t(_GUARD_PAGES), _PROT_NONE):
+            raise OSError(ctypes.get_errno(), f"mprotect: {os.strerror(ctypes.get_errno())}")
+    return whole[_GUARD_PAGES:-_GUARD_PAGES]
+
+
+class Guarded:
+    """A copy of `values` with `guard` in every byte around it. `array` is what an op takes."""
+
+    def __init__(self, values: Array, index: int, device: str, layout: Layout, guard: int) -> None:
+        # __cuda_array_interface__ carries strides to a GPU, but cannot name ml_dtypes' types.
+        is_nameable = device == "cpu" or values.dtype.isbuiltin == 1
+        strides = None
+        if layout.strided and is_nameable and values.size:
+            steps = np.cumprod((2 * values.itemsize, *values.shape))
+            strides = tuple(map(int, steps[:-1]))
+        self._extent = values.nbytes * (2 if strides else 1)
+        self._start = (layout.fence != "start") * _GUARD_BYTES + layout.offset * values.itemsize
+        size = self._start + self._extent + (layout.fence != "end") * _GUARD_BYTES
+        self._image = _region(index)[-size:] if layout.fence == "end" else _region(index)[:size]
+        self._image.fill(guard)
+        self._view: Array = np.ndarray(
+            values.shape, values.dtype, self._image, self._start, strides
+        )
+        self._view[...] = self._values = values
+        self._before = self._image.tobytes()
+        self._on_gpu = None if device == "cpu" else to_device(self._image)
+        self.array: Any = (
+            self._view if self._on_gpu is None else self._within(self._on_gpu, strides)
+        )
+
+    def _within(self, image: DeviceArray, strides: tuple[int, ...] | None) -> Any:
+        address, shape, dtype = image.address + self._start, self._view.shape, self._view.dtype
+        if not strides:
+            return DeviceArray.from_pointer(address, shape, dtype, owner=image)
+        interface = {"shape": shape, "typestr": dtype.str, "data": (address, False)}
+        return _Foreign(
+            __cuda_array_interface__=image.__cuda_array_interface__
+            | interface
+            | {"strides": strides}
+        )
+
+    def collect(self) -> tuple[Array, str | None]:
+        """Return the array's values now, and where a guard byte changed if one did."""
+        if self._on_gpu is not None:
+            self._image[:] = self._on_gpu.numpy()
+        values = self._view.copy()
+        self._view[...] = self._values
+        if self._image.tobytes() == self._before:
+            return values, None
+        changed = np.flatnonzero(self._image != np.frombuffer(self._before, np.uint8))
+        first = int(changed[0]) - self._start
+        if 0 <= first < self._extent:
+            return values, "between the elements of"
+        where = "before the start of" if first < 0 else "past the end of"
+        return values, f"at element {first // values.itemsize}, {where}"
+
+
+class _Foreign(SimpleNamespace):
+    """A strided view of GPU memory, which a `DeviceArray` cannot be."""

@@ -1,0 +1,74 @@
+"""What a check found."""
+
+from __future__ import annotations
+
+import collections
+from dataclasses import dataclass, field
+from typing import Any
+
+from pyffiops.errors import Error
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault in one kernel."""
+
+    op: str
+    kernel: str
+    """The device and dtypes, such as `cpu T=float32`."""
+    kind: str
+    message: str
+    call: str
+    """The smallest call that was found to show it, with each array as its dtype and shape."""
+    arguments: dict[str, Any] = field(repr=False, compare=False)
+    """That call's arguments by name, with NumPy arrays."""
+
+    def __str__(self) -> str:
+        return f"FAILED {self.op} [{self.kernel}] {self.kind}: {self.message}\n    {self.call}"
+
+
+@dataclass
+class Report:
+    """The outcome for each op. `str` gives what `pyffiops check` prints."""
+
+    plugin: str
+    seed: int
+    calls: int = 0
+    """How many generated calls the kernels accepted."""
+    passed: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """Ops with a kernel for which no valid call was found, and why."""
+    skipped: dict[str, list[str]] = field(default_factory=dict)
+    """What could not run here, such as CUDA kernels without a GPU, and the ops that it concerns."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether something passed, and nothing failed or went unchecked."""
+        return bool(self.passed) and not self.findings and not self.unchecked
+
+    def __str__(self) -> str:
+        lines = [f"passed {op}" for op in self.passed]
+        lines += [f"skipped {what}: {_some(ops)}" for what, ops in self.skipped.items()]
+        lines += [f"UNCHECKED {op}: {reason}" for op, reason in self.unchecked.items()]
+        lines += map(str, self.findings)
+        failed = collections.Counter(finding.op for finding in self.findings)
+        lines.append(
+            f"{self.plugin}: {len(self.passed)} passed, {len(failed)} failed, "
+            f"{len(self.unchecked)} unchecked ({self.calls} calls, seed {self.seed})"
+        )
+        # Kernels word some of this, and their control characters must not reach a terminal.
+        text = "\n".join(lines)
+        return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+class CheckError(Error, AssertionError):
+    """A plugin did not pass its check."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+def _some(ops: list[str]) -> str:
+    return ", ".join(ops[:4]) + (f" and {len(ops) - 4} more" if len(ops) > 4 else "")

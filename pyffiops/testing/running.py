@@ -1,0 +1,119 @@
+"""Makes one guarded call of a kernel, inside the worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyffiops.calling.op import Op
+from pyffiops.device.array import to_device
+from pyffiops.errors import KernelError
+from pyffiops.testing import cases
+from pyffiops.testing.cases import MAX_ELEMENTS, Array, Case, Fault
+from pyffiops.testing.memory import Guarded, Layout
+
+Announce = Callable[[Fault], None]
+"""Starts the clock for a call, and says what it means if the process now dies of a bad access."""
+
+PLAIN_CRASH = Fault("crash", "")
+
+
+class FaultError(Exception):
+    """Ends a case at its first fault."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.fault = Fault(kind, message)
+
+
+class Poison(NamedTuple):
+    """The byte that surrounds the inputs, and the one that fills and surrounds the outputs."""
+
+    inputs: int
+    outputs: int
+
+
+# Around inputs: NaN, then a huge number. They differ from the outputs', so a stray copy shows.
+FIRST, SECOND = Poison(0xFF, 0xA5), Poison(0x5A, 0x3C)
+DENSE = Layout()
+
+
+class Runner:
+    """Runs one case as often as the probes ask. Creating it checks the call, and may refuse it."""
+
+    def __init__(
+        self, op: Op, case: Case, announce: Announce, inputs: dict[str, Array] | None = None
+    ) -> None:
+        self.op, self.case, self.announce = op, case, announce
+        self.signature = signature = op.description.signature
+        self.inputs = cases.inputs(signature, case) if inputs is None else inputs
+        announce(PLAIN_CRASH)
+        shapes = op._shapes_on(case.device, **cases.arguments(signature, case, self.inputs))
+        self.shapes = case.arguments | {
+            output.name: shape for output, shape in zip(signature.outputs, shapes, strict=True)
+        }
+        labelled = [
+            (p, label, shape)
+            for p in signature.slots
+            for label, shape in cases.items(p, self.shapes[p.name])
+        ]
+        self.types = {label: p.array for p, label, _ in labelled if p.array}
+        self.outputs = {
+            label: (shape, cases.dtype_of(p, case.dtypes))
+            for p, label, shape in labelled
+            if label not in self.inputs
+        }
+        if any(np.prod(shape, dtype=float) > MAX_ELEMENTS for shape, _ in self.outputs.values()):
+            raise ValueError(f"an output would have more than {MAX_ELEMENTS} elements.")
+
+    def run(
+        self,
+        poison: Poison = FIRST,
+        layout: Layout = DENSE,
+        *,
+        inputs: Mapping[str, Array] | None = None,
+        device: str | None = None,
+        crash: Fault = PLAIN_CRASH,
+    ) -> dict[str, Array]:
+        """Return the outputs and `Mut` arrays. Raises `FaultError` if anything else changed."""
+        device, given = device or self.case.device, self.inputs | dict(inputs or {})
+        for label, (shape, dtype) in self.outputs.items():
+            blank = np.full((*shape, dtype.itemsize), poison.outputs, np.uint8)
+            given[label] = blank.view(dtype).reshape(shape)
+        self.announce(crash)
+        placed = {}
+        for index, (label, values) in enumerate(given.items()):
+            guard = poison.outputs if label in self.outputs else poison.inputs
+            placed[label] = Guarded(values, index, device, self._layout(label, layout), guard)
+        self._call({label: each.array for label, each in placed.items()}, device)
+        results = {}
+        for label, each in placed.items():
+            try:
+                values, stray = each.collect()
+            except KernelError as error:  # a GPU reports a bad access only when it is waited for
+                raise FaultError("crash", f"{error} {crash.message}".strip()) from None
+            if stray:
+                raise FaultError("write out of bounds", f"it writes {stray} {label}")
+            if label in self.outputs or self.types[label].mutable:
+                results[label] = values
+            elif values.tobytes() != given[label].tobytes():
+                raise FaultError("changed input", f"it writes to {label}, which is not Mut")
+        return results
+
+    def _layout(self, label: str, layout: Layout) -> Layout:
+        fence = layout.fence if self.case.fenced in (None, label) else None
+        return Layout(layout.offset, layout.strided and self.types[label].strided, fence)
+
+    def _call(self, arrays: dict[str, Any], device: str) -> None:
+        keywords = cases.arguments(self.signature, self.case, arrays)
+        out = [cases.regroup(o, self.shapes[o.name], arrays) for o in self.signature.outputs]
+        if out:
+            keywords["out"] = tuple(out) if len(out) > 1 else out[0]
+        if device != "cpu" and not self.inputs:
+            keywords["like"] = to_device(np.zeros(1, np.uint8))
+        try:
+            self.op(**keywords)
+        except (KernelError, MemoryError) as error:
+            raise FaultError("error", str(error)) from None

@@ -1,0 +1,170 @@
+"""The choices that make up a call of one signature, and how to make them satisfy it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pyffiops.signature import Expr, Parameter, Signature
+from pyffiops.signature.model import MAX_AXES
+from pyffiops.signature.shapes import Bindings, output_shapes
+from pyffiops.testing.cases import MAX_ELEMENTS, items
+
+MAX_ITEMS = 3
+
+Choices = dict[str, Any]
+"""An axis is an int, a run a tuple, an attribute itself, an optional array a bool and a list of
+arrays its length. A run that varies by list item has a key such as `S#0` for each."""
+
+
+class Space:
+    """The calls that a signature allows. `given` holds the only values that some names may take."""
+
+    def __init__(self, signature: Signature, given: Mapping[str, Sequence[Any]]) -> None:
+        self.signature = signature
+        self.arrays = {p: self._axes(p) for p in signature.parameters if p.array}
+        self.attributes = [p for p in signature.parameters if not p.array and p.kind != "type"]
+        self.leaders = dict(signature.leaders)
+        self.item_runs = dict(signature.item_runs)
+        self.item_runs |= {f"...{name}": name for name in self.leaders}
+        declared = {p.name for p in signature.parameters}
+        leaves = [leaf for axes in self.arrays.values() for axis in axes for leaf in axis.leaves()]
+        kinds = {leaf.value: leaf.operator for leaf in leaves if leaf.value not in declared}
+        self.axes = [name for name, kind in kinds.items() if kind == "axis"]
+        self.runs = [
+            key for name, kind in kinds.items() if kind == "run" for key in self._keys(name)
+        ]
+        settable = {*self.axes, *self.runs, *(p.name for p in self.attributes)}
+        self.given = {name: values for name, values in given.items() if name in settable}
+        roots = [axis for p in signature.slots if p.array for axis in p.array.axes]
+        self.nodes = [node for root in (*roots, *signature.conditions) for node in _walk(root)]
+        # Declaring every name a parameter lets `Bindings` evaluate expressions before arrays exist.
+        kinds |= {p.name: "axis" for p in self.attributes if p.kind == "int"}
+        kinds |= {p.name: "run" for p in self.attributes if p.kind == "list[int]"}
+        names = (
+            Parameter(n, "int" if k == "axis" else "list[int]", "", 0) for n, k in kinds.items()
+        )
+        self._names = Signature("", tuple(names), (), ())
+        self._goals = [
+            (condition, item)
+            for condition in signature.conditions
+            for item in range(MAX_ITEMS)
+            if not item or any(leaf.value in self.item_runs for leaf in condition.leaves())
+        ]
+
+    @staticmethod
+    def _axes(parameter: Parameter) -> list[Expr]:
+        assert parameter.array
+        free = Expr("run", value=f"...{parameter.name}")
+        return [free if axis.operator == "..." else axis for axis in parameter.array.axes]
+
+    def accepts(self, name: str, value: object) -> bool:
+        """Return whether a value that the user gave for a name is of its type."""
+        kinds = {p.name: p.kind for p in (*self._names.parameters, *self.attributes)}
+        item = kinds[name].removeprefix("list[").removesuffix("]")
+        types = {"int": (int,), "float": (int, float), "bool": (bool,), "str": (str,)}[item]
+        if item == kinds[name]:
+            return type(value) in types
+        return isinstance(value, (list, tuple)) and all(type(each) in types for each in value)
+
+    def _keys(self, name: str) -> list[str]:
+        return list(dict.fromkeys(self._key(name, item) for item in range(MAX_ITEMS)))
+
+    def _key(self, name: str, item: int) -> str:
+        return f"{name}#{item}" if name in self.item_runs else name
+
+    def _bindings(self, choices: Choices, item: int) -> Bindings:
+        values = {p.name: choices[self._key(p.name, item)] for p in self._names.parameters}
+        values |= {name: range(choices[leader]) for name, leader in self.leaders.items()}
+        return Bindings(self._names, values)
+
+    def arguments(self, choices: Choices, dtypes: Mapping[str, str]) -> dict[str, Any]:
+        """Return the arguments, with arrays as shapes. Raises `ValueError` if they are invalid."""
+        found = {p.name: choices[p.name] for p in self.attributes}
+        found |= {p.name: dtypes[p.variable] for p in self.signature.parameters if p.variable}
+        for parameter, axes in self.arrays.items():
+            whole = Expr("tuple", tuple(axes))
+            if parameter.kind == "list[array]":
+                count = range(choices[self.leaders[parameter.name]])
+                found[parameter.name] = [self._bindings(choices, i).evaluate(whole) for i in count]
+            elif choices.get(parameter.name, True):
+                found[parameter.name] = self._bindings(choices, 0).evaluate(whole)
+            else:
+                found[parameter.name] = None
+        values = [*(found[p.name] for p in self.arrays), *output_shapes(self.signature, found)]
+        for parameter, value in zip((*self.arrays, *self.signature.outputs), values, strict=True):
+            for label, shape in items(parameter, value):
+                sizes = [size for size in shape if size]
+                if min(sizes, default=0) < 0 or math.prod(sizes) > MAX_ELEMENTS:
+                    raise ValueError(f"{label} would have the shape {shape}, which is not tried.")
+        return found
+
+    def repair(self, choices: Choices, kept: str | None, *, search: bool = True) -> None:
+        """Change choices other than `kept` so that the `where` conditions hold, if that is easy."""
+        fixed = {kept, *self.given}
+        for _ in range(2):  # one repair may undo another
+            for goal in self._goals:
+                if self._holds(*goal, choices):
+                    continue
+                met = [other for other in self._goals if self._holds(*other, choices)]
+                best: Choices = {}
+                for key, value in self._repairs(*goal, choices, search):
+                    changed = choices | {key: value}
+                    if key not in fixed and self._holds(*goal, changed):
+                        if all(self._holds(*other, changed) for other in met):
+                            best = changed
+                            break
+                        best = best or changed
+                choices |= best
+
+    def _sides(self, condition: Expr, choices: Choices, item: int) -> list[Any]:
+        bindings = self._bindings(choices, item)
+        try:
+            return [bindings.evaluate(side) for side in condition.operands]
+        except ValueError:
+            return []
+
+    def _holds(self, condition: Expr, item: int, choices: Choices) -> bool:
+        try:
+            return bool(self._bindings(choices, item).evaluate(condition))
+        except ValueError:
+            return False
+
+    def _repairs(
+        self, condition: Expr, item: int, choices: Choices, search: bool
+    ) -> Iterator[tuple[str, Any]]:
+        """Yield changes that might satisfy a condition: first its solutions, then guesses."""
+        sides = self._sides(condition, choices, item)
+        constants = [node.value for node in _walk(condition) if node.operator == "const"]
+        # A window as large as a large image would take minutes, and pass for a hang.
+        limit = MAX_ELEMENTS if condition.operator == "==" else max([128, *constants]) + 1
+        for side, other in zip(condition.operands, reversed(sides), strict=False):
+            if side.operator == "run":
+                yield self._key(side.value, item), other
+            elif side.operator == "len" and side.operands[0].operator == "run":
+                key = self._key(side.operands[0].value, item)
+                for rank in (other, other + 1, other - 1):
+                    if 0 <= rank <= MAX_AXES:
+                        yield key, (*choices[key], *(1,) * rank)[:rank]
+            elif binder := side.binder():
+                solved = (other // binder[1] + step for step in (0, 1, -1))
+                yield from ((binder[0], n) for n in solved if 0 <= n <= limit)
+        if not search:
+            return
+        landmarks = [*constants, *(side for side in sides if isinstance(side, int))]
+        guesses = [n + step for n in landmarks for step in (0, 1, -1)]
+        for key in dict.fromkeys(self._key(leaf.value, item) for leaf in condition.leaves()):
+            value = choices[key]
+            is_run = not isinstance(value, int)
+            for index, size in enumerate(value if is_run else [value]):
+                rounded = [(size // n + 1) * n for n in landmarks if n > 1]
+                for new in dict.fromkeys([*rounded, *guesses, *range(size, size + 40), *range(9)]):
+                    if 0 < new <= limit:
+                        yield key, (*value[:index], new, *value[index + 1 :]) if is_run else new
+
+
+def _walk(expression: Expr) -> Iterator[Expr]:
+    yield expression
+    for operand in expression.operands:
+        yield from _walk(operand)
