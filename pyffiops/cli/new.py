@@ -1,0 +1,68 @@
+"""`pyffiops new`."""
+
+import argparse
+import keyword
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pyffiops
+
+_TEMPLATE = Path(pyffiops.__file__).with_name("template")
+_PLACEHOLDER = "__package__"
+# What the new package needs in order to build and be tested, and so must not hide or replace.
+_NEEDED = {"cffi", "numpy", "pip", "pycparser", "pyffiops", "pytest", "setuptools", "wheel"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="where to write the package")
+    parser.add_argument("--name", help="its name in Python (default: from the folder's)")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    folder: Path = arguments.folder
+    name = arguments.name or re.sub(r"[^a-z0-9]+", "_", folder.resolve().name.lower()).strip("_")
+    _check_name(name)
+    files = _files(folder, name)
+    if obstacles := _obstacles(list(files)):
+        raise FileExistsError(
+            f"nothing was written, because this exists already: {', '.join(obstacles)}. "
+            "Choose another folder."
+        )
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    print(
+        f"Wrote the package {name}. To build and test it:\n\n"
+        f"    cd {shlex.quote(str(folder))}\n"
+        "    python -m pip install --no-build-isolation .\n"
+        "    python -m pytest"
+    )
+    return 0
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z](\w*[A-Za-z0-9])?", name, re.ASCII) or keyword.iskeyword(name):
+        raise ValueError(f"{name!r} cannot name a Python package. Give another with --name.")
+    if name in sys.stdlib_module_names or name.lower() in _NEEDED:
+        raise ValueError(f"{name!r} is the name of another module. Give another with --name.")
+
+
+def _files(folder: Path, name: str) -> dict[Path, str]:
+    """Return the text of each file. A template's name ends in `.in`, and `dot-` means a dot."""
+    files = {}
+    for template in sorted(_TEMPLATE.rglob("*.in")):
+        relative = str(template.relative_to(_TEMPLATE).with_suffix("")).replace("dot-", ".")
+        text = template.read_text(encoding="utf-8")
+        files[folder / relative.replace(_PLACEHOLDER, name)] = text.replace(_PLACEHOLDER, name)
+    if not files:
+        raise FileNotFoundError(f"{_TEMPLATE} holds no template. Install pyffiops again.")
+    return files
+
+
+def _obstacles(paths: list[Path]) -> list[str]:
+    not_folders = {parent for path in paths for parent in path.parents if not parent.is_dir()}
+    return sorted(str(path) for path in {*paths, *not_folders} if os.path.lexists(path))
