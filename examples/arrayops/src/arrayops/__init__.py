@@ -1,0 +1,3 @@
+"""Plain array ops for the CPU and CUDA."""
+
+from .libarrayops import *  # noqa: F403 (every op that the kernels declare)
