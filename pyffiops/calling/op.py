@@ -33,7 +33,7 @@ class Op(native.Op):  # type: ignore[misc]
         self.library, self.description, self._code = library, description, code
         self.__name__ = self.__qualname__ = description.name
         self.__module__ = library.__name__
-        declaration = description.name + " ".join(description.signature.text.split())
+        declaration = description.name + " ".join(description.signature_text.split())
         self.__doc__ = f"{description.doc}\n\n{declaration}".lstrip()
         self._identity = f"{id(self):x}"
 
@@ -93,9 +93,10 @@ class Op(native.Op):  # type: ignore[misc]
 @functools.cache
 def result_type(fields: tuple[str, ...]) -> type[Any]:
     """Return a named tuple type that pickles, though no module holds it by name."""
-    made: Any = collections.namedtuple("Outputs", fields, module="pyffiops")  # type: ignore[misc]
+    factory: Any = collections.namedtuple
+    made: type[Any] = factory("Outputs", fields, module="pyffiops")
     made.__reduce__ = lambda outputs: (_restore_outputs, (fields, tuple(outputs)))
-    return made  # type: ignore[no-any-return]
+    return made
 
 
 def _restore_outputs(fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:

@@ -1,9 +1,7 @@
 """What a plugin declares, read from its file without running any of its code."""
 
-from __future__ import annotations
-
 import os
-import re
+from functools import cached_property
 from typing import NamedTuple
 
 from pyffiops.dtypes import DEVICES
@@ -22,22 +20,42 @@ class Kernel(NamedTuple):
     """The dtype of each of the signature's variables, in their order."""
     record: int
     """Where its record lies in the metadata, which is how its code is found."""
-    is_typed: bool
-    """Whether it comes from `PFO_KERNELS`."""
 
 
-class OpDescription(NamedTuple):
-    """One op of a plugin."""
+class OpDescription:
+    """One op of a plugin. Its signature and kernels are worked out when first asked for."""
 
-    name: str
-    signature: Signature
-    doc: str
-    kernels: tuple[Kernel, ...]
-    gradient: str | None
-    """The name of its gradient op."""
-    traits: frozenset[str]
-    """`straight_through` and `random`, where declared."""
-    shape_record: int | None
+    def __init__(self, name: str, declared: list[records.Record]) -> None:
+        if not _is_name(name):
+            raise LoadError("an op's name is a Python identifier, and not of the form __name__.")
+        op = _only(declared, records.OP, "PFO_OP")
+        if op is None:
+            raise LoadError("a kernel or another declaration names it, but no PFO_OP declares it.")
+        gradient = _only(declared, records.GRAD, "PFO_GRAD")
+        shape = _only(declared, records.SHAPE, "PFO_SHAPE")
+        self.name, self.declared = name, declared
+        self.signature_text, self.doc = op[2]
+        self.gradient: str | None = gradient[2][0] if gradient else None
+        """The name of its gradient op."""
+        self.traits = frozenset(text[0] for _, kind, text in declared if kind == records.TRAIT)
+        """`straight_through` and `random`, where declared."""
+        self.shape_record = shape[0] if shape else None
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}{self.signature_text}>"
+
+    @cached_property
+    def signature(self) -> Signature:
+        signature = parse(self.signature_text)
+        if signature.needs_shape_function != (self.shape_record is not None):
+            raise LoadError(
+                "an output axis `_` and a PFO_SHAPE function go together; one is missing."
+            )
+        return signature
+
+    @cached_property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return _kernels(self.signature, self.declared)
 
 
 class Description(NamedTuple):
@@ -59,10 +77,13 @@ def describe(library: str | os.PathLike[str]) -> Description:
         return from_records(preflight.read_records(file), path)
 
 
-def from_records(data: bytes, path: str) -> Description:
-    """Check the metadata of the plugin at `path`, and describe it."""
+def from_records(data: bytes, path: str, *, checked: bool = False) -> Description:
+    """Check the metadata of the plugin at `path`, and describe it.
+
+    If it was `checked` when it was built, only the ops that get used are parsed.
+    """
     plugins = set()
-    by_op: dict[str, list[tuple[int, int, list[str]]]] = {}
+    by_op: dict[str, list[records.Record]] = {}
     for offset, kind, (name, *strings) in records.split(data, path):
         if kind == records.PLUGIN:
             plugins.add((name, strings[0]))
@@ -80,16 +101,19 @@ def from_records(data: bytes, path: str) -> Description:
     name = ""
     try:
         for name in sorted(by_op):
-            ops[name] = _describe_op(name, by_op[name])
-        for name, op in ops.items():  # noqa: B007 (the handler reads `name`)
-            _check_gradient(op, ops)
+            ops[name] = OpDescription(name, by_op[name])
+        for name in () if checked else ops:
+            _ = ops[name].kernels
+        for name in () if checked else ops:
+            _check_gradient(ops[name], ops)
     except LoadError as error:
         raise LoadError(f"{path}: op {name}: {error}") from None
     return Description(plugin, version, ops, path)
 
 
 def _name_from_file(path: str) -> str:
-    name = re.sub(r"\W", "_", search.plugin_name(os.path.basename(path)), flags=re.ASCII)
+    stem = search.plugin_name(os.path.basename(path))
+    name = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in stem)
     return name if _is_name(name) else f"plugin_{name}"
 
 
@@ -97,37 +121,14 @@ def _is_name(name: str) -> bool:
     return name.isidentifier() and not (name.startswith("__") and name.endswith("__"))
 
 
-def _describe_op(name: str, declared: list[tuple[int, int, list[str]]]) -> OpDescription:
-    def only(kind: int, macro: str) -> tuple[int, list[str]] | None:
-        found = [(offset, strings) for offset, its_kind, strings in declared if its_kind == kind]
-        if len(found) > 1:
-            raise LoadError(f"it has a duplicate {macro}: declare it once, in one file.")
-        return found[0] if found else None
-
-    if not _is_name(name):
-        raise LoadError("an op's name is a Python identifier, and not of the form __name__.")
-    op, gradient = only(records.OP, "PFO_OP"), only(records.GRAD, "PFO_GRAD")
-    shape = only(records.SHAPE, "PFO_SHAPE")
-    if op is None:
-        raise LoadError("a kernel or another declaration names it, but no PFO_OP declares it.")
-    text, doc = op[1]
-    signature = parse(text)
-    if signature.needs_shape_function != (shape is not None):
-        raise LoadError("an output axis `_` and a PFO_SHAPE function go together; one is missing.")
-    return OpDescription(
-        name,
-        signature,
-        doc,
-        _kernels(signature, declared),
-        gradient[1][0] if gradient else None,
-        frozenset(strings[0] for _, kind, strings in declared if kind == records.TRAIT),
-        shape[0] if shape else None,
-    )
+def _only(declared: list[records.Record], kind: int, macro: str) -> records.Record | None:
+    found = [record for record in declared if record[1] == kind]
+    if len(found) > 1:
+        raise LoadError(f"it has a duplicate {macro}: declare it once, in one file.")
+    return found[0] if found else None
 
 
-def _kernels(
-    signature: Signature, declared: list[tuple[int, int, list[str]]]
-) -> tuple[Kernel, ...]:
+def _kernels(signature: Signature, declared: list[records.Record]) -> tuple[Kernel, ...]:
     found: dict[tuple[str, tuple[str, ...]], Kernel] = {}
     typed: dict[str, tuple[str, ...]] = {}
     reader = None
@@ -145,7 +146,7 @@ def _kernels(
         if (device, dtypes) in found:
             raise LoadError(f"it has a duplicate kernel for {', '.join((device, *dtypes))}.")
         binding = dict(zip(signature.variables, dtypes, strict=True))
-        found[device, dtypes] = Kernel(device, binding, offset, kind == records.TYPED_KERNEL)
+        found[device, dtypes] = Kernel(device, binding, offset)
     return tuple(sorted(found.values(), key=lambda kernel: kernel.device))
 
 

@@ -3,8 +3,6 @@
 pyelftools does this too, but takes longer to import than a whole `register` may take.
 """
 
-from __future__ import annotations
-
 import os
 import struct
 from collections.abc import Iterator
@@ -202,7 +200,7 @@ class ElfFile:
     @cached_property
     def tags(self) -> list[tuple[int, int]]:
         """The entries of the dynamic segment."""
-        found = []
+        found: list[tuple[int, int]] = []
         for segment in self.segments:
             if segment.type == PT_DYNAMIC:
                 data = self.read_address(segment.address, segment.file_size // 16 * 16)

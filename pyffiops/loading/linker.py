@@ -12,6 +12,7 @@ from pyffiops.errors import LoadError
 from pyffiops.loading import preflight, symbols
 from pyffiops.loading.description import Description
 from pyffiops.loading.elf import ElfFile
+from pyffiops.loading.records import KERNEL, SHAPE, TYPED_KERNEL
 
 _ENTRY_SIZE = 32  # of a PfoEntry of ABI version 1
 _spellings = itertools.count(1)
@@ -49,7 +50,7 @@ def load(
 def _fresh_spelling(path: str) -> bytes:
     """The linker takes a name that it has seen for the old file. This keeps `$ORIGIN` the same."""
     folder, name = os.path.split(path)
-    if re.search(r"\$(\{|ORIGIN|LIB|PLATFORM)", path):
+    if any(token in path for token in ("${", "$ORIGIN", "$LIB", "$PLATFORM")):
         raise LoadError(f"{path} cannot be loaded: the dynamic linker would expand the $ in it.")
     detour = f"{next(_spellings):b}".replace("1", "./").replace("0", "/")
     return os.fsencode(f"{folder}/{detour}{name}")
@@ -64,7 +65,7 @@ def _thread_count() -> int:
 
 def _is_same(table: Any, records: bytes) -> bool:
     size = table.records_end - table.records_begin
-    return size == len(records) and ffi.buffer(table.records_begin, size)[:] == records
+    return size == len(records) and bytes(ffi.buffer(table.records_begin, size)) == records
 
 
 def _is_at(descriptor: int, path: str) -> bool:
@@ -127,14 +128,13 @@ def _check_code(
 ) -> None:
     devices: dict[int, str] = {}
     for op in description.ops.values():
-        for record in (op.shape_record, *(kernel.record for kernel in op.kernels)):
-            if record is not None and not functions.get(record):
+        for offset, kind, strings in op.declared:
+            if kind in (KERNEL, TYPED_KERNEL, SHAPE) and not functions.get(offset):
                 raise LoadError(f"{description.path}: op {op.name}: a kernel's code is missing.")
-        for kernel in op.kernels:
-            identity = identities[kernel.record] if kernel.is_typed else 0
-            if identity and devices.setdefault(identity, kernel.device) != kernel.device:
+            identity = identities[offset] if kind == TYPED_KERNEL else 0
+            if identity and devices.setdefault(identity, strings[0]) != strings[0]:
                 raise LoadError(
                     f"{description.path}: op {op.name}: one function is registered for both "
-                    f"{devices[identity]} and {kernel.device}. The linker merges functions of one "
+                    f"{devices[identity]} and {strings[0]}. The linker merges functions of one "
                     "name from different files, so make each of them `static`."
                 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Iterator
 
@@ -13,23 +12,28 @@ PLUGIN, OP, KERNEL, TYPED_KERNEL, GRAD, SHAPE, TRAIT = range(1, 8)
 
 _STRING_COUNTS = {PLUGIN: 2, OP: 3, KERNEL: 3, TYPED_KERNEL: 3, GRAD: 2, SHAPE: 1, TRAIT: 2}
 _HEADER = struct.Struct("<4sIHH")
-_NOT_PADDING = re.compile(rb"[^\0]")
+
+Record = tuple[int, int, list[str]]
+"""An offset, a kind, and strings."""
 
 
-def split(data: bytes, name: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Yield the offset, the kind and the strings of each record of a kind that we know."""
+def split(data: bytes, name: str) -> Iterator[Record]:
+    """Yield each record of a kind that we know."""
+    padded, start, end = data + bytes(_HEADER.size), _HEADER.size, len(data)
     position = 0
-    while start := _NOT_PADDING.search(data, position):
-        offset = start.start()
-        magic, size, version, kind = _HEADER.unpack(
-            data[offset : offset + _HEADER.size].ljust(_HEADER.size, b"\0")
-        )
-        position = offset + size
-        if magic != b"PFOR" or size < _HEADER.size or position > len(data):
+    while position < end:
+        offset = position
+        if not data[offset]:
+            gap = data[offset : offset + 64]
+            position += len(gap) - len(gap.lstrip(b"\0"))
+            continue
+        magic, size, version, kind = _HEADER.unpack_from(padded, offset)
+        position += size
+        if magic != b"PFOR" or size < start or position > end:
             raise LoadError(f"{name} is damaged: its metadata has no record at byte {offset}.")
         require_version(name, version)
         if count := _STRING_COUNTS.get(kind):
-            strings = data[offset + _HEADER.size : position].split(b"\0", count)
+            strings = data[offset + start : position].decode(errors="replace").split("\0", count)
             if len(strings) <= count:
                 raise LoadError(f"{name} is damaged: the record at byte {offset} is cut short.")
-            yield offset, kind, [string.decode(errors="replace") for string in strings[:count]]
+            yield offset, kind, strings[:count]

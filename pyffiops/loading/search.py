@@ -1,7 +1,5 @@
 """Finds the file that a name given to `register` means."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -24,6 +22,10 @@ def plugin_name(file_name: str) -> str:
     """Return `quant` for `libquant.abi3.so`."""
     stem = file_name.partition(".")[0]
     return stem.removeprefix("lib") or stem
+
+
+def is_bundled(module: str | None) -> bool:
+    return module in _BUNDLED.values()
 
 
 def search_path() -> list[str]:
@@ -159,7 +161,7 @@ def _package_folders(package: str, parents: Sequence[str]) -> Sequence[str]:
 def _editable_spec(module: str) -> object:
     """Ask the import hooks, by which editable installs map a name to a source tree."""
     for finder in sys.meta_path:
-        if not getattr(finder, "__module__", "").startswith("_frozen_importlib"):
-            if spec := finder.find_spec(module, []):
-                return spec
+        is_standard = getattr(finder, "__module__", "").startswith("_frozen_importlib")
+        if not is_standard and (spec := finder.find_spec(module, [])):
+            return spec
     return None

@@ -52,7 +52,7 @@ def _own_symbols(file: ElfFile) -> list[Symbol]:
 
 
 def check(file: ElfFile) -> None:
-    """Raise `LoadError` if loading the file now would make it use another library's code or data."""
+    """Raise `LoadError` if the file, loaded now, would use another library's code or data."""
     taken = []
     for symbol in _own_symbols(file):
         path, content = _unique_owners.get(symbol.name, ("", b""))

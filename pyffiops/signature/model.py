@@ -4,8 +4,6 @@ These are named tuples because every program that registers a plugin defines the
 dataclass takes five times as long to define.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -52,7 +50,7 @@ class Expr(NamedTuple):
     """
 
     operator: str
-    operands: tuple[Expr, ...] = ()
+    operands: tuple["Expr", ...] = ()
     value: Any = None
     text: str = ""
     position: int = 0
@@ -61,7 +59,7 @@ class Expr(NamedTuple):
     def is_run(self) -> bool:
         return self.operator in RUN_OPERATORS
 
-    def leaves(self) -> Iterator[Expr]:
+    def leaves(self) -> Iterator["Expr"]:
         """Yield each use of an axis, a run or an integer parameter."""
         if self.operator in ("axis", "run"):
             yield self

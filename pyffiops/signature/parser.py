@@ -56,7 +56,8 @@ def _arguments(piece: Piece) -> ast.arguments:
 
 def _names_of_runs_and_lists(piece: Piece) -> tuple[set[str], set[str]]:
     """Look ahead, since a name may be used before the parameter that says what it is."""
-    runs, lists = set(), set()
+    runs: set[str] = set()
+    lists: set[str] = set()
     arguments = _arguments(piece)
     for argument in (*arguments.args, *arguments.kwonlyargs):
         node = argument.annotation
@@ -92,8 +93,10 @@ def _parameters(reader: ExpressionReader) -> tuple[Parameter, ...]:
 
 def _outputs(reader: ExpressionReader) -> tuple[Parameter, ...]:
     piece, arguments = reader.piece, _arguments(reader.piece)
-    for extra in (*arguments.kwonlyargs, *arguments.defaults):
-        raise piece.error(extra, "outputs take neither * nor defaults")
+    if arguments.kwonlyargs or arguments.defaults:
+        raise piece.error(
+            (arguments.kwonlyargs or arguments.defaults)[0], "outputs take neither * nor defaults"
+        )
     found = []
     for argument in arguments.args:
         output = _parameter(reader, argument, keyword_only=False)
