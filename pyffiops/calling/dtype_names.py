@@ -27,7 +27,8 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
         import ml_dtypes
     except ImportError:
         raise TypeError(f"NumPy has {name} only through ml_dtypes: pip install ml_dtypes") from None
-    return np.dtype(getattr(ml_dtypes, name))
+    scalar: type[np.generic] = getattr(ml_dtypes, name)
+    return np.dtype(scalar)
 
 
 def name_of(dtype: object) -> str | None:

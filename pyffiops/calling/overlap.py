@@ -19,7 +19,7 @@ def require_disjoint(prefix: str, rows: list[Row]) -> None:
     for label, *layout in rows:
         array = _stand_in(*layout)  # type: ignore[arg-type]
         for other_label, other in seen:
-            if np.may_share_memory(other, array, max_work=100_000):
+            if np.may_share_memory(other, array, max_work=100_000):  # type: ignore[arg-type]
                 raise ValueError(
                     f"{prefix}{other_label} and {label} are both written, but overlap in memory. "
                     "Give each its own array."

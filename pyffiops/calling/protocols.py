@@ -90,12 +90,11 @@ def _from_dlpack(array: Any, subject: str, role: str, stream: int | None) -> Vie
 
 
 def _from_tensor(fields: Any, array: Any, subject: str, role: str, stream: int) -> View:
-    address, shape, strides, (dtype, *encoding), device_type, index, flags, owner = fields
+    address, shape, strides, (dtype, code, bits, lanes), device_type, index, flags, owner = fields
     if not dtype:
         raise TypeError(
-            "{} has a dtype that no kernel can take: DLPack code {}, with {} bits and {} lanes.".format(
-                subject, *encoding
-            )
+            f"{subject} has a dtype that no kernel can take: DLPack code {code}, with {bits} bits "
+            f"and {lanes} lanes."
         )
     if role == "write" and flags & _DLPACK_COPIED:
         raise ValueError(f"{subject} is written, but its producer gave a copy of it.")

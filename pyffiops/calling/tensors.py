@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from pyffiops.calling import torch_probe
 from pyffiops.calling.dtype_names import name_of
@@ -18,6 +17,7 @@ from pyffiops.core import native
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 
 _C: Any = torch._C
+forward_ad: Any = torch.autograd.forward_ad
 _GPU = ROCM if torch.version.hip else CUDA
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _WATCHERS = sum(

@@ -30,9 +30,13 @@ def connect() -> bool:
         return False
     try:
         # The first call may come from inside any mode, which must not see these tensors.
-        with _C._DisableTorchDispatch(), _C._DisableFuncTorch(), _C.DisableTorchFunction():
-            with torch.inference_mode(False):
-                parts = _probe()
+        with (
+            _C._DisableTorchDispatch(),
+            _C._DisableFuncTorch(),
+            _C.DisableTorchFunction(),
+            torch.inference_mode(False),
+        ):
+            parts = _probe()
         return bool(native.connect_torch(*parts))
     except (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError):
         return False
@@ -61,6 +65,8 @@ def _probe() -> tuple[Any, ...]:
     impl_offset = _offset_of({id(t): t._cdata for t in tensors}, _C.TensorBase.__basicsize__)
     keys = {t._cdata: _C._dispatch_keys(t).raw_repr() for t in tensors}
     keys_offset = _offset_of(keys, _LARGEST_IMPL)
+    tails: dict[int, Any] = {start: torch.empty(99, device="cpu")[start:] for start in (37, 61)}
+    start_offset = _offset_of({t._cdata: start for start, t in tails.items()}, _LARGEST_IMPL)
 
     # Through torch's own module, whose dependencies are the libraries that it really uses.
     library = ctypes.PyDLL(_C.__file__, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
@@ -75,6 +81,7 @@ def _probe() -> tuple[Any, ...]:
         torch.Tensor.__dlpack_c_exchange_api__,
         impl_offset,
         keys_offset,
+        start_offset,
         ctypes.cast(requires_grad, ctypes.c_void_p).value,
         ctypes.cast(bump_version, ctypes.c_void_p).value,
         library._handle,

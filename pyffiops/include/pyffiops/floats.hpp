@@ -99,7 +99,7 @@ struct E8M0Format {
     PFO_HOST_DEVICE static uint8_t encode(float value) {
         uint32_t all = bit_cast<uint32_t>(value);
         if (all == 0 || all >= 0x7f400000u) return 0xff;
-        return all <= 0x400000u ? 0 : static_cast<uint8_t>((all + 0x400000u) >> 23);
+        return all < 0x600000u ? 0 : static_cast<uint8_t>((all + 0x400000u) >> 23);
     }
     PFO_HOST_DEVICE static float decode(uint8_t bits) {
         return bit_cast<float>(bits == 0xff ? 0x7fc00000u

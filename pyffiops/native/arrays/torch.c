@@ -12,7 +12,7 @@
 /* What pyffiops/calling/torch_probe.py has found, and tried out, in the torch that is loaded. */
 static struct {
     const DlExchange *api;
-    Py_ssize_t impl_offset, keys_offset;
+    Py_ssize_t impl_offset, keys_offset, start_offset;
     bool (*requires_grad)(const void *impl);
     void (*bump_version)(void *const *impl);
     void *c10;
@@ -66,10 +66,17 @@ static bool autograd_is_watching(const void *impl) {
     return enabled != Py_False;
 }
 
+/* Sharded training frees the storage under live views, whose address is then their offset. */
+static bool has_storage(const void *impl, const DlTensor *view) {
+    uint64_t start = *(const uint64_t *)((const char *)impl + torch.start_offset);
+    return (uintptr_t)view->data + view->byte_offset != start * (view->bits / 8);
+}
+
 /* Returns the state of a plain tensor that autograd need not hear of, and fills in its view. */
 static const State *view_plain(PyObject *tensor, DlTensor *view) {
     const State *state = find_plain(state_of(impl_of(tensor)));
-    if (state && !autograd_is_watching(impl_of(tensor)) && torch.api->view(tensor, view) == 0)
+    if (state && !autograd_is_watching(impl_of(tensor)) && torch.api->view(tensor, view) == 0 &&
+        has_storage(impl_of(tensor), view))
         return state;
     PyErr_Clear();
     return NULL;
@@ -81,7 +88,7 @@ __attribute__((noinline)) void *torch_data_if_alike(PyObject *object, const PfoV
     if (Py_TYPE(object) != torch.tensor_type && Py_TYPE(object) != torch.parameter_type)
         return NULL;
     if (!view_plain(object, &view) || view.device_type != device || view.ndim != value->ndim ||
-        (device != PFO_CPU && view.device_id != index) || !view.data ||
+        (device != PFO_CPU && view.device_id != index) ||
         dtype_of_dlpack(view.code, view.bits, view.lanes) != (int)value->dtype)
         return NULL;
     for (int i = 0; i < view.ndim; i++)
@@ -156,9 +163,9 @@ PyObject *torch_allocate(const PfoCall *call, int dtype, int ndim, const int64_t
 static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *capsule;
     unsigned long long requires_grad, bump_version, c10;
-    if (!PyArg_ParseTuple(arguments, "OnnKKKsOO!OOO", &capsule, &torch.impl_offset,
-                          &torch.keys_offset, &requires_grad, &bump_version, &c10,
-                          &torch.thread_keys_symbol, &torch.is_grad_enabled, &PyDict_Type,
+    if (!PyArg_ParseTuple(arguments, "OnnnKKKsOO!OOO", &capsule, &torch.impl_offset,
+                          &torch.keys_offset, &torch.start_offset, &requires_grad, &bump_version,
+                          &c10, &torch.thread_keys_symbol, &torch.is_grad_enabled, &PyDict_Type,
                           &torch.forward_ad, &torch.no_level, &torch.tensor_type,
                           &torch.parameter_type))
         return NULL;

@@ -7,7 +7,6 @@
 #include <fenv.h>
 #include <link.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -38,15 +37,11 @@ const PfoTable *pfo_library_table(void *handle) {
 
 static uintptr_t page_start(uintptr_t address) { return address & -(uintptr_t)getpagesize(); }
 
-/* Sanitizers would take a library's own guard zones for faults. */
+/* Not memcpy, which AddressSanitizer would stop at the guard zones of a library built with it. */
 __attribute__((no_sanitize("address"))) static void copy_pages(void *to, const void *from,
                                                                size_t size) {
-#ifdef __SANITIZE_ADDRESS__
     for (size_t i = 0; i < size / 8; i++)
         ((uint64_t *)to)[i] = ((const volatile uint64_t *)from)[i];
-#else
-    memcpy(to, from, size);
-#endif
 }
 
 static bool detach_segment(uintptr_t base, const ElfW(Phdr) * segment) {
