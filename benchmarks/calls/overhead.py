@@ -1,0 +1,129 @@
+"""What one call costs on tiny arrays, beside the peers: `python overhead.py [cpu|gpu]`.
+
+Needs torch and apache-tvm-ffi; nanobind for the CPU, and CuPy for the GPU.
+"""
+
+import importlib.util
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import timeit
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import tvm_ffi.cpp
+
+import pyffiops
+
+HERE = Path(__file__).parent.resolve()
+ROUNDS = 101
+
+
+def report(
+    title: str,
+    statements: dict[str, str],
+    scope: dict[str, Any],
+    number: int,
+    settle: Callable[[], object] = lambda: None,
+    calls: int = 1,
+) -> None:
+    """Time the contenders in turn. The first is the one that ratios refer to.
+
+    A statement makes `calls` calls, and runs `number` times unless it loops by itself, COUNT times.
+    """
+    timers = {name: timeit.Timer(code, globals=scope) for name, code in statements.items()}
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(ROUNDS):
+        for name, timer in timers.items():
+            settle()
+            runs = 1 if "COUNT" in statements[name] else number
+            times[name].append(timer.timeit(runs) / number / calls * 1e9)
+    print(title)
+    reference = statistics.median(next(iter(times.values())))
+    for name, samples in times.items():
+        median = statistics.median(samples)
+        print(
+            f"  {name:28}{median:9.0f} ns {median / reference:6.2f} x   (best {min(samples):.0f})"
+        )
+
+
+def build_nanobind(folder: str) -> Any:
+    import nanobind
+
+    root, target = Path(nanobind.include_dir()).parent, f"{folder}/nano.so"
+    includes = [root / "include", root / "ext/robin_map/include", sysconfig.get_paths()["include"]]
+    flags = ["-std=c++17", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"]
+    sources = [HERE / "nano.cpp", root / "src/nb_combined.cpp"]
+    subprocess.run(
+        ["c++", *flags, *(f"-I{i}" for i in includes), *sources, "-o", target], check=True
+    )
+    spec = importlib.util.spec_from_file_location("nano", target)
+    assert spec
+    return importlib.util.module_from_spec(spec)
+
+
+def on_cpu() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        nano = build_nanobind(folder)
+        nano.__spec__.loader.exec_module(nano)
+    scope = {
+        "ours": pyffiops.load("calls_cpu", [HERE / "ours.cpp"]).axpy,
+        "tvm": tvm_ffi.cpp.load("calls_cpu", sources=[str(HERE / "tvm.cpp")]).axpy,
+        "nano": nano.axpy,
+    }
+    for title, framework in (("NumPy", np), ("torch", torch)):
+        x, y, o = (framework.ones(4, dtype=framework.float32) for _ in range(3))
+        scope.update(x=x, y=y, o=o, add=framework.add)
+        assert scope["ours"](x, y, 2.0).tolist() == [3] * 4
+        writing = {
+            "add(x, y, out=o)": "add(x, y, out=o)",
+            "pyffiops": "ours(x, y, 2.0, out=o)",
+            "tvm-ffi": "tvm(x, y, 2.0, o)",
+            "nanobind": "nano(x, y, 2.0, o)",
+        }
+        report(f"{title}, with out=", writing, scope, 2000)
+        allocating = {"add(x, y)": "add(x, y)", "pyffiops": "ours(x, y, 2.0)"}
+        report(f"{title}, allocating", allocating, scope, 2000)
+        scope["arrays"] = [[framework.ones(n, dtype=x.dtype) for _ in "xyo"] for n in range(1, 38)]
+        changing = {name: f"for x, y, o in arrays: {code}" for name, code in writing.items()}
+        report(f"{title}, with out= and a new shape in each call", changing, scope, 50, calls=37)
+
+
+def on_gpu() -> None:
+    import cupy
+
+    print(torch.cuda.get_device_name(), "(host time; the queue is empty before each 200 calls)")
+    ours = pyffiops.load("calls_gpu", [HERE / "ours.cpp", HERE / "ours.cu"])
+    tvm = tvm_ffi.cpp.load_inline(
+        "calls_gpu", cuda_sources=(HERE / "tvm.cpp").read_text(), extra_include_paths=[str(HERE)]
+    )
+    scope = {"ours": ours.axpy, "bare": ours.bare, "tvm": tvm.axpy, "COUNT": 200}
+    scope.update(torch=torch, cupy=cupy)
+    ones = np.ones(4, "float32")
+    makers: dict[str, Any] = {
+        "torch": lambda: torch.ones(4, device="cuda"),
+        "cupy": lambda: cupy.asarray(ones),
+        "DeviceArray": lambda: pyffiops.to_device(ones),
+    }
+    for kind, make in makers.items():
+        scope.update(x=make(), y=make(), o=make())
+        statements = {
+            "bare launch, from C++": "bare(x, COUNT, out=o)",
+            "pyffiops": "ours(x, y, 2.0, out=o)",
+            "pyffiops, allocating": "ours(x, y, 2.0)",
+        }
+        if kind != "DeviceArray":
+            statements["tvm-ffi"] = "tvm(x, y, 2.0, o)"
+            statements[f"{kind}.add"] = f"{kind}.add(x, y, out=o)"
+        report(kind, statements, scope, 200, torch.cuda.synchronize)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] not in ([], ["cpu"], ["gpu"]):
+        sys.exit(__doc__)
+    (on_gpu if sys.argv[1:] == ["gpu"] else on_cpu)()

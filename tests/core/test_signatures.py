@@ -1,0 +1,193 @@
+import numpy as np
+import pytest
+from core.building import compile_text
+from hypothesis import given
+from hypothesis import strategies as st
+
+import pyffiops
+from pyffiops.signature import SignatureError, parse
+from pyffiops.signature.shapes import output_shapes
+
+# Each faulty signature has ⚑ where the caret belongs.
+FAULTS = [
+    ("⚑x: float32[N]", "a signature reads"),
+    ("⚑(x: float32[N]", "never closed"),
+    ("(x: float32[N]) ⚑=> (y: float32[N])", "a signature reads"),
+    ("(⚑x)", "needs a name and a type"),
+    ("(é: int, x: ⚑float33[N])", "float33 is not a dtype"),
+    ("(x: ⚑float32)", "a type is an array"),
+    ("(x: T[N]) -> (y: T[⚑M])", "nothing binds M"),
+    ("(x: T[⚑N + 1])", "nothing binds N"),
+    ("(x: T[N]) -> (⚑y: U[N])", "nothing binds the dtype U"),
+    ("(x: T[*A, *⚑B])", "at most one run"),
+    ("(x: T[⚑_])", "only an output"),
+    ("(x: T[N]) -> (y: T[⚑...])", "free axes"),
+    ("(x: T[*S]) -> (y: T[⚑S])", "S is a run"),
+    ("(x: T[N], y: T[⚑N / 2])", "an axis is made of"),
+    ("(x: T[⚑__import__('os')])", "the functions are"),
+    ("(x: T[N], b: T[M] | None) -> (y: T[⚑M])", "only an optional array binds M"),
+    ("(xs: list[T[*S]]) -> (y: T[*⚑S])", "varies by list item"),
+    ("(x: T[N]) -> (⚑ys: list[T[N]])", "list of inputs"),
+    ("(f: float, x: T[⚑f])", "f is declared as float"),
+    ("(x: T[N], ⚑out: int)", "reserved"),
+    ("(⚑_x: int)", "begin with _"),
+    ("(x: T[N]) -> (⚑x: T[N])", "used twice"),
+    ("(n: int = ⚑1.5)", "literal int"),
+    ("(n: int = ⚑9223372036854775808)", "64 bits"),
+    ("(x: T[N] = ⚑None)", "only default"),
+    ("(n: ⚑int | None)", "only an array can be optional"),
+    ("(x: T[N]) -> (⚑y: Mut[T[N]])", "not Mut"),
+    ("(x: T[N]) where ⚑N > 1 or N < 0", "joined by `and`"),
+    ("(x: T[N]) where N > ⚑K", "nothing binds K"),
+    ("(x: T[⚑-1])", "negative"),
+    ("(*⚑args: int)", "not supported"),
+]
+
+
+@pytest.mark.parametrize(("marked", "reason"), FAULTS)
+def test_a_fault_gets_a_reason_and_a_caret(marked, reason):
+    text = marked.replace("⚑", "")
+    with pytest.raises(SignatureError) as caught:
+        parse(text)
+    message, shown, caret = str(caught.value).splitlines()
+    assert reason in message
+    assert (shown.strip(), caret.index("^") - 4) == (text, marked.index("⚑"))
+
+
+@pytest.mark.parametrize(
+    ("fits", "too_much", "limit"),
+    [
+        (lambda n: f"(x: T[{'1, ' * n}])", 33, "32 axes"),
+        (lambda n: f"({', '.join(f'a{i}: int' for i in range(n))})", 65, "64 parameters"),
+        (lambda n: "(" + " " * (n - 2) + ")", 8193, "8192 bytes"),
+        (lambda n: f"(x: T[{'(' * (n - 2)}1{')' * (n - 2)}])", 33, "32 levels"),
+        (lambda n: f"(x: T[{'+'.join('1' * n)}])", 33, "32 levels"),
+    ],
+)
+def test_limits_are_exact(fits, too_much, limit):
+    assert parse(fits(too_much - 1)).text
+    for size in (too_much, 100 * too_much):
+        with pytest.raises(SignatureError, match=f"{limit}|8192 bytes"):
+            parse(fits(size))
+
+
+def test_register_names_the_op_of_a_bad_signature(tmp_path):
+    text = '#include <pyffiops.h>\nPFO_OP(broken, "(x: T[N]) -> (y: T[M])");'
+    with pytest.raises(pyffiops.LoadError, match=r"op broken: nothing binds M.*\n.*\n {23}\^$"):
+        pyffiops.register(compile_text(tmp_path / "libbad.so", text))
+
+
+def cdiv(a, b):
+    return -(-a // b)
+
+
+def drop(run, axes):
+    axes = [range(len(run))[axis] for axis in np.atleast_1d(np.array(axes, int))]
+    require(len(set(axes)) == len(axes))
+    return tuple(size for axis, size in enumerate(run) if axis not in axes)
+
+
+def same(*values):
+    if len(set(values)) > 1:
+        raise ValueError
+    return values[0]
+
+
+def require(condition):
+    return same(bool(condition), True)
+
+
+# Each output shape, for (x: T[*A], y: T[*B], i: int, j: int, k: list[int]), with its meaning.
+OUTPUTS = {
+    "[*broadcast(A, B)])": lambda A, B, i, j, k: np.broadcast_shapes(A, B),
+    "[*drop(A, i), *B])": lambda A, B, i, j, k: (*drop(A, i), *B),
+    "[*drop(A, k)])": lambda A, B, i, j, k: drop(A, k),
+    "[A[i], k[j], len(B)])": lambda A, B, i, j, k: (A[i], k[j], len(B)),
+    "[*A[i:], *k[:j], *(*B, 2)[i:j]])": lambda A, B, i, j, k: (*A[i:], *k[:j], *(*B, 2)[i:j]),
+    "[i // j + 4, i % j + 4, cdiv(i, j) + 4])": lambda A, B, i, j, k: (
+        (i // j + 4, i % j + 4, cdiv(i, j) + 4)
+    ),
+    "[max(i, j, 1), min(i, j) * -2, prod(k) - prod(A)])": lambda A, B, i, j, k: (
+        (max(i, j, 1), min(i, j) * -2, int(np.prod(k)) - int(np.prod(A)))
+    ),
+    "[()]) where A[1:] == B[1:] and -2 <= i < j": lambda A, B, i, j, k: (
+        () * require(A[1:] == B[1:] and -2 <= i < j)
+    ),
+    "[()]) where A != B and i != j and i >= len(k) and j > 0": lambda A, B, i, j, k: (
+        () * require(A != B and i != j and i >= len(k) and j > 0)
+    ),
+}
+# Each pair of inputs, with the output shape that it implies for shapes a and b.
+INPUTS = {
+    "(x: T[*S, 2*G], y: T[G, ...]) -> (z: T[G, *S])": lambda a, b: (
+        (same(a[-1], 2 * b[0]) // 2, *a[:-1])
+    ),
+    "(x: T[N + 1, *S], y: T[*S, N]) -> (z: T[N])": lambda a, b: (
+        (same(a[0] - 1, b[-1]),) * require(a[1:] == b[:-1])
+    ),
+    "(x: T[*drop(S, 0)], y: T[*S]) -> (z: T[S[0]])": lambda a, b: (b[0],) * require(a == b[1:]),
+    "(x: T[2, N], y: T[N] | None) -> (z: T[N])": lambda a, b: (
+        b * require(a == (2, b[0]) and len(b) == 1)
+    ),
+    "(x: T[()], y: T[N, N]) -> (z: T[N])": lambda a, b: (
+        (same(*b),) * require((len(a), len(b)) == (0, 2))
+    ),
+}
+HEAD = "(x: T[*A], y: T[*B], i: int, j: int, k: list[int]) -> (z: T"
+OVERFLOWS = "(i: int, j: int) -> (a: bool[0 * (i + j), 0 * (i - j), 0 * (i * j), 0 * (i // j)])"
+
+
+@pytest.fixture(scope="module")
+def ops(built):
+    texts = [*(HEAD + output for output in OUTPUTS), *INPUTS, OVERFLOWS]
+    lines = ["#include <pyffiops.h>", "static int run(const PfoCall *call) { return !call; }"]
+    for number, text in enumerate(texts):
+        binding = "T=uint8" if "T[" in text else ""
+        lines.append(
+            f'PFO_OP(op{number}, "{text}"); PFO_KERNEL(op{number}, cpu, "{binding}", run);'
+        )
+    library = pyffiops.register(compile_text(built / "libshapes.so", "\n".join(lines)))
+    return {text: getattr(library, f"op{number}") for number, text in enumerate(texts)}
+
+
+def check(op, meaning, **arguments):
+    """The call, the shape rules in Python and the meaning must all agree."""
+    call = {n: np.zeros(v, "uint8") if n in "xy" else v for n, v in arguments.items()}
+    try:
+        expected = tuple(meaning(*arguments.values()))
+        require(all(size >= 0 for size in expected))
+    except (ValueError, IndexError, ZeroDivisionError):
+        with pytest.raises(ValueError, match=op.__name__):
+            op(**call)
+    else:
+        assert op(**call).shape == expected
+        assert output_shapes(op.description.signature, arguments) == [expected]
+
+
+shapes = st.lists(st.integers(0, 2), max_size=3).map(tuple)
+small = st.integers(-4, 4)
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+@given(x=shapes, y=shapes, i=small, j=small, k=st.lists(st.integers(-2, 3), max_size=3))
+def test_expressions_mean_what_they_do_in_python(ops, output, x, y, i, j, k):
+    check(ops[HEAD + output], OUTPUTS[output], x=x, y=y, i=i, j=j, k=k)
+
+
+@pytest.mark.parametrize("text", INPUTS)
+def test_input_axes_bind_and_agree(ops, text):
+    every = [shape for ndim in range(4) for shape in np.ndindex((3,) * ndim)]
+    for x in every:
+        for y in every:
+            check(ops[text], INPUTS[text], x=x, y=y)
+
+
+edges = st.sampled_from([0, 1, -1, 2, 2**31, -(2**32), 2**62, 2**63 - 1, -(2**63)])
+
+
+@given(i=edges, j=edges)
+def test_overflow_and_division_by_zero_are_value_errors(ops, i, j):
+    def meaning(i, j):
+        return (0,) * 4 * require(all(-(2**63) <= v < 2**63 for v in (i + j, i - j, i * j, i // j)))
+
+    check(ops[OVERFLOWS], meaning, i=i, j=j)

@@ -1,0 +1,96 @@
+"""What needs two GPUs, an AMD one or none at all, against a stand-in for the driver."""
+
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from core.building import PLUGINS, compile_files, compile_text, run_python
+
+import pyffiops
+
+PLUGIN = """
+#include <pyffiops.h>
+int fake_current(void);
+PFO_OP(where, "(x: float32[4]) -> (facts: float32[4])");
+static int where(const PfoCall *call) {
+    float *facts = pfo_data(call, 1), *x = pfo_data(call, 0);
+    facts[0] = call->device, facts[1] = fake_current(), facts[2] = (uintptr_t)pfo_stream(call);
+    facts[3] = x[2];
+    return PFO_OK;
+}
+PFO_KERNEL(where, cuda, "", where);
+PFO_KERNEL(where, rocm, "", where);
+PFO_OP(empty, "(size: int) -> (x: uint8[size])");
+static int empty(const PfoCall *call) { return !pfo_scratch(call, 8); }
+PFO_KERNEL(empty, cuda, "", empty);
+"""
+PRELUDE = """
+import ctypes, pytest
+from core.producers import Forged
+driver = ctypes.CDLL(sys.argv[1])
+lib = pyffiops.register(sys.argv[2])
+values = np.arange(4, dtype="float32")
+"""
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    def run(soname, code):
+        flags = (PLUGINS / "fake_driver.c", "-std=gnu11", f"-Wl,-soname,{soname}")
+        driver = compile_files(tmp_path / soname, *flags, hidden=False)
+        plugin = compile_text(tmp_path / "libwhere.so", PLUGIN, driver)
+        path = f"sys.path.append({str(Path(__file__).parents[1])!r})"
+        return run_python(path + PRELUDE + textwrap.dedent(code) + "print('ran')", driver, plugin)
+
+    return run
+
+
+def test_the_arrays_gpu_is_made_current_and_then_restored(simulate):
+    code = """
+    first, second = pyffiops.to_device(values, 0), pyffiops.to_device(values, 1)
+    for current in (0, 1):
+        driver.cuCtxSetCurrent(ctypes.c_void_p(current + 1))
+        for x in (first, second) * 2 + (first,) * 20 + (second,) * 20:
+            result = lib.where(x)
+            assert (result.device, result.numpy().tolist()) == (x.device, [2, x.device, 1, 2])
+            assert driver.fake_current() == current
+    assert driver.fake_waits() == 0
+    assert lib.where(second, stream=8192).numpy()[2] == 8192
+    assert driver.fake_waits() > 0
+    assert lib.where(second, out=second).numpy().tolist() == [2, 1, 1, 2]
+    with pytest.raises(ValueError, match="x is on cuda:0, but out is on cuda:1"):
+        lib.where(first, out=second)
+    with pytest.raises(MemoryError):
+        lib.empty(2**31, like=second)
+    assert lib.empty(3, like=second).device == pyffiops.to_device(first, 1).device == 1
+    forged = Forged(values, device_type=2)
+    assert lib.where(forged, stream=8192).numpy()[3] == lib.where(forged).numpy()[3] == 2
+    assert (forged.streams, forged.deletions) == ([8192, 1], 2)
+    first.__dlpack__(), first.__dlpack__(max_version=(1, 0))
+    del first, second, x, result
+    import gc; gc.collect()
+    assert driver.fake_live_allocations() == 0
+    """
+    assert simulate("libcuda.so.1", code) == "ran"
+
+
+def test_rocm_arrays_get_the_rocm_kernel(simulate):
+    code = """
+    facts = np.zeros(4, "float32")
+    x, out = (Forged(array, device_type=10, device_id=1) for array in (values, facts))
+    lib.where(x, out=out)
+    assert (facts.tolist(), x.streams, driver.fake_current()) == ([10, 1, 0, 2], [0], 0)
+    with pytest.raises(TypeError, match="pass out="):
+        lib.where(x)
+    with pytest.raises(ValueError, match="contiguous"):
+        lib.where(Forged(values, strides=(0,), device_type=10, device_id=1), out=out)
+    """
+    assert simulate("libamdhip64.so.6", code) == "ran"
+
+
+def test_without_a_gpu_the_error_says_so():
+    if pyffiops.cuda_available():
+        pytest.skip("there is a GPU")
+    with pytest.raises(pyffiops.KernelError, match="no driver|sees no GPU"):
+        pyffiops.to_device(np.ones(1))
