@@ -1,0 +1,34 @@
+# Sourced by the other scripts. `install_pyffiops EXTRAS` makes a virtual environment in the checkout
+# and installs pyffiops there, editable. A second run recompiles only what has changed.
+set -eu
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+environment=${PYFFIOPS_VENV:-$root/.venv}
+
+# Installs Debian or Ubuntu packages that are missing, where that needs no password.
+install_system_packages() {
+    local missing=()
+    command -v apt-get >/dev/null || return 0
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if [ "$(id -u)" = 0 ]; then
+        apt-get update -qq &&
+            DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null &&
+            return 0
+    fi
+    echo "Not installed, so what needs them will be skipped or fail: ${missing[*]}" >&2
+}
+
+install_pyffiops() {
+    command -v c++ >/dev/null || install_system_packages build-essential python3-dev
+    if [ ! -x "$environment/bin/pip" ]; then
+        "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || install_system_packages python3-venv
+        "${PYTHON:-python3}" -m venv "$environment"
+    fi
+    export PATH="$environment/bin:$PATH"
+    pip install --quiet 'pip>=24' 'setuptools>=70.1' 'cffi>=1.17' 'numpy>=2.0'
+    echo "Building pyffiops and libquant. The first time, with nvcc, this takes a few minutes." >&2
+    pip install --quiet --no-build-isolation --editable "$root[$1]"
+}
