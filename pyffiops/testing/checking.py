@@ -144,11 +144,11 @@ class _OpCheck:
         blank = Case(self.op.name, kernel.device, kernel.dtypes, {}, 0, compare)
         kinds: set[str] = set()
         had_data, misses, refusal = False, 0, "every array was empty."
-        for index, size in enumerate(itertools.islice(generating.sizes(random), self.calls)):
+        for focus in itertools.islice(generator.plan(), self.calls):
             misses += 1
             for attempt in range(_ATTEMPTS):
-                alone = attempt < 3 and index % 2 == index // len(generating.SIZES) % 2
-                choices = generator.draw(size if 3 * attempt < 2 * _ATTEMPTS else None, alone=alone)
+                loosened = focus._replace(alone=focus.alone and attempt < 3)
+                choices = generator.draw(loosened if 3 * attempt < 2 * _ATTEMPTS else None)
                 try:
                     case = self._case(blank._replace(seed=random.getrandbits(32)), choices)
                 except ValueError as error:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyffiops.signature import Parameter
 from pyffiops.testing.space import MAX_ITEMS, Choices, Space
@@ -20,10 +21,14 @@ _POSITIONS = (0, 0, -1, -1, 1, 1, -2, 2, -3)
 _FLOATS = (1.0, 0.5, 2.0, 0.1, 0.75, 0.03, 3.0, 0.0, -1.5)
 
 
-def sizes(random: Random) -> Iterator[int]:
-    """Yield 1, 0 and then the other sizes in any order, again and again."""
-    while True:
-        yield from (*SIZES[:2], *random.sample(SIZES[2:], len(SIZES) - 2))
+class Focus(NamedTuple):
+    """The size that one call is meant to try."""
+
+    size: int
+    name: str | None = None
+    """The axis, run or attribute that gets it. By default, any."""
+    alone: bool = False
+    """Whether the other axes are 1, so that a whole array has this size."""
 
 
 class Generator:
@@ -41,11 +46,22 @@ class Generator:
             for leaf in operand.leaves()
         }
         self.in_shapes = {leaf.value for node in space.nodes for leaf in node.leaves()}
+        shaping = [p.name for p in space.attributes if p.name in self.in_shapes - self.positions]
+        self.sized = [*space.axes, *space.runs, *shaping]
 
-    def draw(self, size: int | None, *, alone: bool) -> Choices:
-        """Give one axis `size`. If it is `alone`, the others are 1, so the whole array has it."""
+    def plan(self) -> Iterator[Focus]:
+        """Yield sizes without end. Early on, each axis in turn is the one that is empty."""
+        empty = (Focus(0, name) for name in self.sized)
+        others = self.random.sample(SIZES[2:], len(SIZES) - 2)
+        for lap in itertools.count():
+            for index, size in enumerate((1, *others)):
+                yield Focus(size, alone=index % 2 == lap % 2)
+                yield from itertools.islice(empty, 1)
+            yield Focus(0)
+
+    def draw(self, focus: Focus | None) -> Choices:
         space, random = self.space, self.random
-        others = (1,) if alone else _OTHER_SIZES
+        others = (1,) if focus and focus.alone else _OTHER_SIZES
         choices: Choices = {name: random.choice(others) for name in space.axes}
         shared = self._run(others)
         for name in space.runs:
@@ -56,18 +72,13 @@ class Generator:
             elif parameter.array and parameter.array.optional:
                 choices[parameter.name] = random.random() < 0.6
         choices |= {p.name: self._attribute(p, others) for p in space.attributes}
-        chosen = None if size is None else self._place(size, choices)
+        chosen = self._place(focus, choices) if focus and self.sized else None
         choices |= {name: random.choice(values) for name, values in space.given.items()}
         space.repair(choices, chosen)
         return choices
 
-    def _place(self, size: int, choices: Choices) -> str | None:
-        shaping = [p.name for p in self.space.attributes if p.name in self.in_shapes]
-        names = [*self.space.axes, *self.space.runs, *shaping]
-        names = [name for name in names if name not in self.positions]
-        if not names:
-            return None
-        name = self.random.choice(names)
+    def _place(self, focus: Focus, choices: Choices) -> str:
+        size, name = focus.size, focus.name or self.random.choice(self.sized)
         if isinstance(choices[name], int):
             choices[name] = size
         else:

@@ -51,6 +51,9 @@ OP(
         ((float *)item->data)[item->count] = 0;
     });
 
+OP(needs_third_axis, "(x: float32[A, B, C, D]) -> (y: float32[A])", ZEROS;
+   if (pfo_dim(call, 0, 2) == 0 && pfo_dim(call, 0, 0) > 0) abort());
+
 PFO_OP(one_dtype, "(x: T[N]) -> (y: T[N])");
 static int four_bytes(const PfoCall *call) {
     memcpy(pfo_data(call, 1), pfo_data(call, 0), 4 * (size_t)pfo_size(call, 0));

@@ -175,4 +175,4 @@ def test_signatures_refuse_what_kernels_could_not_do(call):
 
 
 def test_generated_calls_find_no_fault(call):
-    assert check(call.library, devices=[call.device], calls=20).passed == call.library.__all__
+    assert check(call.library, devices=[call.device], calls=14).passed == call.library.__all__

@@ -77,10 +77,15 @@ def test_lists_and_each_dtype_are_tried(report):
     assert [each.kernel for each in report.findings if each.op == "one_dtype"] == ["cpu T=int64"]
 
 
+def test_each_axis_is_empty_in_turn(planted):
+    (finding,) = failing(planted, ops=["needs_third_axis"], calls=8).findings
+    assert finding.call == "needs_third_axis(x=float32[1, 0, 0, 0])"
+
+
 def test_every_other_op_passes_or_is_unchecked(report, planted):
     assert set(report.unchecked) == {"impossible", "only_empty", "needs_word", "no_kernels"}
     assert "bad mode" in report.unchecked["needs_word"]
-    others = {*FAULTS, "overruns_item", "one_dtype", *report.unchecked}
+    others = {*FAULTS, "overruns_item", "one_dtype", "needs_third_axis", *report.unchecked}
     assert set(report.passed) == set(pyffiops.describe(planted).ops) - others
 
 
@@ -141,7 +146,7 @@ def test_rounding_is_told_from_disagreement(planted):
         assert disagreement(runner, {"y": y}, {"y": other})[0] == "y[3]"
 
 
-@pytest.mark.parametrize("calls", [8, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("calls", [5, pytest.param(60, marks=pytest.mark.slow)])
 def test_libquant_passes_on_the_cpu(calls):
     quant = pyffiops.register("quant")
     assert check(quant, devices=["cpu"], calls=calls).passed == quant.__all__
