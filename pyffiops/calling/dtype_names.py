@@ -10,6 +10,17 @@ import numpy as np
 
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 
+# NumPy 1 takes each of these for its widest member.
+_ABSTRACT = (
+    np.number,
+    np.integer,
+    np.signedinteger,
+    np.unsignedinteger,
+    np.inexact,
+    np.floating,
+    np.complexfloating,
+)
+
 
 def code_of_numpy(dtype: np.dtype[Any]) -> int:
     """Return the `PfoDType`, in either byte order, or 0."""
@@ -38,7 +49,7 @@ def name_of(dtype: object) -> str | None:
         dtype = str(dtype).removeprefix("torch.")
     if isinstance(dtype, str):
         return dtype if dtype in DTYPES else None
-    if not isinstance(dtype, (type, np.dtype)):
+    if not isinstance(dtype, (type, np.dtype)) or any(dtype is kind for kind in _ABSTRACT):
         return None
     try:
         found = np.dtype(dtype)
