@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pyffiops.calling import threads
 from pyffiops.core import native
@@ -94,9 +94,9 @@ class Op(native.Op):  # type: ignore[misc]
 def result_type(fields: tuple[str, ...]) -> type[Any]:
     """Return a named tuple type that pickles, though no module holds it by name."""
     factory: Any = collections.namedtuple
-    made: type[Any] = factory("Outputs", fields, module="pyffiops")
+    made = factory("Outputs", fields, module="pyffiops")
     made.__reduce__ = lambda outputs: (_restore_outputs, (fields, tuple(outputs)))
-    return made
+    return cast("type[Any]", made)
 
 
 def _restore_outputs(fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
