@@ -53,7 +53,7 @@ print(imported - start, end - imported)
 """
 
 
-def ours(load):
+def ours(load: str) -> str:
     return PROGRAM.format(module="pyffiops", load=f"pyffiops.{load}", out="out=")
 
 
@@ -69,7 +69,7 @@ if importlib.util.find_spec("tvm_ffi"):
     )
 
 
-def run(program, folder):
+def run(program: str, folder: str) -> tuple[tuple[float, ...], str]:
     """Return the seconds that the import and the load took. All caches are in `folder`."""
     names = ("PYFFIOPS_CACHE_DIR", "TVM_FFI_CACHE_DIR", "CCACHE_DIR")
     environment = {**os.environ, **{name: os.path.join(folder, name) for name in names}}
@@ -80,7 +80,7 @@ def run(program, folder):
     return tuple(map(float, output.splitlines()[-1].split())), output
 
 
-def one_of_twenty():
+def one_of_twenty() -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"op{n}.cpp") for n in range(20)]
         for n, path in enumerate(paths):
@@ -95,10 +95,11 @@ def one_of_twenty():
         print(f"20 C++ files, warm, with the import: {1e3 * statistics.median(warm):.1f} ms")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    cold, warm = ({name: [] for name in CONTENDERS} for _ in range(2))
+    cold: dict[str, list[tuple[float, ...]]] = {name: [] for name in CONTENDERS}
+    warm: dict[str, list[tuple[float, ...]]] = {name: [] for name in CONTENDERS}
     for round_ in range(1 + parser.parse_args().rounds):
         for name, program in CONTENDERS.items():
             with tempfile.TemporaryDirectory() as folder:
