@@ -143,6 +143,7 @@ class _OpCheck:
         generator = generating.Generator(self.space, self.op.doc, random)
         blank = Case(self.op.name, kernel.device, kernel.dtypes, {}, 0, compare)
         kinds: set[str] = set()
+        skips: list[str] = []
         had_data, misses, refusal = False, 0, "every array was empty."
         for focus in itertools.islice(generator.plan(), self.calls):
             misses += 1
@@ -162,14 +163,15 @@ class _OpCheck:
                 shapes = cases.input_shapes(self.op.signature, case).values()
                 had_data |= not self.space.arrays or any(map(math.prod, shapes))
                 misses = 0
-                if outcome.skipped:
-                    self._skip(outcome.skipped)
+                skips.append(outcome.skipped or "")
                 if outcome.fault and outcome.fault.kind not in kinds:
                     kinds.add(outcome.fault.kind)
                     self._record(label, *self._shrink(case, choices, outcome.fault))
                 break
             if misses >= _PATIENCE or kinds & {"crash", "hang"}:
                 break
+        if skips and all(skips):
+            self._skip(skips[0])
         if not had_data and not kinds:
             reason = f"no valid call of [{label}] was found. The last try: {refusal}"
             self.report.unchecked.setdefault(self.op.name, reason)

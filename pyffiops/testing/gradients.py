@@ -28,8 +28,6 @@ def check(runner: Runner, results: Results) -> str | None:
     if any(values.dtype.kind == "c" for values in arrays.values()):
         return "complex gradients, which have two conventions"
     differentiable = [k for k, v in runner.inputs.items() if v.dtype.name in _STEPS and v.size]
-    if not differentiable or max(values.size for values in arrays.values()) > _MAX_ELEMENTS:
-        return None
     backward: Op = getattr(runner.op.library, runner.op.description.gradient or "")
     taken = {parameter.name for parameter in backward.description.signature.parameters}
     weights = {
@@ -41,6 +39,8 @@ def check(runner: Runner, results: Results) -> str | None:
     case = _backward_case(runner, backward, arrays)
     if case is None:
         return f"gradients that have no {runner.case.device} kernel for some dtypes"
+    if not differentiable or max(values.size for values in arrays.values()) > _MAX_ELEMENTS:
+        return f"gradients that have no call with 1 to {_MAX_ELEMENTS} floats in an array"
     try:
         labels = cases.input_shapes(backward.description.signature, case)
         gradients = Runner(backward, case, runner.announce, {k: arrays[k] for k in labels}).run()

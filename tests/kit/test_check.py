@@ -95,6 +95,12 @@ def test_given_values_make_an_op_checkable(planted):
     assert (report.passed, report.calls) == (["needs_word"], 5)
 
 
+def test_a_gradient_that_was_never_compared_is_listed(report, planted):
+    assert not report.skipped
+    too_large = check(planted, ops=["nearly_square"], values={"N": [5000]}, calls=2)
+    assert list(too_large.skipped.values()) == [["nearly_square"]]
+
+
 def test_the_seed_decides_the_calls(planted):
     reports = [failing(planted, ops="nearly_square", seed=seed, calls=4) for seed in (1, 1, 2)]
     first, same, other = (report.findings[0].message for report in reports)
