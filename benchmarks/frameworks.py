@@ -13,7 +13,8 @@ from typing import Any
 
 import pyffiops
 
-ROUNDS = 61
+ROUNDS = 501
+"""Many short rounds, so that the median is of rounds that nothing interrupted."""
 
 PLUGIN = r"""
 PFO_OP(axpy, "(x: float32[*S], y: float32[*S], alpha: float = 1.0) -> (result: float32[*S])", "");
@@ -66,7 +67,7 @@ def with_torch(axpy: pyffiops.Op) -> None:
     custom.register_fake(lambda x, y, alpha: torch.empty_like(x))
     scope = {"custom": custom, "ours": pyffiops.to_torch(axpy), "plain": axpy, "x": torch.ones(8)}
     names = {"custom_op": "custom", "to_torch": "ours", "plain op": "plain"}
-    report("torch, no grad", {k: f"{v}(x, x, 2.0)" for k, v in names.items()}, scope, 500)
+    report("torch, no grad", {k: f"{v}(x, x, 2.0)" for k, v in names.items()}, scope, 30)
 
     def keep(ctx: Any, inputs: Any, output: Any) -> None:
         ctx.save_for_backward(inputs[0])
@@ -86,7 +87,7 @@ def with_torch(axpy: pyffiops.Op) -> None:
     scope = {"custom": custom, "ours": pyffiops.to_torch(plain), "plain": plain, "x": x}
     scope["d_y"] = torch.ones(8)
     statements = {k: f"{v}(x, 0.1).backward(d_y)" for k, v in names.items()}
-    report("torch, forward and backward", statements, scope, 100)
+    report("torch, forward and backward", statements, scope, 5)
 
 
 def with_jax(axpy: pyffiops.Op) -> None:
@@ -130,14 +131,14 @@ def with_jax(axpy: pyffiops.Op) -> None:
             "hand-written handler": "hand(x).block_until_ready()",
             "pyffiops": "ours(x).block_until_ready()",
         }
-        report(f"jax.jit, {length} in a row", statements, {"hand": hand, "ours": ours, "x": x}, 300)
+        report(f"jax.jit, {length} in a row", statements, {"hand": hand, "ours": ours, "x": x}, 20)
     statements = {
         "hand-written handler": "hand(x, x, 2.0).block_until_ready()",
         "plain op": "plain(x, x, 2.0).block_until_ready()",
         "to_jax": "ours(x, x, 2.0).block_until_ready()",
     }
     scope = {"hand": by_hand, "plain": axpy, "ours": pyffiops.to_jax(axpy), "x": x}
-    report("jax, eager", statements, scope, 100)
+    report("jax, eager", statements, scope, 5)
 
 
 if __name__ == "__main__":

@@ -190,7 +190,24 @@ def test_the_stored_attribute_keeps_its_format(sample):
             call(x, x, call=words.copy()).tolist()
 
 
-def test_shard_map_over_two_devices():
+@pytest.mark.slow
+def test_an_exported_program_runs_in_another_process(quant):
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("pyffiops_call")]
+    function = jax.jit(lambda x: quant.quantize(x, 0.5))
+    program = jax.export.export(function, platforms=["cpu"], disabled_checks=allowed)(jnp.ones(2))
+    script = """
+import sys, jax, pyffiops
+jax.config.update("jax_platforms", "cpu")
+pyffiops.to_jax(pyffiops.register("quant"))
+print(jax.export.deserialize(bytearray(sys.stdin.buffer.read())).call(jax.numpy.ones(2)))
+"""
+    pytest.importorskip("flatbuffers")
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, input=program.serialize(), capture_output=True)
+    assert done.stdout == b"[2 2]\n", done.stderr
+
+
+def test_sharding_over_two_devices():
     script = """
 import jax, numpy as np, pyffiops
 jax.config.update("jax_platforms", "cpu")
@@ -204,9 +221,12 @@ layer = jax.shard_map(
 x, bias = np.ones((4, 32), np.float32), np.zeros(32, np.float32)
 d_x, d_bias = jax.grad(lambda x, bias: layer(x, weight, bias).sum(), (0, 1))(x, bias)
 print(round(float(layer(x, weight, bias).mean())), d_x.mean(), d_bias.mean())
+with jax.set_mesh(jax.make_mesh((2,), ("rows",))):
+    x = jax.device_put(x, P("rows"))
+    print(jax.grad(lambda x: quant.linear_q8_0(x, weight).mean())(x).sum())
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["127", "127.0", "4.0"], done.stderr
+    assert done.stdout.split() == ["127", "127.0", "4.0", "127.0"], done.stderr
 
 
 def test_our_structs_are_laid_out_as_jaxlibs_are():

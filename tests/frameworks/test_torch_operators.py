@@ -147,6 +147,7 @@ def test_a_plain_op_keeps_its_calling_convention_when_compiled(quant, sample):
     def program(x, out):
         rows = quant.quantize_rows(x, dtype=np.int8)
         quant.quantize(x, 0.5, dtype="uint8", out=out)
+        quant.quantize(x, 0.5, dtype=np.dtype("uint8"), out=out)
         return rows.scale, sample.iota(x.shape[0], like=x)
 
     x, out = torch.rand(3, 4) * 9, torch.zeros(3, 4, dtype=torch.uint8)
@@ -154,6 +155,20 @@ def test_a_plain_op_keeps_its_calling_convention_when_compiled(quant, sample):
     torch.testing.assert_close(scale, x.amax(1) / 127)
     assert torch.equal(out, (x * 2).round().byte())
     assert numbers.tolist() == [0, 1, 2]
+
+
+def test_an_op_without_outputs_is_not_optimised_away(sample):
+    program = torch.compile(lambda x: (sample.require_positive(x), x)[1], fullgraph=True)
+    assert program(torch.ones(2)).tolist() == [1, 1]
+    with pytest.raises(pyffiops.KernelError, match="item 0 is not positive"):
+        program(-torch.ones(2))
+
+
+def test_a_symbolic_integer_may_come_before_any_tensor(sample):
+    trace = torch.fx.experimental.proxy_tensor.make_fx(
+        lambda x: sample.scale_all(x.shape[0], [x]), tracing_mode="symbolic"
+    )
+    assert trace(torch.ones(2).double())(torch.ones(3).double())[0].tolist() == [3, 3, 3]
 
 
 def test_compiled_code_follows_the_op_that_it_is_given(quant):

@@ -23,6 +23,7 @@ def apply(op: Op, values: Values, obstacle: str | None = None) -> Values:
     for place, array in arrays(signature.parameters, values):
         places.append(place)
         operands.append(array)
+    shardings = [jax.typeof(operand).sharding for operand in operands]
     # The rules below may outlive this trace, so they must not hold its tracers.
     attributes = map_arrays(signature.parameters, values, lambda array: array.shape)
 
@@ -54,7 +55,8 @@ def apply(op: Op, values: Values, obstacle: str | None = None) -> Values:
         )
         by_input = {name[2:]: value for name, value in found.items()}
         return tuple(
-            _conjugate(place.get(by_input)) if place.name in by_input else None for place in places
+            _as_cotangent(place.get(by_input), sharding) if place.name in by_input else None
+            for place, sharding in zip(places, shardings, strict=True)
         )
 
     call.defvjp(forward, backward, symbolic_zeros=True)
@@ -81,6 +83,13 @@ def _as_gradient(cotangent: Any) -> Any:
     if isinstance(cotangent, jax.custom_derivatives.SymbolicZero):
         return jnp.zeros(cotangent.shape, cotangent.dtype)
     return _conjugate(cotangent)
+
+
+def _as_cotangent(gradient: Any, sharding: Any) -> Any:
+    """With explicit mesh axes, a cotangent must be sharded as its input is."""
+    if any(axes is not None for axes in sharding.spec):
+        gradient = jax.reshard(gradient, sharding)  # type: ignore[no-untyped-call]
+    return _conjugate(gradient)
 
 
 def _conjugate(array: Any) -> Any:

@@ -79,6 +79,8 @@ def _define(op: Op, namespace: str) -> Any:
     library.impl(name, kernels.entry(kernels.backend), "CompositeExplicitAutograd")
     library.impl(name, kernels.entry(kernels.autograd), "Autograd")
     torch.library.register_fake(overload, kernels.fake, lib=library)
+    if not signature.outputs and not overload._schema.is_mutable:  # or it would be dead code
+        library._register_effectful_op(overload._name, torch._library.effects.EffectType.ORDERED)
     # torch admits no rule for keyword-only tensors, and falls back on a loop of its own.
     if not any(p.array and (p.array.mutable or p.keyword_only) for p in signature.parameters):
         torch.library.register_vmap(overload, kernels.vmap, lib=library)

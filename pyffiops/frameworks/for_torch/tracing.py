@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from pyffiops.calling.op import Op
@@ -69,4 +70,6 @@ def _has_tensor(value: Any) -> bool:
 def _dtype(given: Any) -> Any:
     if isinstance(given, torch.dtype):
         return given
+    if isinstance(given, np.dtype):
+        return getattr(torch, given.name)
     return getattr(torch, given if isinstance(given, str) else given.__name__)
