@@ -5,19 +5,15 @@
 namespace quant::cuda {
 namespace {
 
-#ifndef AFF
-#define AFF 128, 4, 2, 32, 8
-#endif
-constexpr int knob[] = {AFF};
-constexpr int threads = knob[0];
+constexpr int threads = 128;
 
 // The loads that a thread has in flight, and the rows that it walks down in map_columns. Dividing
 // needs more of both to repay its set-up; for the other rules less work in a thread is faster.
 template <class Rule> struct Tuning {
-    static constexpr int depth = knob[2], column_rows = knob[4];
+    static constexpr int depth = 2, column_rows = 8;
 };
 template <class Q> struct Tuning<Quantize<Q>> {
-    static constexpr int depth = knob[1], column_rows = knob[3];
+    static constexpr int depth = 4, column_rows = 32;
 };
 
 struct Layout {

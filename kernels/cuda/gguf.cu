@@ -5,16 +5,7 @@
 namespace quant::cuda {
 namespace {
 
-#ifndef ENC_W
-#define ENC_W 4
-#endif
-#ifndef DEC_T
-#define DEC_T 128
-#endif
-#ifndef DEC_P
-#define DEC_P 4
-#endif
-constexpr int encode_warps = ENC_W, decode_threads = DEC_T;
+constexpr int encode_warps = 4, decode_threads = 128;
 
 // The unit in which a block is reached in shared memory.
 template <class Format> using Unit = std::conditional_t<Format::bytes % 2, uint8_t, uint16_t>;
@@ -38,9 +29,9 @@ __global__ __launch_bounds__(32 * encode_warps) void encode_tiles(const F *x, ui
     copy_bytes<32, 32 * Format::bytes>(blocks + first * Format::bytes, encoded, bytes, lane);
 }
 
-// The blocks that one thread block decodes: eight packs for each thread.
+// The blocks that one thread block decodes: four packs for each thread.
 template <class Format, class F>
-constexpr int decode_tile = decode_threads * DEC_P * pack_size<F> / Format::values;
+constexpr int decode_tile = decode_threads * 4 * pack_size<F> / Format::values;
 
 template <class Format, class F>
 __global__ __launch_bounds__(decode_threads) void decode_tiles(const uint8_t *blocks, F *x,

@@ -13,10 +13,7 @@ namespace quant::cuda {
 
 static __device__ const nf4::CodeBook code_book;
 
-#ifndef LIN_W
-#define LIN_W 8
-#endif
-constexpr int decoding_warps = LIN_W, stage_rows = 32, slice_columns = 256;
+constexpr int decoding_warps = 8, stage_rows = 32, slice_columns = 256;
 constexpr int slice_groups = slice_columns / 32, stage_columns = decoding_warps * slice_columns;
 
 // Rows are an odd multiple of 16 bytes apart, which spreads eight of them over the banks.

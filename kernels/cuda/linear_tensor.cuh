@@ -11,18 +11,8 @@
 namespace quant::cuda {
 namespace {
 
-#ifndef LIN_B
-#define LIN_B 1
-#endif
-#ifndef LIN_P
-#define LIN_P 4
-#endif
-#ifndef LIN_S
-#define LIN_S 4
-#endif
-constexpr int copying_warps = LIN_P, block_threads = 32 * (decoding_warps + copying_warps);
-constexpr int most_stages = LIN_S, gate_bytes = 128;
-template <int Tiles> constexpr int resident_blocks = Tiles == 1 ? LIN_B : (LIN_B + 1) / 2;
+constexpr int copying_warps = 4, block_threads = 32 * (decoding_warps + copying_warps);
+constexpr int most_stages = 4, gate_bytes = 128;
 
 // Shared memory holds the format's table, the gates, the stages, and each warp's partial sums.
 template <class Weights> constexpr int stage_bytes = stage_rows * StageLayout<Weights>::row_bytes;
@@ -120,9 +110,8 @@ QUANT_DEVICE void decode_stages(const Product<F> &p, uint8_t *table, Ring<Weight
 
 // blockIdx.y picks 8 * Tiles rows of x.
 template <int Tiles, class Weights, class F>
-__global__ __launch_bounds__(block_threads,
-                             resident_blocks<Tiles>) void tensor_product(Weights weights,
-                                                                         Product<F> p, int stages) {
+__global__ __launch_bounds__(block_threads, 1) void tensor_product(Weights weights, Product<F> p,
+                                                                   int stages) {
 #if __CUDA_ARCH__ >= 800
     extern __shared__ __align__(128) uint8_t shared[];
     Ring<Weights> ring = {shared + StageLayout<Weights>::table_bytes, stages};
@@ -165,18 +154,15 @@ bool launch_tensor_product(Context context, Weights weights, Product<F> p) {
 
     int partial_bytes = decoding_warps * lesser(p.rows, tile_rows) * partial_pitch * sizeof(float);
     int fixed = StageLayout<Weights>::table_bytes + gate_bytes + partial_bytes;
-    auto stages_with = [&](int blocks) {
-        return (shared_bytes / blocks - reserved_bytes - fixed) / stage_bytes<Weights>;
-    };
-    int resident = resident_blocks<Tiles>;
-    while (resident > 1 && stages_with(resident) < 2) --resident;
-    int stages = lesser(stages_with(resident), most_stages);
+    int stages =
+        lesser((shared_bytes - reserved_bytes - fixed) / stage_bytes<Weights>, most_stages);
     if (stages < 1) return false;
 
     for (int64_t left = p.rows; left > 0; left -= launch_rows) {
         p.rows = lesser(left, launch_rows);
-        int64_t down = cdiv(p.rows, tile_rows), places = resident * multiprocessors;
-        int64_t across = lesser(down > 1 ? cdiv(4 * places, down) : places, cdiv(p.N, stage_rows));
+        int64_t down = cdiv(p.rows, tile_rows);
+        int64_t wanted = down > 1 ? cdiv(4 * multiprocessors, down) : multiprocessors;
+        int64_t across = lesser(wanted, cdiv(p.N, stage_rows));
         dim3 grid(static_cast<unsigned>(across), static_cast<unsigned>(down));
         kernel<<<grid, block_threads, fixed + stages * stage_bytes<Weights>, context.stream()>>>(
             weights, p, stages);

@@ -10,13 +10,7 @@ __device__ const nf4::CodeBook code_book;
 __device__ const nf4::CodeSearch code_search;
 
 constexpr int encode_warps = 4; // 4,096 elements, the largest block
-#ifndef DEC_T
-#define DEC_T 128
-#endif
-#ifndef DEC_P
-#define DEC_P 4
-#endif
-constexpr int decode_threads = DEC_T, decode_depth = DEC_P;
+constexpr int decode_threads = 128, decode_depth = 4;
 
 // The largest of the values of the `lanes` threads that share a block of the format.
 QUANT_DEVICE float largest_in_block(float largest, int lanes) {

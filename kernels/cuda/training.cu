@@ -5,10 +5,7 @@
 namespace quant::cuda {
 namespace {
 
-#ifndef TR_T
-#define TR_T 128
-#endif
-constexpr int threads = TR_T, depth = 4;
+constexpr int threads = 128, depth = 4;
 
 // The arrays of one launch. They travel as a kernel parameter, which may take 4 KiB.
 template <class F> struct Batch {
