@@ -12,7 +12,9 @@ namespace quant::cuda {
 namespace {
 
 constexpr int copying_warps = 4, block_threads = 32 * (decoding_warps + copying_warps);
-constexpr int most_stages = 4, gate_bytes = 128;
+constexpr int gate_bytes = 128;
+// More rows of x need more of the first-level cache, which is what shared memory leaves.
+template <int Tiles> constexpr int most_stages = Tiles == 1 ? 4 : 2;
 
 // Shared memory holds the format's table, the gates, the stages, and each warp's partial sums.
 template <class Weights> constexpr int stage_bytes = stage_rows * StageLayout<Weights>::row_bytes;
@@ -155,7 +157,7 @@ bool launch_tensor_product(Context context, Weights weights, Product<F> p) {
     int partial_bytes = decoding_warps * lesser(p.rows, tile_rows) * partial_pitch * sizeof(float);
     int fixed = StageLayout<Weights>::table_bytes + gate_bytes + partial_bytes;
     int stages =
-        lesser((shared_bytes - reserved_bytes - fixed) / stage_bytes<Weights>, most_stages);
+        lesser((shared_bytes - reserved_bytes - fixed) / stage_bytes<Weights>, most_stages<Tiles>);
     if (stages < 1) return false;
 
     for (int64_t left = p.rows; left > 0; left -= launch_rows) {
