@@ -57,7 +57,8 @@ def test_a_failure_in_a_worker_reaches_the_caller(language, plain, threads, at):
     assert language.workers_meet(4) is None
 
 
-def test_a_child_forked_during_threaded_work_has_a_working_pool(language):
+@pytest.mark.parametrize("moment", ["after_work", "amid_work"])
+def test_a_forked_child_has_a_working_pool(language, moment):
     printed = run_python(
         """
         import threading, warnings
@@ -67,8 +68,9 @@ def test_a_child_forked_during_threaded_work_has_a_working_pool(language):
         def work():
             while True:
                 lib.visit(np.zeros(5000, "int32"), 1, 2)
-        threading.Thread(target=work, daemon=True).start()
-        lib.workers_meet(2)
+        lib.workers_meet(3)
+        if sys.argv[2] == "amid_work":
+            threading.Thread(target=work, daemon=True).start()
         for _ in range(10):
             if os.fork() == 0:
                 pyffiops.register(sys.argv[1]).workers_meet(3)
@@ -78,6 +80,7 @@ def test_a_child_forked_during_threaded_work_has_a_working_pool(language):
         del lib
         """,
         language.__file__,
+        moment,
     )
     assert printed == "7" * 10
 
