@@ -9,8 +9,9 @@ except ModuleNotFoundError as error:
     if error.name != "pyffiops._core":
         raise
     raise ImportError(
-        f"pyffiops in {os.path.dirname(__file__)} has no native core for this Python. Run "
-        "`pip install -e .` in that checkout, or leave it to use an installed pyffiops."
+        f"pyffiops in {os.path.dirname(__file__)} has no native core for this Python. To use an "
+        "installed pyffiops, start Python in another folder. To use this one, run "
+        "`pip install -e .` in its checkout."
     ) from None
 
 native: Any = _core

@@ -17,6 +17,11 @@ class DType(NamedTuple):
         """Whether it is a floating-point or complex type."""
         return self.name.startswith(("float", "bfloat", "complex"))
 
+    @property
+    def needs_ml_dtypes(self) -> bool:
+        """Whether NumPy lacks it."""
+        return self.name.startswith(("bfloat", "float8"))
+
 
 DTYPES = {
     dtype.name: dtype

@@ -58,9 +58,9 @@ class _Writer:
     def _result_class(self, name: str, outputs: tuple[Parameter, ...]) -> str:
         lines = [f"class {name}({self.typing}.NamedTuple):"]
         for output in outputs:
-            hides_method = output.name in ("count", "index")
-            remark = "  # type: ignore[assignment, unused-ignore]" * hides_method
-            lines.append(f"    {output.name}: {self._type(output)}{remark}")
+            lines.append(f"    {output.name}: {self._type(output)}")
+            if output.name in ("count", "index"):  # which hide a tuple's methods
+                lines[-1] += "  # type: ignore[assignment, unused-ignore]"
         return "\n".join(lines)
 
     def _parameters(self, op: OpDescription) -> Iterator[str]:
@@ -68,24 +68,25 @@ class _Writer:
         yield from (self._parameter(p) for p in parameters if not p.keyword_only)
         yield "*"
         yield from (self._parameter(p) for p in parameters if p.keyword_only)
-        if op.signature.outputs:
-            yield f"out: {anything} = None"
-        yield from (f"{name}: {anything} = None" for name in ("stream", "like"))
+        yield from (f"{name}: {anything} = None" for name in op.signature.call_keywords)
 
     def _parameter(self, parameter: Parameter) -> str:
         kind = self._type(parameter)
-        if parameter.kind.startswith("list["):
-            item = kind[kind.index("[") + 1 : -1]
-            kind += f" | {self._builtin('tuple')}[{item}, ...]"
+        if parameter.is_list:
+            kind += f" | {self._builtin('tuple')}[{self._item_type(parameter)}, ...]"
         default = f" = {_literal(parameter.default)}" if parameter.has_default else ""
         return f"{parameter.name}: {kind}{default}"
 
     def _type(self, parameter: Parameter) -> str:
-        item = parameter.kind.removeprefix("list[").removesuffix("]")
-        text = self.array if parameter.array else self._builtin(item.replace("type", "object"))
-        if item != parameter.kind:
+        text = self._item_type(parameter)
+        if parameter.is_list:
             return f"{self._builtin('list')}[{text}]"
         return f"{text} | None" if parameter.array and parameter.array.optional else text
+
+    def _item_type(self, parameter: Parameter) -> str:
+        if parameter.array:
+            return self.array
+        return self._builtin("object" if parameter.kind == "type" else parameter.item_kind)
 
     def _builtin(self, name: str) -> str:
         return f"{self.private}builtins.{name}" if name in self.hidden else name
@@ -104,10 +105,9 @@ def _literal(value: object) -> str:
 
 
 def _docstring(op: OpDescription) -> str:
-    declaration = op.name + " ".join(op.signature.text.split())
     lines = [
         _escape(piece)
-        for line in f"{op.doc}\n\n{declaration}".strip().split("\n")
+        for line in f"{op.doc}\n\n{op.declaration}".strip().split("\n")
         for piece in textwrap.wrap(line, _WIDTH) or [""]
     ]
     closing = '"""' if len(lines) == 1 else '\n"""'

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from pyffiops.build import variables
 from pyffiops.build.cache import requests
 from pyffiops.build.cache.evidence import Evidence
 from pyffiops.build.cache.store import key_of
@@ -58,15 +59,16 @@ class _Job:
         portable = shop.witness.portable
         command = commands.compile(source, portable)
         architectures = [f for f in command if f.startswith(("-gencode=", "--offload-arch="))]
-        variables = (*requests.PATH_VARIABLES, *requests.OTHER_VARIABLES)
-        added = [v for v in requests.FLAG_VARIABLES if self.is_gpu and not v.endswith("LDFLAGS")]
+        unseen = [*variables.PATHS, *variables.COMPILER_SETTINGS]  # not in the command
+        if self.is_gpu:
+            unseen += variables.COMPILER_FLAGS
         facts = {
             "the compiler": key_of([tool.identity for tool in self.tools]),
             "the GPU architectures": key_of(architectures),
             "its flags": key_of(
                 command,
                 commands.awkward_macros(source),
-                [os.environ.get(name, "") for name in (*variables, *added)],
+                [os.environ.get(name, "") for name in unseen],
                 requests.circumstances(self.flags, shop.witness),
             ),
         }
@@ -103,8 +105,9 @@ class _Job:
             before, ccache = evidence, None
         raise BuildError(f"{self.source.label} or its headers kept changing during compilation.")
 
-    def _compile(self, folder: str, output: str, ccache: str | None) -> tuple[Outcome, list[str]]:
-        source, links = self.source, Links(folder)
+    def _command(self, links: Links, folder: str) -> list[str]:
+        """Return the command up to its outputs. GPU compilers get awkward paths through links."""
+        source = self.source
         spell = links.spell if self.is_gpu else str
         command = self.commands.compile(source, spell)
         if self.is_gpu and not is_plain(os.path.basename(source.path)):
@@ -112,18 +115,21 @@ class _Job:
         if header := self.commands.awkward_macros(source):
             entry = self.shop.keep("macros.h", os.fsencode(header))
             command += ["-include", spell(self.shop.store.path(entry))]
-        variables = dict(rocm.ENVIRONMENT) if source.language == "hip" else {}
+        file = links.forward(source.path) if self.is_gpu else source.path
+        if links.are_used and self.shop.witness.roots:
+            prefix = "-Xcompiler=" if source.language == "cuda" else ""
+            command.insert(1, f"{prefix}-ffile-prefix-map={folder}=.")
+        return [*command, file]
+
+    def _compile(self, folder: str, output: str, ccache: str | None) -> tuple[Outcome, list[str]]:
+        source, links, rule = self.source, Links(folder), os.path.join(folder, "read.d")
+        command = [*self._command(links, folder), "-MF", rule, "-MT", "object"]
+        settings = dict(rocm.ENVIRONMENT) if source.language == "hip" else {}
         if ccache:
             command.insert(0, ccache)
             identity = key_of(self.step.facts)  # it knows neither wrappers nor NVCC_APPEND_FLAGS
-            variables |= {"CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": f"string:{identity}"}
-            variables["CCACHE_STATSLOG"] = os.path.join(folder, "ccache.log")
-        rule = os.path.join(folder, "read.d")
-        file = links.forward(source.path) if self.is_gpu else source.path
-        if links.are_used and self.shop.witness.roots:
-            prefix = "-Xcompiler=" * (source.language == "cuda")
-            command.insert(1 + bool(ccache), f"{prefix}-ffile-prefix-map={folder}=.")
-        command += [file, "-MF", rule, "-MT", "object"]
+            settings |= {"CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": f"string:{identity}"}
+            settings["CCACHE_STATSLOG"] = os.path.join(folder, "ccache.log")
         passes = [[*command, "-MD", "-c", "-o", output]]
         if source.language == "hip":  # -MD reports only what the host's pass read
             others = [word for word in command if not word.startswith("--offload-arch=")]
@@ -131,7 +137,7 @@ class _Job:
             passes += [[*others, target, "--cuda-device-only", "-M"] for target in targets]
         read = [source.path, *_response_files(self.flags)]
         for words in reversed(passes):
-            outcome = self.shop.runner.run(source.label, words, folder, variables)
+            outcome = self.shop.runner.run(source.label, words, folder, settings)
             if outcome.status:
                 break
             if os.path.exists(rule) or source.language != "assembler":
@@ -142,9 +148,8 @@ class _Job:
 
     def _error(self, outcome: Outcome) -> BuildError:
         advice = self.source.advice(outcome.output) if self.source.advice else []
-        if _FRAMEWORK_HEADER.search(outcome.output) and re.search(
-            "No such|not found", outcome.output
-        ):
+        is_missing = re.search("No such|not found", outcome.output)
+        if is_missing and _FRAMEWORK_HEADER.search(outcome.output):
             advice.append(
                 "A plugin uses no framework's headers: include <pyffiops.hpp>, take pfo::Array "
                 "parameters, and declare each op with PFO_OP."
@@ -156,8 +161,9 @@ class _Job:
 
     def _was_edited(self, path: str, began: int) -> bool:
         changed = os.stat(path).st_ctime_ns
-        coarse = changed % 1_000_000_000 == 0
-        return changed + coarse * 2_000_000_000 >= began
+        if changed % 1_000_000_000 == 0:  # a file system that rounds times, by up to two seconds
+            changed += 2_000_000_000
+        return changed >= began
 
     def _system_folders(self) -> list[str]:
         own = [folder for tool in self.tools for folder in tool.include_dirs]
@@ -169,9 +175,9 @@ class _Job:
 
     def _rivals(self, read: Sequence[str]) -> Iterator[str]:
         """Yield the paths that an #include may have tried before the file that it found."""
-        variables = ":".join(os.environ.get(name, "") for name in requests.PATH_VARIABLES[:3])
+        inherited = ":".join(os.environ.get(name, "") for name in variables.INCLUDE_PATHS)
         chosen = [*self.commands.include_dirs(self.source), *searched_folders(self.flags)]
-        chosen += map(os.path.abspath, filter(None, variables.split(":")))
+        chosen += map(os.path.abspath, filter(None, inherited.split(":")))
         chosen = list(dict.fromkeys(folder.rstrip("/") for folder in chosen))
         system = tuple(f"{folder}/" for folder in self._system_folders())
         ours = os.path.dirname(__file__).removesuffix("/build")

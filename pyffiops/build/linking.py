@@ -13,8 +13,8 @@ from pyffiops.build.cache.store import key_of
 from pyffiops.build.commands import Commands
 from pyffiops.build.objects import Linkable
 from pyffiops.build.options import from_environment
-from pyffiops.build.runner import Outcome
 from pyffiops.build.steps import Links, Product, Step, Workshop
+from pyffiops.build.toolchains.host import Compiler
 from pyffiops.errors import BuildError
 
 # Compiler flags that the link needs too. Not -ffast-math, which would change the whole process.
@@ -43,6 +43,13 @@ class Link(NamedTuple):
     """The inputs that use Python's symbols, which no library supplies."""
 
 
+class _Flags(NamedTuple):
+    own: list[str]
+    user: list[str]
+    libraries: list[str]
+    version_script: str
+
+
 def link_device_code(job: Link, commands: Commands, shop: Workshop) -> Product | None:
     """Join the device code of objects built with -rdc, for the architectures that they share."""
     inputs = [each for each in job.inputs if each.relocatable]
@@ -53,7 +60,8 @@ def link_device_code(job: Link, commands: Commands, shop: Workshop) -> Product |
     nvcc = commands.toolchain.cuda.nvcc
     command = [*nvcc.command, *commands.nvcc_host(), "-dlink", "-Xcompiler=-fPIC"]
     command += [f"-gencode=arch=compute_{name},code=sm_{name}" for name in sorted(shared)]
-    command += ["-dlto"] * any("lto" in flag for flag in commands.options.extra_cuda_cflags)
+    if any("lto" in flag for flag in commands.options.extra_cuda_cflags):
+        command.append("-dlto")
     facts = {
         "the compiler": nvcc.identity,
         "its flags": key_of(command),
@@ -70,91 +78,94 @@ def link_device_code(job: Link, commands: Commands, shop: Workshop) -> Product |
         built = [f"{e.path} has {', '.join(sorted(set().union(*e.relocatable)))}" for e in inputs]
         advice = [f"Objects built with -rdc need an architecture in common: {'; '.join(built)}."]
         outcome = outcome._replace(output=links.restore(outcome.output))
-        raise outcome.error("linking the device code", advice * (len(set(lists)) > 1))
+        raise outcome.error("linking the device code", advice if len(set(lists)) > 1 else [])
     _require_unchanged(job, shop)
     return shop.record(step, output, shop.witness.collect([]))
 
 
 def link(job: Link, commands: Commands, shop: Workshop) -> Product:
-    toolchain, options = commands.toolchain, commands.options
+    toolchain, flags = commands.toolchain, _flags(job, commands)
     driver = toolchain.cxx if job.uses_cxx else toolchain.c
-    compiling = [*options.extra_cflags]
-    compiling += [f for name in ("CFLAGS", "CXXFLAGS") for f in from_environment(name)]
-    for flag in options.extra_cuda_cflags if "cuda" in commands.devices else ():
-        compiling += re.findall(r"-fopenmp\b|-fsanitize=\w+", flag)
-    user = [*dict.fromkeys(f for f in compiling if f.startswith(_ALSO_FOR_LINKING))]
-    user += from_environment("LDFLAGS")
-    own = ["-shared", "-Wl,--as-needed,--enable-new-dtags,-z,text,-z,noexecstack,-z,relro"]
-    if job.is_shipped and not any(f.startswith(("-g", "-G")) and f != "-g0" for f in compiling):
-        own.append("-Wl,--strip-debug")  # precompiled objects name their builder's folders
-    tail = [*job.libraries, "-lm", "-ldl", "-lrt", "-lpthread"]
-    exported = "".join(f"{name[:-1]}[{name[-1]}]; " for name in job.exports)  # may be absent
-    script = f"{{ global: {exported}local: *; }};\n"
     facts = {
         "the compiler": driver.identity,
         "its flags": key_of(
-            [own, user, script, [_portable(flag, shop) for flag in tail]],
+            flags._replace(libraries=[_portable(flag, shop) for flag in flags.libraries]),
             os.environ.get("LIBRARY_PATH", ""),
-            requests.circumstances([*user, *options.extra_ldflags], shop.witness),
+            requests.circumstances([*flags.user, *commands.options.extra_ldflags], shop.witness),
         ),
         "its objects": key_of([job.digests[each.path] for each in (*job.inputs, *job.shared)]),
     }
     step = Step(f"lib{job.name}.so", key_of("link", job.name), f"lib{job.name}.so", facts)
     if product := shop.reuse(step):
         return product
-    folder = shop.folder()
-    output = os.path.join(folder, step.file_name)
-    if not any("--version-script" in flag for flag in (*user, *tail)):
-        with open(os.path.join(folder, "exports.map"), "w") as file:
-            file.write(script)
-        own += ["-Xlinker", f"--version-script={file.name}"]
-    # clang leaves a sanitizer's symbols for the program to supply.
-    strict = [] if any(flag.startswith("-fsanitize") for flag in user) else ["-Wl,-z,defs"]
-
-    def run(inputs: Sequence[Linkable], checks: Sequence[str]) -> Outcome:
-        paths = [word for each in inputs for word in _whole(each)]
-        command = [
-            *driver.command,
-            *own,
-            *checks,
-            *user,
-            "-Wl,--trace",
-            *paths,
-            *tail,
-            "-o",
-            output,
-        ]
-        outcome = shop.runner.run(step.label, command, folder)
-        lines = [line for line in outcome.output.splitlines() if not _traced(line)]
-        if outcome.status:
-            words = "\n".join(lines).replace(f"{shop.scratch}/", "")
-            raise outcome._replace(output=words).error(
-                f"linking {step.label}", [*_advice(words, job)]
-            )
-        shop.runner.say("\n".join(lines))
-        return outcome
-
-    def run_all() -> Outcome:
-        if not job.python_inputs:
-            return run(job.inputs, strict)
-        if plugin := [each for each in job.inputs if each.path not in job.python_inputs]:
-            run(plugin, strict)  # only to learn of undefined symbols, which Python's would hide
-        return run(job.inputs, [])
-
-    (outcome,) = shop.runner.parallel([run_all], 1)
-    read = [os.path.abspath(path) for path in map(_traced, outcome.output.splitlines()) if path]
-    read += [os.path.abspath(p) for f in options.extra_ldflags for p in re.split("[,=@]", f)]
+    output = os.path.join(shop.folder(), step.file_name)
+    (trace,) = shop.runner.parallel([lambda: _run(job, driver, flags, output, shop)], 1)
     known = {each.path for each in job.inputs}
     read = [
         path
-        for path in read
-        if os.path.isfile(path) and path not in known and not is_within(path, shop.scratch)
-        if not re.search(r"\.so(\.\d+)*$", path)
+        for path in _files_named(trace, commands.options.extra_ldflags)
+        if path not in known and not is_within(path, shop.scratch)
     ]
     system = [*driver.library_dirs, "/usr/lib", "/lib"]
     system += toolchain.cuda.nvcc.library_dirs if "cuda" in commands.devices else ()
     _require_unchanged(job, shop)
     return shop.record(step, output, shop.witness.collect(read, system=system))
+
+
+def _flags(job: Link, commands: Commands) -> _Flags:
+    compiling = [*commands.options.extra_cflags]
+    compiling += [f for name in ("CFLAGS", "CXXFLAGS") for f in from_environment(name)]
+    for flag in commands.options.extra_cuda_cflags if "cuda" in commands.devices else ():
+        compiling += re.findall(r"-fopenmp\b|-fsanitize=\w+", flag)
+    inherited = dict.fromkeys(f for f in compiling if f.startswith(_ALSO_FOR_LINKING))
+    own = ["-shared", "-Wl,--as-needed,--enable-new-dtags,-z,text,-z,noexecstack,-z,relro"]
+    if job.is_shipped and not any(f.startswith(("-g", "-G")) and f != "-g0" for f in compiling):
+        own.append("-Wl,--strip-debug")  # precompiled objects name their builder's folders
+    exported = "".join(f"{name[:-1]}[{name[-1]}]; " for name in job.exports)  # may be absent
+    return _Flags(
+        own=own,
+        user=[*inherited, *from_environment("LDFLAGS")],
+        libraries=[*job.libraries, "-lm", "-ldl", "-lrt", "-lpthread"],
+        version_script=f"{{ global: {exported}local: *; }};\n",
+    )
+
+
+def _run(job: Link, driver: Compiler, flags: _Flags, output: str, shop: Workshop) -> str:
+    """Write the library, and return the linker's trace of the files that it read."""
+    folder, label = os.path.split(output)
+    head = [*driver.command, *flags.own]
+    if not any("--version-script" in flag for flag in (*flags.user, *flags.libraries)):
+        with open(os.path.join(folder, "exports.map"), "w") as file:
+            file.write(flags.version_script)
+        head += ["-Xlinker", f"--version-script={file.name}"]
+    # clang leaves a sanitizer's symbols for the program to supply.
+    strict = [] if any(flag.startswith("-fsanitize") for flag in flags.user) else ["-Wl,-z,defs"]
+
+    def run(inputs: Sequence[Linkable], checks: Sequence[str]) -> str:
+        command = [*head, *checks, *flags.user, "-Wl,--trace"]
+        command += [word for each in inputs for word in _whole(each)]
+        outcome = shop.runner.run(label, [*command, *flags.libraries, "-o", output], folder)
+        words = "\n".join(line for line in outcome.output.splitlines() if not _traced(line))
+        if outcome.status:
+            words = words.replace(f"{shop.scratch}/", "")
+            raise outcome._replace(output=words).error(f"linking {label}", [*_advice(words, job)])
+        shop.runner.say(words)
+        return outcome.output
+
+    if not job.python_inputs:
+        return run(job.inputs, strict)
+    if plugin := [each for each in job.inputs if each.path not in job.python_inputs]:
+        run(plugin, strict)  # only to learn of undefined symbols, which Python's would hide
+    return run(job.inputs, [])
+
+
+def _files_named(trace: str, flags: Sequence[str]) -> Iterator[str]:
+    """Yield the archives and scripts that went into a library. Shared libraries stay outside it."""
+    traced = filter(None, map(_traced, trace.splitlines()))
+    in_flags = (part for flag in flags for part in re.split("[,=@]", flag))
+    for path in map(os.path.abspath, (*traced, *in_flags)):
+        if os.path.isfile(path) and not re.search(r"\.so(\.\d+)*$", path):
+            yield path
 
 
 def _require_unchanged(job: Link, shop: Workshop) -> None:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from pyffiops.errors import BuildError, LoadError
 from pyffiops.loading import elf
 
-_MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21, "riscv64": 243}
 _BITCODE = b"BC\xc0\xde"
 _FATBIN = struct.Struct("<IHHQ")  # magic, version, header size, size of the images
 _IMAGE = struct.Struct("<HHIQ12xI8xQ")  # kind, version, header size, size, architecture, flags
@@ -79,8 +78,8 @@ def _summarise(path: str, kind: str, members: list[tuple[str, bytes]]) -> Linkab
             opaque = True
             continue
         file = elf.ElfFile(data, name)
-        if file.machine != _MACHINES.get(os.uname().machine, file.machine):
-            raise BuildError(f"{name} was not built for {os.uname().machine}. Compile it here.")
+        if file.machine != (here := os.uname().machine):
+            raise BuildError(f"{name} was not built for {here}. Compile it here.")
         for symbol in file.symbols:
             if symbol.defined and symbol.binding != elf.STB_LOCAL:
                 defined.add(symbol.name)

@@ -21,11 +21,11 @@ from pyffiops.build.steps import Product, Workshop
 from pyffiops.build.toolchains import discovery
 from pyffiops.build.toolchains.selection import ROLES, Toolchain
 from pyffiops.errors import BuildError
+from pyffiops.loading.preflight import TABLE_SYMBOL
 
 if TYPE_CHECKING:
     from pyffiops.build.shim.generator import Shim
 
-TABLE = "pyffiops_op_table"
 _DEVICES = {language: device for device, language in ROLES.items()}
 
 
@@ -56,11 +56,18 @@ class Built(NamedTuple):
     toolchain: Toolchain
 
 
+class _Parts(NamedTuple):
+    devices: list[str]
+    sources: list[Source]
+    precompiled: list[Linkable]
+    uses_cxx: bool
+
+
 @contextlib.contextmanager
 def workshop(recipe: Recipe, store: Store, key: str, target: Target) -> Iterator[Workshop]:
     """Hold a key's lock and a scratch folder, and leave the cache within its limit."""
     runner = Runner(recipe.name, recipe.options.verbose)
-    witness = evidence.Witness([*target.roots, *[(store.folder, "generated")] * bool(target.roots)])
+    witness = evidence.Witness([*target.roots, (store.folder, "generated")] if target.roots else [])
     limit = upkeep.size_limit()
     try:
         store.create()
@@ -129,6 +136,46 @@ def _build(
     recipe: Recipe, shop: Workshop, target: Target, shim: Shim | None, toolchain: Toolchain
 ) -> Built:
     seen = shop.witness.collect(recipe.objects)
+    devices, sources, given, uses_cxx = _choose_parts(recipe, shop, shim, toolchain)
+    exports = [TABLE_SYMBOL] if target.is_plugin else []
+    if glue := target.glue:
+        source = _generated(f"{recipe.name}_module.c", glue.text, shop)
+        sources.append(source._replace(own_flags=glue.flags, include_dirs=glue.include_dirs))
+        exports.append(glue.entry_point)
+    commands = Commands(toolchain, devices, shop.witness.roots)
+    compiled = compiling.compile_all(sources, commands, shop)
+    shared = [each for each in given if each.kind == "shared"]
+    needed = dependencies.resolve(shared, toolchain, devices, target.placement)
+    inputs = [objects.read(product.path) for product in compiled]
+    python_inputs = inputs[-1:] if target.is_plugin else inputs
+    digests = {product.path: product.entry for product in compiled}
+    digests |= {path: row[1] for path, row in zip(recipe.objects, seen["files"], strict=True)}
+    job = linking.Link(
+        name=recipe.name,
+        inputs=[*inputs, *(each for each in given if each.kind != "shared")],
+        digests=digests,
+        shared=shared,
+        libraries=needed.flags,
+        exports=exports,
+        uses_cxx=uses_cxx,
+        is_shipped=target.placement.site is not None,
+        precompiled=seen,
+        python_inputs=[each.path for each in python_inputs] if glue else (),
+    )
+    product = _link(job, commands, shop)
+    if target.is_plugin and TABLE_SYMBOL not in objects.read(product.path).defined:
+        raise BuildError(
+            f"{recipe.name} declares no ops: none of its files includes <pyffiops.h> or "
+            "<pyffiops.hpp>. Declare ops with PFO_OP, or wrap functions with Plugin.op."
+        )
+    whole = evidence.merge([seen, *(each.evidence for each in (*compiled, product))])
+    return Built(product._replace(evidence=whole), needed.companions, toolchain)
+
+
+def _choose_parts(
+    recipe: Recipe, shop: Workshop, shim: Shim | None, toolchain: Toolchain
+) -> _Parts:
+    """Leave out what needs a missing toolkit, and add the shim's files."""
     given = [objects.read(path) for path in recipe.objects]
     sources = [Source(path, _language(path), _label(path)) for path in recipe.sources]
     sources += [_generated(name, text, shop) for name, text in recipe.texts]
@@ -145,38 +192,7 @@ def _build(
             f"{recipe.name} has nothing to build. Give it sources or objects; those for a GPU do "
             "not count without its toolkit, and a shared library adds no ops."
         )
-    if glue := target.glue:
-        source = _generated(f"{recipe.name}_module.c", glue.text, shop)
-        sources.append(source._replace(own_flags=glue.flags, include_dirs=glue.include_dirs))
-
-    commands = Commands(toolchain, devices, shop.witness.roots)
-    compiled = compiling.compile_all(sources, commands, shop)
-    shared = [each for each in given if each.kind == "shared"]
-    needed = dependencies.resolve(shared, toolchain, devices, target.placement)
-    inputs = [objects.read(product.path) for product in compiled]
-    python_inputs = inputs[-1:] if target.is_plugin else inputs
-    digests = {product.path: product.entry for product in compiled}
-    digests |= {path: row[1] for path, row in zip(recipe.objects, seen["files"], strict=True)}
-    job = linking.Link(
-        recipe.name,
-        [*inputs, *(each for each in given if each.kind != "shared")],
-        digests,
-        shared,
-        needed.flags,
-        [*[TABLE] * target.is_plugin, *([glue.entry_point] if glue else ())],
-        uses_cxx,
-        target.placement.site is not None,
-        seen,
-        [each.path for each in python_inputs] if glue else (),
-    )
-    product = _link(job, commands, shop)
-    if target.is_plugin and TABLE not in objects.read(product.path).defined:
-        raise BuildError(
-            f"{recipe.name} declares no ops: none of its files includes <pyffiops.h> or "
-            "<pyffiops.hpp>. Declare ops with PFO_OP, or wrap functions with Plugin.op."
-        )
-    whole = evidence.merge([seen, *(each.evidence for each in (*compiled, product))])
-    return Built(product._replace(evidence=whole), needed.companions, toolchain)
+    return _Parts(devices, sources, given, uses_cxx)
 
 
 def _link(job: linking.Link, commands: Commands, shop: Workshop) -> Product:

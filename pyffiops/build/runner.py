@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from pyffiops.cores import usable_cores
 from pyffiops.errors import BuildError
 
 Result = TypeVar("Result")
@@ -42,12 +43,9 @@ class Outcome(NamedTuple):
         how = f"signal {-self.status}" if self.status < 0 else f"exit status {self.status}"
         if self.lacked_memory:
             advice = [*advice, "It seems to have run out of memory: free some, or split the file."]
-        lines = [f"{action} failed ({how}):", self.output.strip()]
-        return BuildError(
-            "\n".join(
-                filter(None, (*lines, f"The command was: {shlex.join(self.command)}", *advice))
-            )
-        )
+        command = f"The command was: {shlex.join(self.command)}"
+        lines = [f"{action} failed ({how}):", self.output.strip(), command, *advice]
+        return BuildError("\n".join(filter(None, lines)))
 
 
 def _read(path: str) -> str:
@@ -76,10 +74,8 @@ def job_limit(is_gpu: bool) -> int:
     text = os.environ.get("MAX_JOBS", "").strip()
     if text and not (text.isdecimal() and int(text) > 0):
         raise BuildError(f"MAX_JOBS is {text!r}. Set it to a whole number above 0, or unset it.")
-    cores = len(os.sched_getaffinity(0))
-    if quota := re.fullmatch(r"(\d+) (\d+)\n", _read("/sys/fs/cgroup/cpu.max")):
-        cores = min(cores, -(-int(quota[1]) // int(quota[2])))
-    return max(1, min(int(text or cores), available_memory() // ((1 + is_gpu) << 30)))
+    memory_each = (2 if is_gpu else 1) << 30
+    return max(1, min(int(text or usable_cores()), available_memory() // memory_each))
 
 
 def _stop(pid: int) -> None:

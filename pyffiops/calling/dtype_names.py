@@ -32,7 +32,7 @@ def code_of_numpy(dtype: np.dtype[Any]) -> int:
 @functools.cache
 def numpy_dtype(code: int) -> np.dtype[Any]:
     name = NAMES_BY_CODE[code]
-    if name != "bfloat16" and not name.startswith("float8"):
+    if not DTYPES[name].needs_ml_dtypes:
         return np.dtype(name)
     try:
         import ml_dtypes

@@ -25,7 +25,7 @@ def python_signature(signature: Signature) -> inspect.Signature:
         )
         for p in signature.parameters
     ]
-    extras = ("out", "stream", "like") if signature.outputs else ("stream", "like")
+    extras = signature.call_keywords
     parameters += [parameter(name, parameter.KEYWORD_ONLY, default=None) for name in extras]
     outputs = [output.annotation for output in signature.outputs]
     result = f"tuple[{', '.join(outputs)}]" if len(outputs) > 1 else "".join(outputs) or "None"

@@ -151,7 +151,7 @@ def _given_dtypes(op: Op, arguments: dict[str, Any]) -> Iterator[_Given]:
 def _dtype_fault(op: Op, device: str, arguments: list[_Given]) -> str:
     kernels = [kernel.dtypes for kernel in op.description.kernels if kernel.device == device]
     if not kernels:
-        return _no_device(op, device)
+        return _no_device(op, device, any(given.array is not None for given in arguments))
     binders: dict[str, _Given] = {}
     for given in arguments:
         claim = f"{given.label} is {given.dtype}, but"
@@ -171,23 +171,21 @@ def _dtype_fault(op: Op, device: str, arguments: list[_Given]) -> str:
             others = [f"{b.label} is {b.dtype}" for b in binders.values() if b is not given]
             where = f" where {_listed(others)}" if others else ""
             on = "" if device == "cpu" else f" on {device}"
-            return f"{claim} kernels exist{on} for {_listed(offered)}{where}." + _conversion(
-                given, offered
-            )
+            fix = _conversion(given, offered)
+            return f"{claim} kernels exist{on} for {_listed(offered)}{where}.{fix}"
     return "no kernel takes these dtypes."
 
 
-def _no_device(op: Op, device: str) -> str:
+def _no_device(op: Op, device: str, has_arrays: bool) -> str:
     devices = [kernel.device for kernel in op.description.kernels]
     if not devices:
         return "it has no kernels. Was its plugin built without the toolkit that they need?"
-    fix = (
-        "Move the arrays there"
-        if device == "cpu"
-        else f"Move the arrays, or build it with {device}"
-    )
-    if not any(parameter.array for parameter in op.description.signature.parameters):
+    if not has_arrays:
         fix = "Choose the device with like=array"
+    elif device == "cpu":
+        fix = "Move the arrays there"
+    else:
+        fix = f"Move the arrays, or build it with {device}"
     return f"there is no kernel for {device}; kernels exist for {_listed(devices)}. {fix}."
 
 

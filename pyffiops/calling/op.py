@@ -33,8 +33,7 @@ class Op(native.Op):  # type: ignore[misc]
         self.library, self.description, self._code = library, description, code
         self.__name__ = self.__qualname__ = description.name
         self.__module__ = library.__name__
-        declaration = description.name + " ".join(description.signature_text.split())
-        self.__doc__ = f"{description.doc}\n\n{declaration}".lstrip()
+        self.__doc__ = f"{description.doc}\n\n{description.declaration}".lstrip()
         self._identity = f"{id(self):x}"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from pyffiops.calling.views import View
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 
 Row = tuple[str, int, int, tuple[int, ...], tuple[int, ...]]
@@ -16,8 +16,10 @@ Row = tuple[str, int, int, tuple[int, ...], tuple[int, ...]]
 def require_disjoint(prefix: str, rows: list[Row]) -> None:
     """Raise `ValueError` unless the arrays only interleave, as `x[::2]` and `x[1::2]` do."""
     seen: list[tuple[str, Any]] = []
-    for label, *layout in rows:
-        array = _stand_in(*layout)  # type: ignore[arg-type]
+    for label, address, code, shape, strides in rows:
+        itemsize = DTYPES[NAMES_BY_CODE[code]].itemsize
+        # NumPy compares only addresses, so this serves for GPU memory too.
+        array = View(address, shape, tuple(step * itemsize for step in strides), code).as_numpy()
         for other_label, other in seen:
             if np.may_share_memory(other, array, max_work=100_000):  # type: ignore[arg-type]
                 raise ValueError(
@@ -25,16 +27,3 @@ def require_disjoint(prefix: str, rows: list[Row]) -> None:
                     "Give each its own array."
                 )
         seen.append((label, array))
-
-
-def _stand_in(address: int, code: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-    """NumPy compares only addresses, so this serves for GPU memory too. It must never be read."""
-    itemsize = DTYPES[NAMES_BY_CODE[code]].itemsize
-    interface = {
-        "version": 3,
-        "data": (address, True),
-        "typestr": f"|V{itemsize}",
-        "shape": shape,
-        "strides": tuple(stride * itemsize for stride in strides),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))

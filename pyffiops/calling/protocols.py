@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pyffiops.calling import views
 from pyffiops.calling.dtype_names import code_of_numpy
 from pyffiops.calling.views import CPU, CUDA, HAS_STREAM, READ_ONLY, ROCM, SWAPPED, View
 from pyffiops.core import native
@@ -16,7 +17,6 @@ from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 
 # Pinned host memory (3, 11) is the CPU's, and managed memory (13) the GPU's.
 _DLPACK_DEVICES = {1: CPU, 3: CPU, 11: CPU, 2: CUDA, 13: CUDA, 10: ROCM}
-_DLPACK_READ_ONLY, _DLPACK_COPIED = 1, 2
 
 
 def view(array: Any, subject: str, role: str, stream: int | None) -> View:
@@ -25,11 +25,12 @@ def view(array: Any, subject: str, role: str, stream: int | None) -> View:
         raise TypeError(f"{subject} must be an array, not the class {array.__name__}.")
     if getattr(array, "requires_grad", False) is True and role != "like":
         raise TypeError(f"{subject} requires grad, which cannot pass through DLPack. Detach it.")
+    if isinstance(array, np.ndarray):
+        return _from_numpy(array, subject)
     refusal = None
     try:
-        if found := _from_exchange(array, subject, role) or _from_dlpack(
-            array, subject, role, stream
-        ):
+        found = _from_exchange(array, subject, role) or _from_dlpack(array, subject, role, stream)
+        if found:
             return found
     except BufferError as error:  # as for a layout that DLPack cannot state, but others may
         refusal = error
@@ -96,15 +97,15 @@ def _from_tensor(fields: Any, array: Any, subject: str, role: str, stream: int) 
             f"{subject} has a dtype that no kernel can take: DLPack code {code}, with {bits} bits "
             f"and {lanes} lanes."
         )
-    if role == "write" and flags & _DLPACK_COPIED:
+    if role == "write" and flags & views.DLPACK_COPIED:
         raise ValueError(f"{subject} is written, but its producer gave a copy of it.")
     device = _device(subject, device_type)
     if device != CPU and index < 0:
         raise ValueError(f"{subject} says that it is on GPU {index}.")
     if strides is not None:
         strides = _checked(subject, (s * DTYPES[NAMES_BY_CODE[dtype]].itemsize for s in strides))
-    flags = (READ_ONLY if flags & _DLPACK_READ_ONLY else 0) | (0 if device == CPU else HAS_STREAM)
-    index = 0 if device == CPU else index
+    flags = READ_ONLY if flags & views.DLPACK_READ_ONLY else 0
+    index, flags = (0, flags) if device == CPU else (index, flags | HAS_STREAM)
     return View(
         address,
         shape,
@@ -169,7 +170,7 @@ def _from_cuda_interface(array: Any, subject: str) -> View | None:
 
 def _from_buffer(array: Any, subject: str) -> View | None:
     if isinstance(array, np.generic):  # a scalar, maybe one of ml_dtypes, which has no buffer
-        return of_numpy(np.broadcast_to(array, ()), subject)
+        return _from_numpy(np.broadcast_to(array, ()), subject)
     try:
         buffer = memoryview(array)
     except TypeError:
@@ -185,10 +186,10 @@ def _from_buffer(array: Any, subject: str) -> View | None:
         raise TypeError(
             f"{subject} is a buffer of format {buffer.format!r}, which no kernel takes."
         )
-    return of_numpy(wrapped, subject)
+    return _from_numpy(wrapped, subject)
 
 
-def of_numpy(array: Any, subject: str) -> View:
+def _from_numpy(array: Any, subject: str) -> View:
     flags = READ_ONLY * (not array.flags.writeable) | SWAPPED * (not array.dtype.isnative)
     address, code = array.__array_interface__["data"][0], _code(subject, array.dtype)
     return View(address, array.shape, array.strides, code, flags=flags, owner=array)

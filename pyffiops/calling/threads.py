@@ -7,6 +7,7 @@ import operator
 import os
 
 from pyffiops.core import lib
+from pyffiops.cores import usable_cores
 
 MAX_THREADS = 4096
 
@@ -41,21 +42,3 @@ def configure() -> None:
 
 def _count(text: str) -> int:
     return int(text) if text.isdecimal() and len(text) < 9 and int(text) <= MAX_THREADS else 0
-
-
-def usable_cores(cgroup: str = "/sys/fs/cgroup") -> int:
-    """Return the cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0))
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(word) for name in files for word in _words(f"{cgroup}/{name}"))
-        except (OSError, ValueError):
-            continue
-        if quota > 0 and period > 0:
-            return min(cores, -(-quota // period))
-    return cores
-
-
-def _words(path: str) -> list[bytes]:
-    with open(path, "rb") as file:
-        return file.read().split()

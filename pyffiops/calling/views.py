@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import sys
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pyffiops.core import native
-from pyffiops.dtypes import DEVICES
+from pyffiops.dtypes import DEVICES, DTYPES, NAMES_BY_CODE
+from pyffiops.signature.model import MAX_AXES
 
 # As in pyffiops/native/call/frame.h.
 FROM_NUMPY, FROM_TORCH, FROM_CUPY, FROM_DEVICE_ARRAY, FROM_ELSEWHERE = range(5)
 READ_ONLY, SWAPPED, HAS_STREAM = 1, 2, 4
 
 CPU, CUDA, ROCM = DEVICES["cpu"], DEVICES["cuda"], DEVICES["rocm"]
+DLPACK_READ_ONLY, DLPACK_COPIED = 1, 2
 
 
 class View(NamedTuple):
@@ -34,6 +37,26 @@ class View(NamedTuple):
     """What keeps the memory alive."""
     is_plain_tensor: bool = False
     """Whether C may take later torch tensors in the same state without asking."""
+
+    @property
+    def itemsize(self) -> int:
+        return DTYPES[NAMES_BY_CODE[self.dtype]].itemsize
+
+    def as_numpy(self) -> np.ndarray[Any, Any]:
+        """Return a read-only array at this address. On a GPU, only its layout may be asked for.
+
+        Unsigned integers stand in for all but complex numbers, so ml_dtypes is not needed.
+        """
+        kind = "c" if NAMES_BY_CODE[self.dtype].startswith("complex") else "u"
+        dtype = np.dtype(f"{kind}{self.itemsize}")
+        interface = {
+            "version": 3,
+            "data": (self.address, True),
+            "typestr": (dtype.newbyteorder() if self.flags & SWAPPED else dtype).str,
+            "shape": self.shape,
+            "strides": self.strides,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner))
 
 
 def _derives(kind: type, module: str, name: str) -> bool:
@@ -84,8 +107,8 @@ def view(array: Any, prefix: str, label: str, role: str, stream: int | None) -> 
         from pyffiops.calling import protocols
 
         found = protocols.view(array, subject, role, stream)
-    if len(found.shape) > 32:
-        raise ValueError(f"{subject} has {len(found.shape)} axes, and the limit is 32.")
+    if len(found.shape) > MAX_AXES:
+        raise ValueError(f"{subject} has {len(found.shape)} axes, and the limit is {MAX_AXES}.")
     return found
 
 

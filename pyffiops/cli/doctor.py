@@ -98,8 +98,10 @@ def _ccache() -> Iterator[Finding]:
     path = discovery.which("ccache")
     if path is None:
         yield Finding("not on PATH. Install it to share objects between build folders.", "absent")
+    elif os.environ.get("CCACHE_DISABLE"):
+        yield Finding(f"{path}, off by CCACHE_DISABLE")
     else:
-        yield Finding(f"{path}{', off by CCACHE_DISABLE' * bool(os.environ.get('CCACHE_DISABLE'))}")
+        yield Finding(path)
 
 
 def _jobs() -> Iterator[Finding]:

@@ -6,6 +6,8 @@ import textwrap
 from typing import Any
 
 from pyffiops.loading.description import Description, OpDescription, describe
+from pyffiops.loading.kernels import write_binding
+from pyffiops.terminal import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(_as_json(description), indent=2))
     else:
         text = "\n\n".join([_heading(description), *map(_as_text, description.ops.values())])
-        # The file is not trusted, so its control characters must not reach a terminal.
-        print("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text))
+        print(printable(text))
     return 0
 
 
@@ -46,11 +47,7 @@ def _heading(description: Description) -> str:
 def _as_text(op: OpDescription) -> str:
     lines = op.doc.splitlines()
     for device in dict.fromkeys(kernel.device for kernel in op.kernels):
-        bindings = "; ".join(
-            ",".join(f"{variable}={dtype}" for variable, dtype in kernel.dtypes.items())
-            for kernel in op.kernels
-            if kernel.device == device
-        )
+        bindings = "; ".join(write_binding(k.dtypes) for k in op.kernels if k.device == device)
         line = f"{device}: {bindings}" if bindings else device
         lines += textwrap.wrap(line, 96, subsequent_indent="    ")
     if not op.kernels:
@@ -59,4 +56,4 @@ def _as_text(op: OpDescription) -> str:
         lines.append(f"gradient: {op.gradient}")
     if op.traits:
         lines.append(f"traits: {', '.join(sorted(op.traits))}")
-    return "\n    ".join([op.name + " ".join(op.signature.text.split()), *lines])
+    return "\n    ".join([op.declaration, *lines])

@@ -39,6 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
         f"Wrote the package {name}. To build and test it:\n\n"
         f"    cd {shlex.quote(str(folder))}\n"
         "    python -m pip install --no-build-isolation .\n"
+        "    python -m pip install pytest\n"
         "    python -m pytest"
     )
     return 0

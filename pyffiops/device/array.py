@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyffiops.calling import dtype_names, protocols, views
+from pyffiops.calling import dtype_names, views
 from pyffiops.core import native
 from pyffiops.device import driver
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _LEGACY_STREAM = 1
-_DLPACK_COPIED = 2
 
 
 class DeviceArray(native.DeviceArray):  # type: ignore[misc]
@@ -103,12 +101,12 @@ class DeviceArray(native.DeviceArray):  # type: ignore[misc]
         array = to_device(self.numpy(), self.device) if copy else self
         array._share(max(stream, 0), stream == _LEGACY_STREAM)
         versioned = max_version is not None and max_version[0] >= 1
-        return array._capsule(versioned, _DLPACK_COPIED if copy else 0)
+        return array._capsule(versioned, views.DLPACK_COPIED if copy else 0)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         name = NAMES_BY_CODE[self._dtype_code]
-        if name.startswith(("bfloat", "float8")):
+        if DTYPES[name].needs_ml_dtypes:
             raise AttributeError(f"__cuda_array_interface__ cannot name {name}. Use DLPack.")
         self._share(_LEGACY_STREAM, False)
         return {
@@ -141,10 +139,6 @@ def to_device(array: Any, device: int = 0) -> DeviceArray:
 
 
 def _view(array: Any, prefix: str) -> views.View:
-    if views.origin_of(type(array)) == views.FROM_NUMPY:
-        if array.ndim > MAX_AXES:
-            raise ValueError(f"{prefix}array has {array.ndim} axes, and the limit is {MAX_AXES}.")
-        return protocols.of_numpy(array, f"{prefix}array")
     try:
         return views.view(array, prefix, "array", "read", None)
     except native.Reroute as request:
@@ -161,38 +155,20 @@ def _checked_device(device: int) -> int:
     return device
 
 
-def _itemsize(view: views.View) -> int:
-    return DTYPES[NAMES_BY_CODE[view.dtype]].itemsize
-
-
 def _is_dense(view: views.View) -> bool:
-    return not all(view.shape) or bool(_as_numpy(view).flags.c_contiguous)
-
-
-def _as_numpy(view: views.View) -> NDArray[Any]:
-    """Unsigned integers stand in for all but complex numbers, so ml_dtypes is not needed."""
-    kind = "c" if NAMES_BY_CODE[view.dtype].startswith("complex") else "u"
-    dtype = np.dtype(f"{kind}{_itemsize(view)}")
-    interface = {
-        "version": 3,
-        "data": (view.address, True),
-        "typestr": (dtype.newbyteorder() if view.flags & views.SWAPPED else dtype).str,
-        "shape": view.shape,
-        "strides": view.strides,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view.owner))
+    return not all(view.shape) or bool(view.as_numpy().flags.c_contiguous)
 
 
 def _dense_on_host(view: views.View) -> NDArray[Any]:
     if not all(view.shape):
         return np.empty(0)
-    array = _as_numpy(view)
+    array = view.as_numpy()
     return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
 
 
 def _wrap(view: views.View, device: int, prefix: str) -> DeviceArray:
     address, shape = view.address, view.shape
-    extent = math.prod(size or 1 for size in shape) * _itemsize(view)
+    extent = math.prod(size or 1 for size in shape) * view.itemsize
     if len(shape) > MAX_AXES or any(size < 0 for size in shape) or extent >= 2**63:
         raise ValueError(f"{prefix}{shape} is not a possible shape of at most {MAX_AXES} axes.")
     if not 0 <= address < 2**64 - extent:

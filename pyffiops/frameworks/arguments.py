@@ -55,14 +55,14 @@ def check_attributes(op: Op, values: Values, symbols: tuple[type, ...] = ()) -> 
     """Check attributes as a plain call does. Numbers of the types in `symbols` pass as they are."""
     prefix, checked = f"{op.full_name}(): ", dict(values)
     for parameter in op.description.signature.parameters:
-        name, kind, given = parameter.name, parameter.kind, values[parameter.name]
         if parameter.array:
             continue
-        if kind.startswith("list"):
+        name, kind, given = parameter.name, parameter.item_kind, values[parameter.name]
+        if parameter.is_list:
             if not isinstance(given, (list, tuple)):
                 given = attributes.convert(prefix, name, -1, "list", given)
             checked[name] = tuple(
-                _scalar(prefix, name, index, kind[5:-1], item, symbols)
+                _scalar(prefix, name, index, kind, item, symbols)
                 for index, item in enumerate(given)
             )
         else:

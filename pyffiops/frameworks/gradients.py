@@ -35,6 +35,11 @@ class Gradient(NamedTuple):
         return {p.name: offered.get(p.name, p.default) for p in parameters}
 
 
+def by_input(results: Values) -> Values:
+    """Return a gradient op's outputs under the names of the inputs that they belong to."""
+    return {name.removeprefix("d_"): value for name, value in results.items()}
+
+
 @functools.cache
 def gradient_of(op: Op) -> Gradient | None:
     backward = _gradient_op(op)
@@ -62,7 +67,8 @@ def _gradient_op(op: Op) -> Op | None:
 
 
 def _differentiated(backward: Op) -> frozenset[str]:
-    return frozenset(output.name[2:] for output in backward.description.signature.outputs)
+    outputs = backward.description.signature.outputs
+    return frozenset(output.name.removeprefix("d_") for output in outputs)
 
 
 def _obstacle(op: Op, backward: Op, constants: list[str]) -> str | None:

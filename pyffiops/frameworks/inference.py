@@ -88,11 +88,11 @@ def output_layouts(op: Op, kernel: Kernel, shapes: list[Any]) -> Values:
     layouts: Values = {}
     for output, shape in zip(op.description.signature.outputs, shapes, strict=True):
         assert output.array
-        dtype = kernel.dtypes.get(output.array.dtype, output.array.dtype)
-        is_list = output.kind == "list[array]"
-        layouts[output.name] = (
-            [Layout(dtype, item) for item in shape] if is_list else Layout(dtype, shape)
-        )
+        dtype = output.array.dtype_in(kernel.dtypes)
+        if output.is_list:
+            layouts[output.name] = [Layout(dtype, item) for item in shape]
+        else:
+            layouts[output.name] = Layout(dtype, shape)
     return layouts
 
 

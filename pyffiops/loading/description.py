@@ -34,15 +34,20 @@ class OpDescription:
         gradient = _only(declared, records.GRAD, "PFO_GRAD")
         shape = _only(declared, records.SHAPE, "PFO_SHAPE")
         self.name, self.declared = name, declared
-        self.signature_text, self.doc = op[2]
-        self.gradient: str | None = gradient[2][0] if gradient else None
+        self.signature_text, self.doc = op.strings
+        self.gradient: str | None = gradient.strings[0] if gradient else None
         """The name of its gradient op."""
         self.traits = frozenset(text[0] for _, kind, text in declared if kind == records.TRAIT)
         """`straight_through` and `random`, where declared."""
-        self.shape_record = shape[0] if shape else None
+        self.shape_record = shape.offset if shape else None
 
     def __repr__(self) -> str:
         return f"<op {self.name}{self.signature_text}>"
+
+    @property
+    def declaration(self) -> str:
+        """The name and the signature, on one line."""
+        return self.name + " ".join(self.signature_text.split())
 
     @cached_property
     def signature(self) -> Signature:
@@ -88,7 +93,7 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
         if kind == records.PLUGIN:
             plugins.add((name, strings[0]))
         else:
-            by_op.setdefault(name, []).append((offset, kind, strings))
+            by_op.setdefault(name, []).append(records.Record(offset, kind, strings))
             if len(by_op) > MAX_OPS:
                 raise LoadError(f"{path} declares more than {MAX_OPS} ops, which is the limit.")
     if len(plugins) > 1:
@@ -102,10 +107,11 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
     try:
         for name in sorted(by_op):
             ops[name] = OpDescription(name, by_op[name])
-        for name in () if checked else ops:
-            _ = ops[name].kernels
-        for name in () if checked else ops:
-            _check_gradient(ops[name], ops)
+        if not checked:
+            for name in ops:
+                _ = ops[name].kernels
+            for name in ops:
+                _check_gradient(ops[name], ops)
     except LoadError as error:
         raise LoadError(f"{path}: op {name}: {error}") from None
     return Description(plugin, version, ops, path)
@@ -122,7 +128,7 @@ def _is_name(name: str) -> bool:
 
 
 def _only(declared: list[records.Record], kind: int, macro: str) -> records.Record | None:
-    found = [record for record in declared if record[1] == kind]
+    found = [record for record in declared if record.kind == kind]
     if len(found) > 1:
         raise LoadError(f"it has a duplicate {macro}: declare it once, in one file.")
     return found[0] if found else None

@@ -17,6 +17,7 @@ SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
 STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 DT_NEEDED, DT_STRTAB, DT_STRSZ, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 5, 10, 14, 15, 29
 
+_MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64", 258: "loongarch64"}
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
@@ -99,7 +100,8 @@ class ElfFile:
         self._check_format()
         header = _HEADER.unpack(self.read(0, _HEADER.size))
         self.type: int = header[1]
-        self.machine: int = header[2]
+        self.machine = _MACHINES.get(header[2], f"machine {header[2]}")
+        """As `uname` names it."""
         self.segments = [Segment(*row) for row in self._rows(_SEGMENT, header[5], *header[9:11])]
         for segment in self.segments:
             self._check_span(segment.offset, segment.file_size)

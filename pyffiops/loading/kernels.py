@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import LoadError
 from pyffiops.signature import Parameter, Signature
@@ -28,6 +30,10 @@ def read_binding(signature: Signature, text: str) -> tuple[str, ...]:
         if variable not in given:
             raise LoadError(f'the kernel for "{text}" must bind {variable}: "{variable}=float32".')
     return tuple(given[variable] for variable in signature.variables)
+
+
+def write_binding(dtypes: Mapping[str, str]) -> str:
+    return ",".join(f"{variable}={dtype}" for variable, dtype in dtypes.items())
 
 
 class TypedKernelReader:
@@ -68,8 +74,8 @@ class TypedKernelReader:
 def _prefix(slot: Parameter, is_output: bool) -> str:
     """Spell a slot's type as a record does, up to an array's dtype."""
     if slot.array is None:
-        return slot.kind.replace("[", " ").rstrip("]")
-    wrapper = "list " if slot.kind == "list[array]" else "optional " * slot.array.optional
+        return f"list {slot.item_kind}" if slot.is_list else slot.kind
+    wrapper = "list " if slot.is_list else "optional " if slot.array.optional else ""
     return wrapper + ("" if is_output or slot.array.mutable else "const ")
 
 

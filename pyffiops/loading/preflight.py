@@ -15,7 +15,6 @@ ABI_VERSION = 1
 TABLE_SYMBOL = "pyffiops_op_table"
 RECORDS_SECTION = "pyffiops_records"
 
-_MACHINES = {21: "ppc64le", 62: "x86_64", 183: "aarch64", 243: "riscv64", 258: "loongarch64"}
 _DT_FLAGS_1, _DF_1_PIE = 0x6FFFFFFB, 0x8000000
 # Tags that hold an address, each with the tag that holds the size of what lies there.
 _ADDRESS_TAGS = {4: 0, 5: 10, 6: 0, 7: 8, 12: 0, 13: 0, 23: 2, 25: 27, 26: 28, 0x6FFFFEF5: 0}
@@ -86,10 +85,9 @@ def read_records(file: ElfFile) -> bytes:
 
 def check_loadable(file: ElfFile) -> None:
     """Refuse a library that cannot run here, or whose loading would harm the process."""
-    here, built_for = os.uname().machine, _MACHINES.get(file.machine, f"machine {file.machine}")
-    if built_for != here:
+    if file.machine != (here := os.uname().machine):
         raise LoadError(
-            f"{file.name} was built for another architecture, {built_for}, but this is {here}. "
+            f"{file.name} was built for another architecture, {file.machine}, but this is {here}. "
             "Rebuild it here."
         )
     _check_layout(file)

@@ -1,9 +1,8 @@
 """Splits a plugin's metadata into records, as <pyffiops/abi.h> lays them out."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pyffiops.errors import LoadError
 from pyffiops.loading.preflight import require_version
@@ -13,8 +12,11 @@ PLUGIN, OP, KERNEL, TYPED_KERNEL, GRAD, SHAPE, TRAIT = range(1, 8)
 _STRING_COUNTS = {PLUGIN: 2, OP: 3, KERNEL: 3, TYPED_KERNEL: 3, GRAD: 2, SHAPE: 1, TRAIT: 2}
 _HEADER = struct.Struct("<4sIHH")
 
-Record = tuple[int, int, list[str]]
-"""An offset, a kind, and strings."""
+
+class Record(NamedTuple):
+    offset: int
+    kind: int
+    strings: list[str]
 
 
 def split(data: bytes, name: str) -> Iterator[Record]:
@@ -36,4 +38,4 @@ def split(data: bytes, name: str) -> Iterator[Record]:
             strings = data[offset + start : position].decode(errors="replace").split("\0", count)
             if len(strings) <= count:
                 raise LoadError(f"{name} is damaged: the record at byte {offset} is cut short.")
-            yield offset, kind, strings[:count]
+            yield Record(offset, kind, strings[:count])

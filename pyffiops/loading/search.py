@@ -45,8 +45,9 @@ def find(library: str | os.PathLike[str]) -> Found:
     if not isinstance(library, str) or "/" in name or (is_file_name and os.path.lexists(name)):
         return Found(_absolute(name))
     short = plugin_name(name) if is_file_name else name
+    file_names = [name, *_file_names(short)] if is_file_name else _file_names(short)
     for folder in search_path():
-        for file_name in (*[name] * is_file_name, *_file_names(short)):
+        for file_name in file_names:
             if os.path.isfile(path := os.path.join(folder, file_name)):
                 return Found(_absolute(path))
     for module in _modules(short):

@@ -12,28 +12,14 @@ from pyffiops.errors import LoadError
 from pyffiops.loading.elf import STB_GNU_UNIQUE, STB_LOCAL, ElfFile, Symbol
 from pyffiops.loading.preflight import TABLE_SYMBOL
 
+# How a mangled name begins, for functions, their statics, guard variables and virtual tables.
+_KINDS = ("", "N", "NK", "NR", "NKR", "NO", "Z", "ZN", "ZNK", "GVN", "GVZ", "GVZN", "TVN")
+_SCOPES = ("St", "Ss", "Sa", "9__gnu_cxx", "3pfo2v1", "4dim3")
+
 # Any library's copy of these will do: the C++ library's templates, type information, allocation
 # operators, CUDA's inline wrappers, our own headers' inline code, and what the linker itself adds.
 _INTERCHANGEABLE = (
-    *(
-        f"_Z{kind}{scope}"
-        for kind in (
-            "",
-            "N",
-            "NK",
-            "NR",
-            "NKR",
-            "NO",
-            "Z",
-            "ZN",
-            "ZNK",
-            "GVN",
-            "GVZ",
-            "GVZN",
-            "TVN",
-        )
-        for scope in ("St", "Ss", "Sa", "9__gnu_cxx", "3pfo2v1", "4dim3")
-    ),
+    *(f"_Z{kind}{scope}" for kind in _KINDS for scope in _SCOPES),
     *("_ZTI", "_ZTS", "_ZTVSt", "_Zn", "_Zd", "__", "PyInit_", TABLE_SYMBOL),
 )
 _FIX = "Rebuild it with -fvisibility=hidden, or make that symbol static."

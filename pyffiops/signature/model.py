@@ -4,7 +4,7 @@ These are named tuples because every program that registers a plugin defines the
 dataclass takes five times as long to define.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pyffiops.dtypes import DTYPES
@@ -14,6 +14,9 @@ MAX_AXES = 32
 MAX_SLOTS = 64
 MAX_BYTES = 8192
 MAX_NESTING = 32
+
+CALL_KEYWORDS = ("out", "stream", "like")
+"""What a call takes besides the op's own parameters."""
 
 RUN_OPERATORS = frozenset({"run", "drop", "broadcast", "slice", "tuple", "..."})
 
@@ -91,6 +94,10 @@ class ArrayType(NamedTuple):
     def is_generic(self) -> bool:
         return self.dtype not in DTYPES
 
+    def dtype_in(self, dtypes: Mapping[str, str]) -> str:
+        """Return the dtype's name in a kernel that gives these dtypes to the variables."""
+        return dtypes.get(self.dtype, self.dtype)
+
 
 class Parameter(NamedTuple):
     """A parameter or an output."""
@@ -109,6 +116,15 @@ class Parameter(NamedTuple):
     has_default: bool = False
     default: Any = None
     """A dtype is given by its name, and a list as a tuple."""
+
+    @property
+    def is_list(self) -> bool:
+        return self.kind.startswith("list[")
+
+    @property
+    def item_kind(self) -> str:
+        """The kind of a list's items, and otherwise its own."""
+        return self.kind.removeprefix("list[").removesuffix("]")
 
 
 class Signature(NamedTuple):
@@ -133,6 +149,10 @@ class Signature(NamedTuple):
     def slots(self) -> tuple[Parameter, ...]:
         """What a kernel receives, in order."""
         return (*(p for p in self.parameters if p.kind != "type"), *self.outputs)
+
+    @property
+    def call_keywords(self) -> tuple[str, ...]:
+        return tuple(name for name in CALL_KEYWORDS if self.outputs or name != "out")
 
     @property
     def needs_shape_function(self) -> bool:

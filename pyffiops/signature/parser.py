@@ -10,6 +10,7 @@ from pyffiops.dtypes import DTYPES
 from pyffiops.signature import scopes, source
 from pyffiops.signature.expressions import INT64_MAX, ExpressionReader
 from pyffiops.signature.model import (
+    CALL_KEYWORDS,
     MAX_AXES,
     MAX_SLOTS,
     ArrayType,
@@ -20,7 +21,7 @@ from pyffiops.signature.model import (
 )
 from pyffiops.signature.source import Piece
 
-RESERVED_NAMES = ("out", "stream", "like", "device")
+RESERVED_NAMES = (*CALL_KEYWORDS, "device")
 _SCALARS = ("int", "float", "bool", "str")
 _TYPES = (
     "a type is an array such as float32[N] or T[*S], or int, float, bool, str, list[...] or type[Q]"
@@ -190,10 +191,10 @@ def _default(piece: Piece, parameter: Parameter, node: ast.expr) -> Any:
         if parameter.array.optional and isinstance(node, ast.Constant) and node.value is None:
             return None
         raise piece.error(node, "an array's only default is None, as in T[N] | None = None")
-    if parameter.kind.startswith("list"):
+    if parameter.is_list:
         if not isinstance(node, (ast.List, ast.Tuple)):
             raise piece.error(node, f"the default must be a {parameter.kind}")
-        return tuple(_literal(piece, parameter.kind[5:-1], item) for item in node.elts)
+        return tuple(_literal(piece, parameter.item_kind, item) for item in node.elts)
     return _literal(piece, parameter.kind, node)
 
 

@@ -77,10 +77,7 @@ class Bindings:
         for parameter in signature.parameters:
             if parameter.kind in ("int", "list[int]"):
                 value = arguments[parameter.name]
-                self._bound[parameter.name, None] = (
-                    value if parameter.kind == "int" else tuple(value),
-                    "",
-                )
+                self._bound[parameter.name, None] = tuple(value) if parameter.is_list else value, ""
         self._check_lengths()
         for check in (self._bind_axis, self._check_axis):
             for parameter, item, shape in self._arrays():
@@ -96,6 +93,10 @@ class Bindings:
             else self._output_shape(output, None)
             for output in self.signature.outputs
         ]
+
+    def axis_sizes(self) -> dict[str, int]:
+        """Return each name that is bound to one fixed size, which is what `pfo_axis` knows."""
+        return {name: size for (name, _), (size, _) in self._bound.items() if isinstance(size, int)}
 
     def _length(self, name: str) -> int:
         return len(self.arguments[self._leaders[name]])
@@ -125,7 +126,8 @@ class Bindings:
         axes = parameter.array.axes
         fixed = sum(not axis.is_run for axis in axes)
         if len(shape) < fixed or (fixed == len(axes) and len(shape) > fixed):
-            wanted = f"{'at least ' * (fixed < len(axes))}{fixed} ax{'i' if fixed == 1 else 'e'}s"
+            count = "1 axis" if fixed == 1 else f"{fixed} axes"
+            wanted = count if fixed == len(axes) else f"at least {count}"
             raise _mismatch(parameter, item, shape, f"it must have {wanted}")
         start = 0
         for axis in axes:
@@ -253,10 +255,10 @@ class Bindings:
             return _drop(left, right if isinstance(right, tuple) else (right,))
         if name == "broadcast":
             return self._broadcast(left, right)
-        if name in ("min", "max"):
-            return (self.arithmetic.minimum if name == "min" else self.arithmetic.maximum)(
-                left, right
-            )
+        if name == "min":
+            return self.arithmetic.minimum(left, right)
+        if name == "max":
+            return self.arithmetic.maximum(left, right)
         if name in ("//", "%", "cdiv") and not self.arithmetic.holds(right != 0):
             raise ArithmeticError("divides by zero")
         return _OPERATORS[name](left, right)

@@ -66,7 +66,7 @@ def regroup(parameter: Parameter, value: Any, by_label: Mapping[str, Any]) -> An
 
 def dtype_name(parameter: Parameter, dtypes: Mapping[str, str]) -> str:
     assert parameter.array
-    return dtypes.get(parameter.array.dtype, parameter.array.dtype)
+    return parameter.array.dtype_in(dtypes)
 
 
 def dtype_of(parameter: Parameter, dtypes: Mapping[str, str]) -> np.dtype[Any]:

@@ -12,10 +12,11 @@ from random import Random
 from types import ModuleType
 from typing import Any
 
-from pyffiops.dtypes import DEVICES
+from pyffiops.dtypes import DEVICES, DTYPES
 from pyffiops.loading.description import Description, Kernel, OpDescription, describe
+from pyffiops.loading.kernels import write_binding
 from pyffiops.testing import cases, generating, isolation
-from pyffiops.testing.cases import Case, Fault
+from pyffiops.testing.cases import Case, Fault, Outcome
 from pyffiops.testing.report import CheckError, Finding, Report
 from pyffiops.testing.space import Choices, Space
 
@@ -61,8 +62,9 @@ def check(
         has_cuda = any(kernel.device == "cuda" for op in chosen for kernel in op.kernels)
         if "cuda" in wanted and has_cuda and (reason := ask("gpu", timeout).refusal):
             obstacles["cuda"] = reason
-        for device in obstacles.keys() & wanted if devices is not None else ():
-            raise ValueError(f"{device} kernels cannot be checked here: {obstacles[device]}.")
+        for device, obstacle in obstacles.items():
+            if devices is not None and device in wanted:
+                raise ValueError(f"{device} kernels cannot be checked here: {obstacle}.")
         for op in chosen:
             _OpCheck(op, spaces[op.name], ask, report, calls, timeout).run(wanted, obstacles)
     if not report.ok:
@@ -105,6 +107,8 @@ class _OpCheck:
     report: Report
     calls: int
     timeout: float
+    refusal: str = ""
+    """Why the latest draw was no valid call."""
 
     def run(self, devices: list[str], obstacles: Mapping[str, str]) -> None:
         name, report = self.op.name, self.report
@@ -132,7 +136,7 @@ class _OpCheck:
 
     def _lacks_dtypes(self, kernel: Kernel) -> bool:
         names = [cases.dtype_name(p, kernel.dtypes) for p in self.op.signature.slots if p.array]
-        needs_them = any(name.startswith(("bfloat", "float8")) for name in names)
+        needs_them = any(DTYPES[name].needs_ml_dtypes for name in names)
         return needs_them and not importlib.util.find_spec("ml_dtypes")
 
     def _check(self, kernel: Kernel) -> bool:
@@ -144,38 +148,46 @@ class _OpCheck:
         blank = Case(self.op.name, kernel.device, kernel.dtypes, {}, 0, compare)
         kinds: set[str] = set()
         skips: list[str] = []
-        had_data, misses, refusal = False, 0, "every array was empty."
+        had_data, misses, self.refusal = False, 0, "every array was empty."
         for focus in itertools.islice(generator.plan(), self.calls):
-            misses += 1
-            for attempt in range(_ATTEMPTS):
-                loosened = focus._replace(alone=focus.alone and attempt < 3)
-                choices = generator.draw(loosened if 3 * attempt < 2 * _ATTEMPTS else None)
-                try:
-                    case = self._case(blank._replace(seed=random.getrandbits(32)), choices)
-                except ValueError as error:
-                    refusal = str(error)
-                    continue
-                outcome = self.ask(case, self.timeout)
-                if outcome.refusal is not None:
-                    refusal = outcome.refusal
-                    continue
-                self.report.calls += 1
-                shapes = cases.input_shapes(self.op.signature, case).values()
-                had_data |= not self.space.arrays or any(map(math.prod, shapes))
-                misses = 0
-                skips.append(outcome.skipped or "")
-                if outcome.fault and outcome.fault.kind not in kinds:
-                    kinds.add(outcome.fault.kind)
-                    self._record(label, *self._shrink(case, choices, outcome.fault))
-                break
             if misses >= _PATIENCE or kinds & {"crash", "hang"}:
                 break
+            accepted = self._valid_call(generator, focus, blank)
+            misses = 0 if accepted else misses + 1
+            if accepted is None:
+                continue
+            case, choices, outcome = accepted
+            self.report.calls += 1
+            shapes = cases.input_shapes(self.op.signature, case).values()
+            had_data |= not self.space.arrays or any(map(math.prod, shapes))
+            skips.append(outcome.skipped or "")
+            if outcome.fault and outcome.fault.kind not in kinds:
+                kinds.add(outcome.fault.kind)
+                self._record(label, *self._shrink(case, choices, outcome.fault))
         if skips and all(skips):
             self._skip(skips[0])
         if not had_data and not kinds:
-            reason = f"no valid call of [{label}] was found. The last try: {refusal}"
+            reason = f"no valid call of [{label}] was found. The last try: {self.refusal}"
             self.report.unchecked.setdefault(self.op.name, reason)
         return had_data
+
+    def _valid_call(
+        self, generator: generating.Generator, focus: generating.Focus, blank: Case
+    ) -> tuple[Case, Choices, Outcome] | None:
+        """Draw and run calls until the kernel accepts one."""
+        for attempt in range(_ATTEMPTS):
+            loosened = focus._replace(alone=focus.alone and attempt < 3)
+            choices = generator.draw(loosened if 3 * attempt < 2 * _ATTEMPTS else None)
+            try:
+                case = self._case(blank._replace(seed=generator.random.getrandbits(32)), choices)
+            except ValueError as error:
+                self.refusal = str(error)
+                continue
+            outcome = self.ask(case, self.timeout)
+            if outcome.refusal is None:
+                return case, choices, outcome
+            self.refusal = outcome.refusal
+        return None
 
     def _case(self, like: Case, choices: Choices) -> Case:
         return like._replace(arguments=self.space.arguments(choices, like.dtypes))
@@ -211,5 +223,4 @@ class _OpCheck:
 
 
 def _label(kernel: Kernel) -> str:
-    binding = ",".join(f"{variable}={dtype}" for variable, dtype in kernel.dtypes.items())
-    return f"{kernel.device} {binding}".strip()
+    return f"{kernel.device} {write_binding(kernel.dtypes)}".strip()

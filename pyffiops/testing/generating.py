@@ -102,8 +102,8 @@ class Generator:
             return parameter.default
         ints = _POSITIONS if parameter.name in self.positions else _INTS
         pools: dict[str, Any] = {"int": ints, "float": _FLOATS, "bool": (False, True)}
-        pool = pools.get(parameter.kind.removeprefix("list[").removesuffix("]"), self.words)
-        if not parameter.kind.startswith("list["):
+        pool = pools.get(parameter.item_kind, self.words)
+        if not parameter.is_list:
             return random.choice(pool)
         if parameter.name in self.in_shapes - self.positions:
             return self._run(sizes)
@@ -124,12 +124,12 @@ def smaller(space: Space, choices: Choices) -> Iterator[Choices]:
 
 def _simpler(value: Any) -> Iterator[Any]:
     if isinstance(value, bool):
-        yield from [False] * value
+        yield from [False] if value else []
     elif isinstance(value, int):
         near = (value // 2, value * 3 // 4, value * 7 // 8, value * 15 // 16, value - 1)
         yield from sorted(n for n in {*range(10), *SIZES, *near} if 0 <= n < abs(value))
     elif isinstance(value, float):
-        yield from [1.0] * (value != 1.0)
+        yield from [] if value == 1.0 else [1.0]
     elif isinstance(value, tuple):
         yield from (value[:index] + value[index + 1 :] for index in range(len(value)))
         for index, item in enumerate(value):

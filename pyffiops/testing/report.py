@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 from dataclasses import dataclass, field
 from typing import Any
 
 from pyffiops.errors import Error
+from pyffiops.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,12 @@ class Report:
         lines += [f"skipped {what}: {_some(ops)}" for what, ops in self.skipped.items()]
         lines += [f"UNCHECKED {op}: {reason}" for op, reason in self.unchecked.items()]
         lines += map(str, self.findings)
-        failed = collections.Counter(finding.op for finding in self.findings)
+        failed = {finding.op for finding in self.findings}
         lines.append(
             f"{self.plugin}: {len(self.passed)} passed, {len(failed)} failed, "
             f"{len(self.unchecked)} unchecked ({self.calls} calls, seed {self.seed})"
         )
-        # Kernels word some of this, and their control characters must not reach a terminal.
-        text = "\n".join(lines)
-        return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+        return printable("\n".join(lines))
 
 
 class CheckError(Error, AssertionError):

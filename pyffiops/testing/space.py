@@ -12,6 +12,7 @@ from pyffiops.signature.shapes import Bindings, output_shapes
 from pyffiops.testing.cases import MAX_ELEMENTS, items
 
 MAX_ITEMS = 3
+_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "str": (str,)}
 
 Choices = dict[str, Any]
 """An axis is an int, a run a tuple, an attribute itself, an optional array a bool and a list of
@@ -61,10 +62,9 @@ class Space:
 
     def accepts(self, name: str, value: object) -> bool:
         """Return whether a value that the user gave for a name is of its type."""
-        kinds = {p.name: p.kind for p in (*self._names.parameters, *self.attributes)}
-        item = kinds[name].removeprefix("list[").removesuffix("]")
-        types = {"int": (int,), "float": (int, float), "bool": (bool,), "str": (str,)}[item]
-        if item == kinds[name]:
+        parameter = {p.name: p for p in (*self._names.parameters, *self.attributes)}[name]
+        types = _TYPES[parameter.item_kind]
+        if not parameter.is_list:
             return type(value) in types
         return isinstance(value, (list, tuple)) and all(type(each) in types for each in value)
 

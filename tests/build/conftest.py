@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import pyffiops
-from pyffiops.build.cache import requests
-from pyffiops.build.toolchains import architectures, discovery
+from pyffiops.build import variables
+from pyffiops.build.toolchains import discovery
 
 PACKAGE_PARENT = str(Path(pyffiops.__file__).parents[1])
 
@@ -78,7 +78,7 @@ def project(tmp_path, monkeypatch, capfd):
     root = tmp_path / "project"
     root.mkdir()
     monkeypatch.chdir(root)
-    for name in (*requests.FLAG_VARIABLES, *architectures.VARIABLES, "PYFFIOPS_CUDA", "MAX_JOBS"):
+    for name in (*variables.FLAGS, *variables.CUDA_ARCHS, "PYFFIOPS_CUDA", "MAX_JOBS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYFFIOPS_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))

@@ -4,21 +4,18 @@ import re
 import shlex
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
+from pages import ROOT, blocks
 
 from pyffiops.build.options import Options
 
-ROOT = Path(__file__).parents[2]
 PROGRAMS = {"python": [sys.executable], "pyffiops": [sys.executable, "-m", "pyffiops"]}
 
 
 def follow(project, page, programs=PROGRAMS):
     """Write each block that begins with a file's name, and run the others."""
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-    assert blocks
-    for language, code in blocks:
+    for language, code in blocks(page):
         if named := re.match(r"(?://|#) (\S+\.\w+)\n", code):
             project.write(named[1], code)
         elif language == "python":

@@ -174,6 +174,15 @@ def test_a_cmdclass_table_and_an_ordinary_extension_work_beside_a_plugin(project
     assert sum(name.endswith(".so") for name in zipfile.ZipFile(wheel).namelist()) == 4
 
 
+def test_under_pip_the_lack_of_cuda_reaches_the_terminal(project, site, no_cuda):
+    write_package(project)
+    project.write("csrc/k.cu", "")
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-build-isolation", "."]
+    screen = project.python(f"import pty; pty.spawn({install!r})")
+    assert screen.count("built without CUDA, leaving out csrc/k.cu") == 1
+    assert project.python(CALL, cwd="/") == "1123"
+
+
 def test_build_ext_takes_its_usual_options_and_strict_flags(project):
     write_package(project)
     project.write("more/more.h", "#define MORE (40 + ONE)\n")

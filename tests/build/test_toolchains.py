@@ -9,7 +9,7 @@ import pytest
 
 import pyffiops
 from pyffiops import BuildError, load
-from pyffiops.build import Plugin, objects
+from pyffiops.build import Plugin, objects, variables
 from pyffiops.build.toolchains import architectures, cuda, discovery, gpus, host, rocm
 from pyffiops.cli import main
 from pyffiops.loading.elf import ElfFile
@@ -65,10 +65,10 @@ def test_a_malformed_architecture_is_named(text):
 
 
 def test_the_option_comes_before_each_variable_in_turn(project, monkeypatch):
-    for name, value in zip(architectures.VARIABLES, ("8.0", "8.6", "8.9"), strict=True):
+    for name, value in zip(variables.CUDA_ARCHS, ("8.0", "8.6", "8.9"), strict=True):
         monkeypatch.setenv(name, value)
     assert listed(architectures.requested("9.0", SUPPORTED, [])) == "9.0"
-    for name, value in zip(architectures.VARIABLES, ("8.0", "8.6", "8.9"), strict=True):
+    for name, value in zip(variables.CUDA_ARCHS, ("8.0", "8.6", "8.9"), strict=True):
         assert listed(architectures.requested("", SUPPORTED, [])) == value
         monkeypatch.setenv(name, "")
     assert architectures.requested("", SUPPORTED, []) == []

@@ -18,7 +18,7 @@ from core.building import (
 )
 
 import pyffiops
-from pyffiops.calling import plan
+from pyffiops.calling import plan, views
 from pyffiops.dtypes import DEVICES, DTYPES
 
 ROOT = Path(__file__).parents[2]
@@ -89,8 +89,8 @@ def test_dlpack_layouts_match_the_header_that_torch_ships(tmp_path):
         ): "older:header.prev_api current_stream:current_work_stream "
         "export_tensor:managed_tensor_from_py_object_no_sync view:dltensor_from_py_object_no_sync",
     }
-    facts = ["DLPACK_READ_ONLY == DLPACK_FLAG_BITMASK_READ_ONLY"]
-    facts.append("DLPACK_COPIED == DLPACK_FLAG_BITMASK_IS_COPIED")
+    facts = [f"{views.DLPACK_READ_ONLY} == DLPACK_FLAG_BITMASK_READ_ONLY"]
+    facts.append(f"{views.DLPACK_COPIED} == DLPACK_FLAG_BITMASK_IS_COPIED")
     for (ours, theirs), fields in pairs.items():
         facts.append(f"sizeof({ours}) == sizeof({theirs})")
         for field in fields.split():

@@ -1,4 +1,4 @@
-"""Runs the code in the README and in the manual's pages on ops, arrays and loading."""
+"""Runs the code in the README and in the manual's pages on ops, arrays, loading and libquant."""
 
 import re
 import shlex
@@ -7,15 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from core.building import run_python, run_tool
+from pages import ROOT, code
 
 import pyffiops
 from pyffiops.signature import parse
-
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.mark.parametrize(
@@ -24,24 +19,28 @@ def blocks(page, language):
 def test_the_python_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     for language in ("c", "cpp"):
-        Path(f"ops.{language}").write_text("".join(blocks(page, language)))
-    for command in blocks(page, "sh"):
+        Path(f"ops.{language}").write_text("".join(code(page, language)))
+    for command in code(page, "sh"):
         if command.startswith("cc "):
             run_tool(*shlex.split(command.replace("$(pyffiops include)", pyffiops.get_include())))
-    code = "".join(blocks(page, "python"))
-    assert "assert" in code
-    run_python(code, cwd=tmp_path)
+    script = "".join(code(page, "python"))
+    assert "assert" in script
+    run_python(script, cwd=tmp_path)
+
+
+def test_the_first_example_of_libquant_runs():
+    run_python(code("docs/libquant.md", "python")[0])
 
 
 def test_the_signatures_parse():
-    lines = blocks("docs/signatures.md", "text")[0].splitlines()
+    lines = code("docs/signatures.md", "text")[0].splitlines()
     assert [str(parse(line)) for line in lines] == lines
 
 
 def test_the_error_is_worded_as_shown():
     with pytest.raises(TypeError) as caught:
         pyffiops.register("libquant.so").quantize(np.ones(1), 1.0)
-    assert f"TypeError: {caught.value}\n" == blocks("docs/errors.md", "text")[0]
+    assert f"TypeError: {caught.value}\n" == code("docs/errors.md", "text")[0]
 
 
 def test_links_lead_somewhere():

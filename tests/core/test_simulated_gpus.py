@@ -63,6 +63,8 @@ def test_the_arrays_gpu_is_made_current_and_then_restored(simulate):
         lib.where(first, out=second)
     with pytest.raises(MemoryError):
         lib.empty(2**31, like=second)
+    with pytest.raises(TypeError, match="no kernel for cpu.*Choose the device with like="):
+        lib.empty(3)
     assert lib.empty(3, like=second).device == pyffiops.to_device(first, 1).device == 1
     forged = Forged(values, device_type=2)
     assert lib.where(forged, stream=8192).numpy()[3] == lib.where(forged).numpy()[3] == 2
@@ -71,6 +73,17 @@ def test_the_arrays_gpu_is_made_current_and_then_restored(simulate):
     del first, second, x, result
     import gc; gc.collect()
     assert driver.fake_live_allocations() == 0
+    """
+    assert simulate("libcuda.so.1", code) == "ran"
+
+
+def test_to_device_takes_any_layout_and_byte_order(simulate):
+    code = """
+    table = np.arange(24).reshape(4, 6)
+    swapped = (table.astype(">i2"), table.astype(">f8")[::2], (table * 1j + 1).astype(">c8"))
+    for array in (table.T, table[::-1, 1::2], np.broadcast_to(values, (2, 4)), *swapped):
+        back = pyffiops.to_device(array).numpy()
+        assert (back.dtype, back.tolist()) == (array.dtype.newbyteorder("="), array.tolist())
     """
     assert simulate("libcuda.so.1", code) == "ran"
 

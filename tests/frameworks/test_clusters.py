@@ -143,7 +143,6 @@ def test_dask_finishes_after_a_worker_is_killed(stranded, quant, tmp_path):
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             worker_dashboard_address="127.0.0.1:0",
-            dashboard=False,
             local_directory=str(tmp_path),
         ) as cluster,
         distributed.Client(cluster) as client,

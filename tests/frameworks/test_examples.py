@@ -3,11 +3,9 @@
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).parents[2]
+from pages import ROOT, code
 
 
 def run(monkeypatch, capsys, name, *options):
@@ -50,9 +48,6 @@ def test_the_manual(tmp_path, monkeypatch):
         pytest.importorskip(module)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path.parent / "inductor"))
-    page = (ROOT / "docs" / "frameworks.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    assert blocks
     script = tmp_path / "manual.py"
-    script.write_text("\n".join(blocks))
+    script.write_text("\n".join(code("docs/frameworks.md", "python")))
     runpy.run_path(str(script))

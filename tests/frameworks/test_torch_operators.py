@@ -157,6 +157,47 @@ def test_a_plain_op_keeps_its_calling_convention_when_compiled(quant, sample):
     assert numbers.tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [(float, "float64"), (int, "int64"), (np.half, "float16"), (np.byte, "int8")],
+)
+def test_a_dtype_means_what_numpy_means_by_it_when_compiled(given, wanted):
+    source = """
+        #include <pyffiops.h>
+        PFO_OP(empty, "(x: float32[N], dtype: type[T]) -> (y: T[0])");
+        static int run(const PfoCall *call) { return !call; }
+    """
+    for name in ("float16", "float32", "float64", "int8", "int32", "int64"):
+        source += f'PFO_KERNEL(empty, cpu, "T={name}", run);\n'
+    empty = pyffiops.load_inline("dtypes", c=source).empty
+    program = torch.compile(lambda x: empty(x, given), fullgraph=True, backend="eager")
+    assert program(torch.ones(1)).dtype == getattr(torch, wanted)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"dtype": "qint8"}, {"dtype": "char"}, {"zero_point": True}, {"zero": 1}]
+)
+def test_compiled_code_refuses_what_the_op_refuses(quant, keywords):
+    def program(x):
+        return quant.quantize(x, 0.5, **keywords)
+
+    with pytest.raises(TypeError) as eager:
+        program(torch.ones(2))
+    with pytest.raises(TypeError) as compiled:
+        torch.compile(program, backend="eager")(torch.ones(2))
+    assert str(compiled.value) == str(eager.value)
+
+
+def test_compiled_code_refuses_one_tensor_for_two_outputs(sample):
+    def program(x, out):
+        return sample.scale_all(2, [x, x + 1], out=[out, out])
+
+    out = torch.zeros(2).double()
+    with pytest.raises(ValueError, match="out"):
+        torch.compile(program, backend="eager")(torch.ones(2).double(), out)
+    assert out.tolist() == [0, 0]
+
+
 def test_an_op_without_outputs_is_not_optimised_away(sample):
     program = torch.compile(lambda x: (sample.require_positive(x), x)[1], fullgraph=True)
     assert program(torch.ones(2)).tolist() == [1, 1]

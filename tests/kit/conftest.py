@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from pages import blocks
 
 import pyffiops
 
@@ -56,9 +57,7 @@ class Shell:
         A block that begins with a file's name is added to that file. A `console` block is one
         command, and lines that its output must have.
         """
-        blocks = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-        assert blocks
-        for language, code in blocks:
+        for language, code in blocks(page):
             if named := re.match(r"(?://|#) (?:add to )?(\S+\.\w+)\n", code):
                 with (self.folder / named[1]).open("a") as file:
                     file.write(code)

@@ -7,22 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import pyffiops
+from pyffiops.build import variables
 from pyffiops.build.cache.evidence import Witness, program_stamp
 from pyffiops.build.cache.store import Store, key_of
 from pyffiops.build.options import from_environment
 from pyffiops.build.recipe import Recipe
 from pyffiops.build.toolchains import discovery
 
-FLAG_VARIABLES = (
-    *("CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS"),
-    *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND"),
-)
-PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
-OTHER_VARIABLES = ("NVCC_CCBIN", "GCC_EXEC_PREFIX", "COMPILER_PATH", "SOURCE_DATE_EPOCH")
-_CHOICES = (
-    *("PYFFIOPS_CUDA", "PYFFIOPS_CUDA_ARCH_LIST", "TORCH_CUDA_ARCH_LIST", "PADDLE_CUDA_ARCH_LIST"),
-    *("PYFFIOPS_ROCM", "PYFFIOPS_ROCM_ARCH_LIST", "PYTORCH_ROCM_ARCH"),
-)
 _PATH_FLAGS = ("-I", "-L", "-B", "@", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
 
 
@@ -41,7 +32,7 @@ def _may_be_relative_path(flag: str) -> bool:
 def circumstances(flags: Iterable[str], witness: Witness) -> list[object]:
     """Return what flags mean beyond their text: the working folder, or this processor."""
     flags = list(flags)
-    folders = [f for name in PATH_VARIABLES if (v := os.environ.get(name)) for f in v.split(":")]
+    folders = [f for name in variables.PATHS if (v := os.environ.get(name)) for f in v.split(":")]
     facts: list[object] = []
     if any(map(_may_be_relative_path, flags)) or not all(map(os.path.isabs, folders)):
         facts.append(witness.portable(os.getcwd()))
@@ -54,14 +45,13 @@ def key_for(recipe: Recipe) -> str:
     """Return the key of all that the caller chose. The files and the toolchain are evidence."""
     options = recipe.options._replace(verbose=False)
     flags = [
-        *(flag for name in FLAG_VARIABLES for flag in from_environment(name)),
+        *(flag for name in variables.FLAGS for flag in from_environment(name)),
         *(*options.extra_cflags, *options.extra_cuda_cflags),
         *(*options.extra_hip_cflags, *options.extra_ldflags),
     ]
-    variables = (*FLAG_VARIABLES, *PATH_VARIABLES, *OTHER_VARIABLES, *_CHOICES)
     return key_of(
         recipe._replace(options=options),
-        [os.environ.get(name, "") for name in variables],
+        [os.environ.get(name, "") for name in variables.ALL],
         circumstances(flags, Witness()),
         (pyffiops.__version__, pyffiops.get_include(), os.uname().machine),
     )

@@ -17,6 +17,7 @@ from pyffiops.build.packaging import manifest
 from pyffiops.build.packaging.modules import OLDEST_PYTHON, Builder
 from pyffiops.errors import BuildError
 from pyffiops.loading.description import Description
+from pyffiops.terminal import warn_from_build
 
 if TYPE_CHECKING:
     from setuptools.command.bdist_wheel import bdist_wheel as _Wheel
@@ -88,7 +89,7 @@ class BuildPlugins(_BuildExt):
         except BuildError as error:
             raise CompileError(f"{ext.name}: {error}") from None
         for note in notes:
-            print(f"warning: {ext.name}: {note}", file=sys.stderr, flush=True)
+            warn_from_build(f"{ext.name}: {note}")
         stub = [_write_stub(description, path, self.source_path(ext))] if description else []
         self._extras[ext.name] = [os.path.relpath(p, folder) for p in (*files[1:], *stub)]
 
@@ -210,9 +211,8 @@ class CleanPlugins(_BuildExt):
         if not getattr(self, "dry_run", False):
             for ext, builder in build_ext._ours():
                 for path in (build_ext.source_path(ext), build_ext._built_path(ext)):
-                    companions = os.path.join(
-                        os.path.dirname(path), builder.module.companion_folder
-                    )
+                    folder = os.path.dirname(path)
+                    companions = os.path.join(folder, builder.module.companion_folder)
                     shutil.rmtree(companions, ignore_errors=True)
                     stub = filter(_is_replaceable_stub, [_stub_path(path)])
                     for each in filter(os.path.lexists, (path, *stub)):

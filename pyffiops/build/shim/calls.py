@@ -157,7 +157,7 @@ class Translator(c_generator.CGenerator):  # type: ignore[misc]
 
     def _dtype(self, each: Parameter) -> str:
         assert each.array is not None
-        return self.dtypes.get(each.array.dtype, each.array.dtype)
+        return each.array.dtype_in(self.dtypes)
 
     def _is_read_only(self, each: Parameter) -> bool:
         return each not in self.signature.outputs and not (each.array and each.array.mutable)
@@ -170,7 +170,8 @@ class Translator(c_generator.CGenerator):  # type: ignore[misc]
             raise BuildError(f"{name} is a {each.kind}, which only a PFO_KERNEL function can take.")
         dtype = self._dtype(each)
         element = _C_TYPES.get(dtype, f"{dtype}_t" if "int" in dtype else f"struct pfo_{dtype}")
-        return f"(({'const ' * self._is_read_only(each)}{element} *)pfo_data(pfo_call, {slot}))"
+        qualifier = "const " if self._is_read_only(each) else ""
+        return f"(({qualifier}{element} *)pfo_data(pfo_call, {slot}))"
 
     def visit_ID(self, node: Any) -> str:
         name: str = node.name

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pyffiops.build.shim.text import literal
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import BuildError, LoadError
-from pyffiops.loading.kernels import read_binding
+from pyffiops.loading.kernels import read_binding, write_binding
 from pyffiops.signature import Signature, parse
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ class Shim:
         for name, op in self._ops.items():
             ops.append(f"PFO_OP({name}, {literal(op.signature.text)}, {literal(op.doc)});")
             for index, (device, dtypes, call) in enumerate(op.kernels):
-                binding = ",".join(f"{variable}={dtype}" for variable, dtype in dtypes.items())
+                binding = write_binding(dtypes)
                 where = f"op {name}, {' '.join(filter(None, (device, binding)))} call `{call}`"
                 try:  # also when it is left out, so that a mistake shows on every machine
                     translator = Translator(op.signature, dtypes, device, declared)
@@ -157,7 +157,7 @@ def _kernels(signature: Signature, device: str, given: object) -> Iterator[_Kern
         return
     variables = signature.variables
     if isinstance(given, str) and variables:
-        example = ",".join(f"{variable}=float32" for variable in variables)
+        example = write_binding(dict.fromkeys(variables, "float32"))
         raise BuildError(f'it has dtype variables, so {device}= is a dict: {{"{example}": "..."}}.')
     calls = {"": given} if isinstance(given, str) else given
     if not isinstance(calls, Mapping) or not all(

@@ -103,7 +103,8 @@ class Prototypes:
         is_const = bool(model.quals & types.Q_CONST)
         pointee = model.totype.get_c_name().replace("_cffi_float_complex_t", "float _Complex")
         pointee = pointee.replace("_cffi_double_complex_t", "double _Complex")
-        text = text if "[" in pointee or "(" in pointee else f"{'const ' * is_const}{pointee} *"
+        if "[" not in pointee and "(" not in pointee:
+            text = f"const {pointee} *" if is_const else f"{pointee} *"
         return CType("pointer", text, self._dtypes(model.totype), is_const)
 
     def _dtypes(self, model: Any) -> tuple[str, ...] | None:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pyffiops.build import variables
 from pyffiops.errors import BuildError
 
 DEFAULT = "7.5;8.0;9.0+PTX"
-VARIABLES = ("PYFFIOPS_CUDA_ARCH_LIST", "TORCH_CUDA_ARCH_LIST", "PADDLE_CUDA_ARCH_LIST")
 _FAMILIES = {
     "maxwell": "5.0 5.2+PTX",
     "pascal": "6.0 6.1+PTX",
@@ -63,7 +63,8 @@ def in_flags(flags: Sequence[str]) -> bool:
 
 def requested(option: str, supported: Sequence[int], notes: list[str]) -> list[Architecture]:
     """Return what the option or the environment asks for; nothing if neither does."""
-    for origin, text in (("cuda_archs", option), *((v, os.environ.get(v, "")) for v in VARIABLES)):
+    settings = [(name, os.environ.get(name, "")) for name in variables.CUDA_ARCHS]
+    for origin, text in (("cuda_archs", option), *settings):
         if text.strip().lower() == "native":
             break
         if not (wanted := parse(text, origin)):
@@ -75,7 +76,7 @@ def requested(option: str, supported: Sequence[int], notes: list[str]) -> list[A
                 f"{_listed([Architecture(number) for number in supported])}."
             )
             # Container images set the frameworks' variables for every GPU there ever was.
-            if not usable or origin not in VARIABLES[1:]:
+            if not usable or origin not in variables.FRAMEWORK_CUDA_ARCHS:
                 raise BuildError(f"{complaint} Choose among those, or use another CUDA toolkit.")
             notes.append(f"{complaint} The others were built.")
             usable[-1] = usable[-1]._replace(ptx=any(each.ptx for each in wanted))

@@ -63,7 +63,8 @@ def _pip_places() -> Iterator[Place]:
     own = f"{sys.prefix}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
     for folder in dict.fromkeys((*filter(os.path.isabs, sys.path), own)):
         parent = os.path.join(folder, "nvidia")
-        for name in _newest_first(parent, "cu") or ["cu13"] * (folder == own):
+        expected = ["cu13"] if folder == own else []  # so that errors name the place
+        for name in _newest_first(parent, "cu") or expected:
             yield "pip's nvidia-cuda-nvcc", os.path.join(parent, name, "bin", "nvcc")
 
 

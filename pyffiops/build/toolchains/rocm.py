@@ -6,6 +6,7 @@ import glob
 import os
 import re
 
+from pyffiops.build import variables
 from pyffiops.build.cache.store import key_of
 from pyffiops.build.toolchains import host
 from pyffiops.build.toolchains.host import Compiler
@@ -50,8 +51,8 @@ def visible_architectures(nodes: str = "/sys/class/kfd/kfd/topology/nodes") -> l
 
 def requested(option: str) -> list[str]:
     """Return the architectures that the option or the environment asks for."""
-    variables = ("PYFFIOPS_ROCM_ARCH_LIST", "PYTORCH_ROCM_ARCH")
-    for origin, text in (("rocm_archs", option), *((v, os.environ.get(v, "")) for v in variables)):
+    settings = [(name, os.environ.get(name, "")) for name in variables.ROCM_ARCHS]
+    for origin, text in (("rocm_archs", option), *settings):
         if names := re.findall(r"[^;,\s]+", text):
             for name in names:
                 if not re.fullmatch(r"gfx[0-9a-z-]+(:\w+[+-])*", name):

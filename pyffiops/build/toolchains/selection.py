@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 from typing import Any
 
+from pyffiops.build import variables
 from pyffiops.build.options import Options, from_environment
 from pyffiops.build.toolchains import architectures, cuda, discovery, gpus, host, rocm
 from pyffiops.build.toolchains.host import Compiler
@@ -44,7 +45,7 @@ class Toolchain:
     def enables(self, device: str, needed_by: list[str]) -> bool:
         """Decide on `cuda` or `rocm`, given the parts of the plugin that need it."""
         option: bool | None = getattr(self.options, f"with_{device}")
-        variable, choice, origin = f"PYFFIOPS_{device.upper()}", option, f"with_{device}=True"
+        variable, choice, origin = variables.SWITCHES[device], option, f"with_{device}=True"
         if option is None:
             text = os.environ.get(variable, "").strip()
             if text.lower() not in _SWITCH:
@@ -67,7 +68,7 @@ class Toolchain:
 
     @property
     def _nvcc_flags(self) -> tuple[str, ...]:
-        added = (*from_environment("NVCC_PREPEND_FLAGS"), *from_environment("NVCC_APPEND_FLAGS"))
+        added = [flag for name in variables.NVCC_FLAGS for flag in from_environment(name)]
         return (*self.options.extra_cuda_cflags, *added)
 
     @cached_property

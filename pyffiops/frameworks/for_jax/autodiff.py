@@ -53,7 +53,7 @@ def apply(op: Op, values: Values, obstacle: str | None = None) -> Values:
         found = apply(
             gradient.op, gradient.arguments({**attributes, **saved}, dense), gradient.obstacle
         )
-        by_input = {name[2:]: value for name, value in found.items()}
+        by_input = gradients.by_input(found)
         return tuple(
             _as_cotangent(place.get(by_input), sharding) if place.name in by_input else None
             for place, sharding in zip(places, shardings, strict=True)

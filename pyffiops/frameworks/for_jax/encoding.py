@@ -25,6 +25,7 @@ from pyffiops.calling.plan import KINDS
 from pyffiops.dtypes import DTYPES
 from pyffiops.frameworks.arguments import Values
 from pyffiops.loading.description import Kernel
+from pyffiops.signature import Parameter
 
 FORMAT_VERSION = 1
 _ABSENT = 0
@@ -43,7 +44,7 @@ def encode(op: Op, kernel: Kernel, values: Values, names: dict[str, int]) -> np.
     parts = [
         _words(FORMAT_VERSION, kernel_key(op, kernel), len(slots), len(slots) + items, len(names)),
         _text(op.full_name),
-        *(_value(slot.kind, values[slot.name]) for slot in slots),
+        *(_value(slot, values[slot.name]) for slot in slots),
         *(_text(name) + _words(size) for name, size in names.items()),
     ]
     return np.frombuffer(b"".join(parts), np.int64)
@@ -58,14 +59,18 @@ def _text(text: str) -> bytes:
     return _words(len(encoded)) + encoded + bytes(8 - len(encoded) % 8)
 
 
-def _value(kind: str, value: Any) -> bytes:
-    return _words(_ABSENT) if value is None else _words(KINDS[kind]) + _content(kind, value)
+def _value(slot: Parameter, value: Any) -> bytes:
+    if value is None:
+        return _words(_ABSENT)
+    if not slot.is_list:
+        return _words(KINDS[slot.kind]) + _content(slot.kind, value)
+    kind = slot.item_kind
+    tag = b"" if kind in ("int", "float") else _words(KINDS[kind])
+    items = b"".join(tag + _content(kind, item) for item in value)
+    return _words(KINDS[slot.kind], len(value)) + items
 
 
 def _content(kind: str, value: Any) -> bytes:
-    if kind.startswith("list"):
-        each = _content if kind in ("list[int]", "list[float]") else _value
-        return _words(len(value)) + b"".join(each(kind[5:-1], item) for item in value)
     if kind == "array":
         return _words(DTYPES[value.dtype].code)
     if kind == "str":

@@ -16,8 +16,9 @@ from pyffiops.dtypes import DEVICES
 from pyffiops.frameworks import arguments, gradients, inference, to_jax
 from pyffiops.frameworks.arguments import Place, Values
 from pyffiops.frameworks.for_jax import autodiff, lowering
+from pyffiops.signature.model import CALL_KEYWORDS
 
-_EXTRAS = ("out", "stream", "like")
+_NO_CONTEXT = contextlib.nullcontext()
 
 
 class Function:
@@ -43,7 +44,7 @@ class Function:
         return plain.replace(parameters=kept)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        out, stream, like = (kwargs.pop(name, None) for name in _EXTRAS)
+        out, stream, like = (kwargs.pop(name, None) for name in CALL_KEYWORDS)
         self._refuse_writes(out, stream)
         values = arguments.match(self.op, args, kwargs)
         self._refuse_traced_attributes(values)
@@ -106,9 +107,6 @@ class Function:
         native = np.asarray(array, array.dtype.newbyteorder("="))
         lowering.refuse_narrowing(self.op, place, native.dtype)
         return native
-
-
-_NO_CONTEXT = contextlib.nullcontext()
 
 
 class _Static:

@@ -85,7 +85,6 @@ def emit(op: Op, values: Values) -> Values:
         refuse_narrowing(op, f"the output {place}", dtype)
         results.append(_result_type(layout.shape, dtype, operands))
     inputs = map_arrays(signature.parameters, values, lambda a: Layout(a.dtype.name, a.shape))
-    names = {name: size for (name, _), (size, _) in sizes._bound.items() if isinstance(size, int)}
     call = jax.ffi.ffi_call(
         TARGET,
         results,
@@ -93,5 +92,5 @@ def emit(op: Op, values: Values) -> Values:
         # `*S` does not promise that items are independent, so a batch cannot be folded into it.
         vmap_method="sequential",
     )
-    encoded = encoding.encode(op, kernel, {**inputs, **outputs}, names)
+    encoded = encoding.encode(op, kernel, {**inputs, **outputs}, sizes.axis_sizes())
     return with_arrays(signature.outputs, outputs, call(*operands, call=encoded))

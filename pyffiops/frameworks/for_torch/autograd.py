@@ -147,7 +147,7 @@ def _backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | Non
         )
     else:
         found = step.call(gradient.op, arguments)
-    by_input = {name[2:]: value for name, value in found.items()}
+    by_input = gradients.by_input(found)
     needed = zip(step.places, ctx.needs_input_grad[1:], strict=True)
     return None, *[place.get(by_input) if is_needed else None for place, is_needed in needed]
 

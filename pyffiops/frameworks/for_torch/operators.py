@@ -72,7 +72,8 @@ def _define(op: Op, namespace: str) -> Any:
     while hasattr(scope, name):  # such as `name`, which every namespace has
         name += "_op"
     tags = [torch.Tag.pt2_compliant_tag]
-    tags += [torch.Tag.nondeterministic_seeded] * ("random" in op.description.traits)
+    if "random" in op.description.traits:
+        tags.append(torch.Tag.nondeterministic_seeded)
     library.define(name + schema.write(signature), tags=tags)
     overload = getattr(scope, name).default
     kernels = _Kernels(op)
@@ -138,12 +139,14 @@ class _Kernels:
                 return value.new_zeros(value.shape[:axis] + value.shape[axis + 1 :])
             return value.select(axis, index)
 
+        def stack(*items: torch.Tensor) -> torch.Tensor:
+            return torch.stack(items)[: info.batch_size]
+
         overload = overload_of(self.op)
         indices = range(max(info.batch_size, 1))
         results = [overload(*select(args, axes, index), **kwargs) for index in indices]
         if not self.signature.outputs:
             return None, None
-        stack = lambda *items: torch.stack(items)[: info.batch_size]  # noqa: E731
         return torch.utils._pytree.tree_map(stack, *results), 0
 
     @staticmethod

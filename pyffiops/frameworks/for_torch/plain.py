@@ -9,6 +9,7 @@ import torch
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, inference
 from pyffiops.frameworks.for_torch import autograd, operators, schema
+from pyffiops.signature.model import CALL_KEYWORDS
 
 convert = operators.overload_of
 
@@ -19,11 +20,7 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
     """Make a call whose tensors require grad, have no memory, or are being watched."""
     if isinstance(op, operators.DispatchKernel):
         return op.otherwise(reason, schema.read(op, args, kwargs))
-    out, stream, like = (
-        kwargs.pop("out", None),
-        kwargs.pop("stream", None),
-        kwargs.pop("like", None),
-    )
+    out, stream, like = (kwargs.pop(name, None) for name in CALL_KEYWORDS)
     if stream is not None:
         raise TypeError(
             f"{reason}, so torch chooses the stream. Replace stream= by `with torch.cuda.stream`."
@@ -46,11 +43,10 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
     if like is not None and schema.is_factory(signature):
         values["device"] = like.device
     outputs = operators.dispatch(op, values)
-    result = arguments.as_result(op, outputs)
-    if out is None:
-        return result
-    written = copy_out(op.full_name, tuple(outputs.values()), out)
-    return arguments.as_result(op, dict(zip(outputs, written, strict=True)))
+    if out is not None:
+        written = copy_out(op.full_name, tuple(outputs.values()), out)
+        outputs = dict(zip(outputs, written, strict=True))
+    return arguments.as_result(op, outputs)
 
 
 def copy_out(op_name: str, results: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
@@ -59,6 +55,10 @@ def copy_out(op_name: str, results: tuple[Any, ...], out: Any) -> tuple[Any, ...
     targets = (out,) if is_bare else out
     if not isinstance(targets, tuple) or len(targets) != len(results):
         raise ValueError(f"{op_name}(): out must give {len(results)} outputs.")
+    given = [t for item in targets for t in (item if isinstance(item, (list, tuple)) else [item])]
+    written = [id(target) for target in given if target is not None]
+    if len(set(written)) < len(written):
+        raise ValueError(f"{op_name}(): out gives one tensor twice. Give each output its own.")
     return tuple(_copy(op_name, results[i], targets[i]) for i in range(len(results)))
 
 

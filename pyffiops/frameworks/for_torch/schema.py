@@ -39,22 +39,25 @@ def write(signature: Signature) -> str:
         declared = _type(parameter, index)
         if parameter.has_default:
             default = _literal(parameter)
-            declared += f"{'?' * (default is None)} {parameter.name}={default}"
+            optional = "?" if default is None else ""
+            declared += f"{optional} {parameter.name}={default}"
         else:
             declared += f" {parameter.name}"
         (keywords if parameter.keyword_only else positional).append(declared)
-    keywords += ["Device? device=None"] * is_factory(signature)
-    declared = ", ".join([*positional, *["*"] * bool(keywords), *keywords])
+    if is_factory(signature):
+        keywords.append("Device? device=None")
+    declared = ", ".join([*positional, "*", *keywords] if keywords else positional)
     outputs = [_type(output, 0) for output in signature.outputs]
     return f"({declared}) -> {outputs[0] if len(outputs) == 1 else '(' + ', '.join(outputs) + ')'}"
 
 
 def _type(parameter: Parameter, index: int) -> str:
-    is_list, array = parameter.kind.startswith("list"), parameter.array
-    text = _TYPES[parameter.kind[5:-1] if is_list else parameter.kind]
-    if array:
-        text += f"(a{index}!)" * array.mutable + "?" * array.optional
-    return text + "[]" * is_list
+    text, array = _TYPES[parameter.item_kind], parameter.array
+    if array and array.mutable:
+        text += f"(a{index}!)"
+    if array and array.optional:
+        text += "?"
+    return f"{text}[]" if parameter.is_list else text
 
 
 def _literal(parameter: Parameter) -> str | None:

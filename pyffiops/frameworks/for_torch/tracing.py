@@ -1,23 +1,29 @@
 """What Dynamo traces in place of a plain op, whose own call is C and so hidden from it.
 
-`call` never runs for real, and keeps to the Python that Dynamo understands.
+`call` never runs for real, and keeps to the Python that Dynamo understands. A call that the
+operator might read differently leaves the graph, so that the op itself runs or refuses it.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import torch
 
+from pyffiops.calling import dtype_names
 from pyffiops.calling.op import Op
 from pyffiops.frameworks.for_torch import operators, plain, schema
 from pyffiops.loading import registry
+from pyffiops.signature.model import CALL_KEYWORDS
+
+_constant: Any = torch.compiler.assume_constant_result
+"""Dynamo runs such a function rather than tracing it, and can give it only constants."""
+
+_TYPES = {"array": torch.Tensor, "int": int, "float": (int, float), "bool": bool, "str": str}
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, no-untyped-call, unused-ignore]
+@_constant  # type: ignore[untyped-decorator]
 def _prepare(identity: str) -> bool:
-    """Dynamo runs this rather than tracing it, and can give it only constants."""
     for library in registry.loaded_libraries():
         for op in vars(library).values():
             if isinstance(op, Op) and op._identity == identity:
@@ -25,7 +31,7 @@ def _prepare(identity: str) -> bool:
                 op._for_dynamo = (
                     operators.overload_of(op),
                     tuple(p.name for p in signature.parameters),
-                    tuple(p.name for p in signature.parameters if p.variable),
+                    {p.name: (p.item_kind, p.is_list) for p in signature.parameters},
                     schema.is_factory(signature),
                     op._result_type if len(signature.outputs) > 1 else None,
                     op.full_name,
@@ -33,29 +39,36 @@ def _prepare(identity: str) -> bool:
     return True
 
 
+@_constant  # type: ignore[untyped-decorator]
+def _dtype_name(given: object) -> str:
+    return dtype_names.name_of(given) or ""
+
+
 def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     _prepare(op._identity)
-    overload, names, dtype_names, is_factory, result_type, full_name = op._for_dynamo
+    overload, names, kinds, is_factory, result_type, full_name = op._for_dynamo
     out, like = kwargs.get("out"), kwargs.get("like")
-    tensors = [value for value in (*args, *kwargs.values()) if _has_tensor(value)]
-    if not tensors or kwargs.get("stream") is not None:
+    given = [(names[i] if i < len(names) else "", args[i]) for i in range(len(args))]
+    given += [(name, value) for name, value in kwargs.items() if name not in CALL_KEYWORDS]
+    if not (
+        any(_has_tensor(value) for value in (*args, *kwargs.values()))
+        and all(name in kinds and _fits(value, *kinds[name]) for name, value in given)
+        and _fits(like, "array")
+        and kwargs.get("stream") is None
+    ):
         torch._dynamo.graph_break(
-            "a pyffiops op is compiled only if it is given tensors and no stream=. "
-            "Use pyffiops.to_torch(op), which always returns tensors."
+            "a pyffiops op is compiled only if it is given tensors, Python values of its "
+            "parameters' types, and no stream=. Without any tensor, use pyffiops.to_torch(op)."
         )
         return op(*args, **kwargs)
-    positional = [
-        _dtype(args[i]) if i < len(names) and names[i] in dtype_names else args[i]
-        for i in range(len(args))
+    spelled = [
+        (name, getattr(torch, _dtype_name(value)) if kinds[name][0] == "type" else value)
+        for name, value in given
     ]
-    keywords = {
-        name: _dtype(value) if name in dtype_names else value
-        for name, value in kwargs.items()
-        if name not in ("out", "stream", "like")
-    }
+    keywords = dict(spelled[len(args) :])
     if is_factory and like is not None:
         keywords["device"] = like.device
-    result = overload(*positional, **keywords)
+    result = overload(*[value for _, value in spelled[: len(args)]], **keywords)
     if result_type is not None:
         return result_type(*(result if out is None else plain.copy_out(full_name, result, out)))
     return result if out is None else plain.copy_out(full_name, (result,), out)[0]
@@ -67,9 +80,11 @@ def _has_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _dtype(given: Any) -> Any:
-    if isinstance(given, torch.dtype):
-        return given
-    if isinstance(given, np.dtype):
-        return getattr(torch, given.name)
-    return getattr(torch, given if isinstance(given, str) else given.__name__)
+def _fits(value: Any, kind: str, is_list: bool = False) -> bool:
+    if is_list:
+        return isinstance(value, (list, tuple)) and all(_fits(item, kind) for item in value)
+    if kind == "type":
+        return hasattr(torch, _dtype_name(value))
+    if value is None:
+        return kind == "array"
+    return isinstance(value, _TYPES[kind]) and isinstance(value, bool) == (kind == "bool")  # type: ignore[arg-type]

@@ -4,8 +4,6 @@
 
 #include <stdint.h>
 
-enum { DLPACK_READ_ONLY = 1, DLPACK_COPIED = 2 };
-
 typedef struct DlTensor {
     void *data;
     int32_t device_type, device_id, ndim;
