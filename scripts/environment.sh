@@ -29,6 +29,6 @@ install_pyffiops() {
     fi
     export PATH="$environment/bin:$PATH"
     pip install --quiet 'pip>=24' 'setuptools>=70.1' 'cffi>=1.17' 'numpy>=2.0'
-    echo "Building pyffiops and libquant. The first time, with nvcc, this takes a few minutes." >&2
+    echo "Building pyffiops and libquant. The first time, this takes a minute or two." >&2
     pip install --quiet --no-build-isolation --editable "$root[$1]"
 }
