@@ -89,11 +89,11 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
     """
     plugins = set()
     by_op: dict[str, list[records.Record]] = {}
-    for offset, kind, (name, *strings) in records.split(data, path):
-        if kind == records.PLUGIN:
-            plugins.add((name, strings[0]))
+    for name, record in records.split(data, path):
+        if record.kind == records.PLUGIN:
+            plugins.add((name, record.strings[0]))
         else:
-            by_op.setdefault(name, []).append(records.Record(offset, kind, strings))
+            by_op.setdefault(name, []).append(record)
             if len(by_op) > MAX_OPS:
                 raise LoadError(f"{path} declares more than {MAX_OPS} ops, which is the limit.")
     if len(plugins) > 1:

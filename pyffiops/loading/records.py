@@ -19,8 +19,8 @@ class Record(NamedTuple):
     strings: list[str]
 
 
-def split(data: bytes, name: str) -> Iterator[Record]:
-    """Yield each record of a kind that we know."""
+def split(data: bytes, name: str) -> Iterator[tuple[str, Record]]:
+    """Yield each record of a kind that we know, after the name of its op or plugin."""
     padded, start, end = data + bytes(_HEADER.size), _HEADER.size, len(data)
     position = 0
     while position < end:
@@ -38,4 +38,4 @@ def split(data: bytes, name: str) -> Iterator[Record]:
             strings = data[offset + start : position].decode(errors="replace").split("\0", count)
             if len(strings) <= count:
                 raise LoadError(f"{name} is damaged: the record at byte {offset} is cut short.")
-            yield Record(offset, kind, strings[:count])
+            yield strings[0], Record(offset, kind, strings[1:count])

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pyffiops.build import variables
 from pyffiops.build.toolchains import discovery, host
 from pyffiops.build.toolchains.host import Compiler
 from pyffiops.errors import BuildError
@@ -35,7 +36,7 @@ def examine(nvcc: str, cxx: Compiler, flags: Sequence[str] = ()) -> Toolkit:
     version = (int(release[1]), int(release[2]))
     if version < (11, 2):
         raise BuildError(f"{nvcc} is of CUDA {release[1]}.{release[2]}. Install 11.2 or newer.")
-    quiet = {"NVCC_PREPEND_FLAGS": "", "NVCC_APPEND_FLAGS": ""}
+    quiet = dict.fromkeys(variables.NVCC_FLAGS, "")
     plan = host.ask(
         [nvcc, "-ccbin", cxx.command[0], "--dryrun", "-E", "-x", "cu", os.devnull], quiet
     )
