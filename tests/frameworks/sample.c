@@ -96,6 +96,9 @@ PFO_OP(ticket, "(x: float32[1]) -> (y: float32[1])", "Gives a new number each ti
 CPU(ticket, "", static atomic_int next; SINGLE(1)[0] = (float)next++);
 PFO_RANDOM(ticket);
 
+PFO_OP(advance, "(state: Mut[float64[N]]) -> (before: float64[N])", "Writes an input too.");
+CPU(advance, "", EACH(0) REAL(1)[i] = REAL(0)[i]++);
+
 PFO_OP(require_positive, "(x: float32[N])", "Has no outputs.");
 CPU(require_positive, "",
     EACH(0) if (SINGLE(0)[i] <= 0) return pfo_fail(call, PFO_RUNTIME_ERROR,

@@ -188,14 +188,64 @@ def test_compiled_code_refuses_what_the_op_refuses(quant, keywords):
     assert str(compiled.value) == str(eager.value)
 
 
-def test_compiled_code_refuses_one_tensor_for_two_outputs(sample):
-    def program(x, out):
-        return sample.scale_all(2, [x, x + 1], out=[out, out])
+def exported(program):
+    class Program(torch.nn.Module):
+        def forward(self, *args):
+            return program(*args)
 
-    out = torch.zeros(2).double()
-    with pytest.raises(ValueError, match="out"):
-        torch.compile(program, backend="eager")(torch.ones(2).double(), out)
-    assert out.tolist() == [0, 0]
+    return lambda *args: torch.export.export(Program(), args).module()(*args)
+
+
+def batched(program):
+    return lambda *args: torch.vmap(program)(*(arg[None] for arg in args))
+
+
+TRACERS = {
+    "eager": lambda program: torch.compile(program, fullgraph=True, backend="eager"),
+    "aot": lambda program: torch.compile(program, fullgraph=True, backend="aot_eager"),
+    "inductor": lambda program: torch.compile(program, fullgraph=True, dynamic=True),
+    "export": exported,
+    "vmap": batched,
+    "compiled vmap": lambda program: torch.compile(batched(program), fullgraph=True),
+    "functionalize": torch.func.functionalize,
+}
+
+
+@pytest.mark.parametrize("tracer", TRACERS)
+def test_traced_outputs_may_interleave_but_not_overlap(sample, tracer):
+    def run(first, second):
+        def program(x, out):
+            return sample.scale_all(2, [x, x + 1], out=[out[first], out[second]])[0] + 1
+
+        TRACERS[tracer](program)(torch.ones(2).double(), out)
+
+    out = torch.zeros(4).double()
+    for second in (slice(0, 2), slice(1, 3)):
+        with pytest.raises(ValueError, match=r"out\[0\] and out\[1\] are both written"):
+            run(slice(0, 2), second)
+    assert out.tolist() == [0, 0, 0, 0]
+    run(slice(0, 4, 2), slice(1, 4, 2))
+    assert out.tolist() == [2, 4, 2, 4]
+
+
+def test_a_graph_compiled_for_separate_outputs_refuses_overlapping_ones(quant, device):
+    program = torch.compile(lambda v, g, w, n: quant.weight_norm(v, g, out=(w, n)), fullgraph=True)
+    v, g = torch.full((2, 4), 2.0, device=device), torch.ones(2, device=device)
+    w, norms = program(v, g, torch.zeros_like(v), torch.zeros_like(g))
+    assert (w.tolist(), norms.tolist()) == ([[0.5] * 4] * 2, [4, 4])
+    for inside in (w[1, :2], w.detach()[0, 2:]):
+        with pytest.raises(ValueError, match="overlap in memory"):
+            program(v, g, w, inside)
+    assert w.tolist() == [[0.5] * 4] * 2
+
+
+@pytest.mark.parametrize("tracer", ["inductor", "export"])
+def test_a_traced_output_may_not_overlap_a_mutated_input(sample, tracer):
+    both = torch.tensor([1.0, 2, 0, 0]).double()
+    TRACERS[tracer](lambda x: sample.advance(x[:2], out=x[2:]) + 1)(both)
+    assert both.tolist() == [2, 3, 1, 2]
+    with pytest.raises(ValueError, match="state and out are both written"):
+        TRACERS[tracer](lambda x: sample.advance(x[:2], out=x[1:3]) + 1)(both)
 
 
 def test_an_op_without_outputs_is_not_optimised_away(sample):

@@ -8,7 +8,7 @@ import torch
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, inference
-from pyffiops.frameworks.for_torch import autograd, operators, schema
+from pyffiops.frameworks.for_torch import autograd, operators, schema, targets
 from pyffiops.signature.model import CALL_KEYWORDS
 
 convert = operators.overload_of
@@ -44,31 +44,8 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
         values["device"] = like.device
     outputs = operators.dispatch(op, values)
     if out is not None:
-        written = copy_out(op.full_name, tuple(outputs.values()), out)
+        mutable = [p for p in signature.parameters if p.array and p.array.mutable]
+        mutated = {str(place): array for place, array in arguments.arrays(mutable, values)}
+        written = targets.copy_out(op.full_name, tuple(outputs.values()), out, mutated)
         outputs = dict(zip(outputs, written, strict=True))
     return arguments.as_result(op, outputs)
-
-
-def copy_out(op_name: str, results: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
-    """Honour `out=` after an operator has run. Dynamo traces this."""
-    is_bare = len(results) == 1 and (isinstance(results[0], list) or not isinstance(out, tuple))
-    targets = (out,) if is_bare else out
-    if not isinstance(targets, tuple) or len(targets) != len(results):
-        raise ValueError(f"{op_name}(): out must give {len(results)} outputs.")
-    given = [t for item in targets for t in (item if isinstance(item, (list, tuple)) else [item])]
-    written = [id(target) for target in given if target is not None]
-    if len(set(written)) < len(written):
-        raise ValueError(f"{op_name}(): out gives one tensor twice. Give each output its own.")
-    return tuple(_copy(op_name, results[i], targets[i]) for i in range(len(results)))
-
-
-def _copy(op_name: str, result: Any, target: Any) -> Any:
-    if target is None:
-        return result
-    if isinstance(result, list):
-        return list(copy_out(op_name, tuple(result), tuple(target)))
-    if not isinstance(target, torch.Tensor) or target.dtype != result.dtype:
-        raise TypeError(f"{op_name}(): out must be a tensor of {result.dtype}.")
-    if target.shape != result.shape or target.device != result.device:
-        raise ValueError(f"{op_name}(): out must have shape {result.shape}, on {result.device}.")
-    return target.copy_(result)

@@ -12,7 +12,7 @@ import torch
 
 from pyffiops.calling import dtype_names
 from pyffiops.calling.op import Op
-from pyffiops.frameworks.for_torch import operators, plain, schema
+from pyffiops.frameworks.for_torch import operators, schema, targets
 from pyffiops.loading import registry
 from pyffiops.signature.model import CALL_KEYWORDS
 
@@ -32,6 +32,7 @@ def _prepare(identity: str) -> bool:
                     operators.overload_of(op),
                     tuple(p.name for p in signature.parameters),
                     {p.name: (p.item_kind, p.is_list) for p in signature.parameters},
+                    tuple(p.name for p in signature.parameters if p.array and p.array.mutable),
                     schema.is_factory(signature),
                     op._result_type if len(signature.outputs) > 1 else None,
                     op.full_name,
@@ -46,7 +47,7 @@ def _dtype_name(given: object) -> str:
 
 def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     _prepare(op._identity)
-    overload, names, kinds, is_factory, result_type, full_name = op._for_dynamo
+    overload, names, kinds, mutable, is_factory, result_type, full_name = op._for_dynamo
     out, like = kwargs.get("out"), kwargs.get("like")
     given = [(names[i] if i < len(names) else "", args[i]) for i in range(len(args))]
     given += [(name, value) for name, value in kwargs.items() if name not in CALL_KEYWORDS]
@@ -69,9 +70,21 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if is_factory and like is not None:
         keywords["device"] = like.device
     result = overload(*[value for _, value in spelled[: len(args)]], **keywords)
-    if result_type is not None:
-        return result_type(*(result if out is None else plain.copy_out(full_name, result, out)))
-    return result if out is None else plain.copy_out(full_name, (result,), out)[0]
+    results = (result,) if result_type is None else result
+    if out is not None:
+        mutated = _by_label([(name, value) for name, value in given if name in mutable])
+        results = targets.copy_out(full_name, results, out, mutated)
+    return results[0] if result_type is None else result_type(*results)
+
+
+def _by_label(given: list[tuple[str, Any]]) -> dict[str, torch.Tensor]:
+    tensors = {}
+    for name, value in given:
+        if isinstance(value, (list, tuple)):
+            tensors.update({f"{name}[{i}]": value[i] for i in range(len(value))})
+        elif value is not None:
+            tensors[name] = value
+    return tensors
 
 
 def _has_tensor(value: Any) -> bool:
