@@ -233,7 +233,7 @@ def test_a_graph_compiled_for_separate_outputs_refuses_overlapping_ones(quant, d
     v, g = torch.full((2, 4), 2.0, device=device), torch.ones(2, device=device)
     w, norms = program(v, g, torch.zeros_like(v), torch.zeros_like(g))
     assert (w.tolist(), norms.tolist()) == ([[0.5] * 4] * 2, [4, 4])
-    for inside in (w[1, :2], w.detach()[0, 2:]):
+    for inside in (w[1, :2], w.detach()[0, :2]):
         with pytest.raises(ValueError, match="overlap in memory"):
             program(v, g, w, inside)
     assert w.tolist() == [[0.5] * 4] * 2
