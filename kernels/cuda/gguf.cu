@@ -1,5 +1,6 @@
 // The GGUF ops on CUDA.
 #include "../formats/gguf.hpp"
+#include "launch.cuh"
 #include "tiles.cuh"
 
 namespace quant::cuda {
@@ -16,6 +17,7 @@ __global__ __launch_bounds__(32 * encode_warps) void encode_tiles(const F *x, ui
     __shared__ WarpTile<F> tiles[encode_warps];
     int lane = threadIdx.x % 32;
     int64_t first = thread_index() - lane;
+    await_stream();
     if (first >= count) return;
     WarpTile<F> &tile = tiles[threadIdx.x / 32];
     float values[32];
@@ -41,6 +43,8 @@ __global__ __launch_bounds__(decode_threads) void decode_tiles(const uint8_t *bl
     __shared__ __align__(16) uint8_t encoded[tile * Format::bytes];
     int64_t first = int64_t{blockIdx.x} * tile;
     int here = static_cast<int>(lesser<int64_t>(count - first, tile));
+    await_stream();
+    read_ahead(blocks, count * Format::bytes, tile * Format::bytes);
     copy_bytes<decode_threads, tile * Format::bytes>(encoded, blocks + first * Format::bytes,
                                                      here * Format::bytes, threadIdx.x);
     __syncthreads();
@@ -74,16 +78,16 @@ template <class Format, class F>
 void encode(Context context, Array<const F> x, Array<uint8_t> blocks) {
     constexpr int threads = 32 * encode_warps;
     if (int64_t count = x.size() / 32)
-        encode_tiles<Format><<<grid_for(count, threads), threads, 0, context.stream()>>>(
-            x.data(), blocks.data(), count);
+        launch(context, encode_tiles<Format, F>, {grid_for(count, threads), threads}, x.data(),
+               blocks.data(), count);
 }
 
 template <class Format, class F>
 void decode(Context context, Array<const uint8_t> blocks, Array<F> x) {
     if (int64_t count = x.size() / Format::values) {
         unsigned grid = grid_for(count, decode_tile<Format, F>);
-        decode_tiles<Format>
-            <<<grid, decode_threads, 0, context.stream()>>>(blocks.data(), x.data(), count);
+        launch(context, decode_tiles<Format, F>, {grid, decode_threads}, blocks.data(), x.data(),
+               count);
     }
 }
 

@@ -1,4 +1,5 @@
 // Products with quantized weights on CUDA. The kernels here take any shape, dtype and alignment.
+#include "linear_nf4_row.cuh"
 #include "linear_tensor.cuh"
 #include "sums.cuh"
 
@@ -48,6 +49,7 @@ __global__ __launch_bounds__(32 * forward_warps) void product(Weights weights, P
     int lane = threadIdx.x % 32;
     int64_t row = int64_t{blockIdx.x / across} * Rows;
     int64_t n = (int64_t{blockIdx.x % across} * forward_warps + threadIdx.x / 32) * warp_features;
+    await_stream();
     if (n >= p.N) return;
     float sums[Rows][warp_features] = {};
 #pragma unroll 1
@@ -94,6 +96,7 @@ __global__ __launch_bounds__(32 * backward_warps) void transposed_product(Weight
             first = int64_t{blockIdx.x % across} * 32;
     int64_t k = first + lane % 8 * 4;
     float sums[tile_rows][4] = {};
+    await_stream();
 #pragma unroll 2
     for (int64_t n = k < p.K ? threadIdx.x / 8 : p.N; n < p.N; n += 4 * backward_warps) {
         float w[4];
@@ -123,18 +126,21 @@ __global__ __launch_bounds__(32 * backward_warps) void transposed_product(Weight
 struct Cuda : SumsColumns {
     template <class Weights, class F>
     static void forward(Context context, Weights weights, const Product<F> &p) {
+        if constexpr (std::is_same_v<Weights, nf4::Encoded>)
+            if (try_row_product(context, weights, p)) return;
         if constexpr (!std::is_same_v<F, float>)
             if (try_tensor_product(context, weights, p)) return;
         unsigned across = grid_for(p.N, forward_warps * warp_features);
         unsigned grid = grid_for(across * cdiv(p.rows, tile_rows), 1);
         auto kernel = p.rows == 1 ? product<1, Weights, F> : product<tile_rows, Weights, F>;
-        kernel<<<grid, 32 * forward_warps, 0, context.stream()>>>(weights, p, across);
+        launch(context, kernel, {grid, 32 * forward_warps}, weights, p, across);
     }
 
     template <class Weights, class F>
     static void backward(Context context, Weights weights, const Product<F> &p) {
         unsigned across = grid_for(p.K, 32), grid = grid_for(across * cdiv(p.rows, tile_rows), 1);
-        transposed_product<<<grid, 32 * backward_warps, 0, context.stream()>>>(weights, p, across);
+        launch(context, transposed_product<Weights, F>, {grid, 32 * backward_warps}, weights, p,
+               across);
     }
 };
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "../ops/linear.hpp"
+#include "launch.cuh"
 #include "mma.cuh"
 
 namespace quant::cuda {
@@ -66,8 +67,8 @@ template <class Format, class F> struct Stage<GgufWeights<Format>, F> {
     }
 
     QUANT_DEVICE static uint4 load_x(const F *group, int t) {
-        uint2 low = __ldg(reinterpret_cast<const uint2 *>(group) + t);
-        uint2 high = __ldg(reinterpret_cast<const uint2 *>(group) + t + 4);
+        uint2 low = Pack<F, 4>::load(group + 4 * t).bits;
+        uint2 high = Pack<F, 4>::load(group + 4 * t + 16).bits;
         return {low.x, low.y, high.x, high.y};
     }
 
@@ -171,7 +172,7 @@ template <class F> struct Stage<nf4::Encoded, F> : StageLayout<nf4::Encoded> {
     }
 
     QUANT_DEVICE static uint4 load_x(const F *group, int t) {
-        return __ldg(reinterpret_cast<const uint4 *>(group) + t);
+        return Pack<F, 8>::load(group + 8 * t).bits;
     }
 
     template <int Tiles>

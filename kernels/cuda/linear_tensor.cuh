@@ -13,12 +13,15 @@ namespace {
 
 constexpr int copying_warps = 4, block_threads = 32 * (decoding_warps + copying_warps);
 constexpr int gate_bytes = 128;
-// More rows of x need more of the first-level cache, which is what shared memory leaves.
-template <int Tiles> constexpr int most_stages = Tiles == 1 ? 4 : 2;
 
 // Shared memory holds the format's table, the gates, the stages, and each warp's partial sums.
 template <class Weights> constexpr int stage_bytes = stage_rows * StageLayout<Weights>::row_bytes;
 constexpr int partial_pitch = stage_rows + 4;
+
+// About 120 KB in flight keeps memory busy; more only leaves more to decode once the last has come.
+// More rows of x need more of the first-level cache, which is what shared memory leaves.
+template <int Tiles, class Weights>
+constexpr int most_stages = Tiles == 1 && stage_bytes<Weights> < 40000 ? 3 : 2;
 
 #if __CUDA_ARCH__ >= 800
 // A warp's place in the ring. A stage is `filled` by the copying warps, and `drained` by the rest.
@@ -44,6 +47,7 @@ template <class Weights, class F>
 QUANT_DEVICE void copy_stages(Weights weights, const Product<F> &p, Ring<Weights> ring, int warp) {
     constexpr int share = stage_rows / copying_warps;
     int K = static_cast<int>(p.K);
+    await_stream();
     for (int64_t n = int64_t{blockIdx.x} * stage_rows; n < p.N; n += gridDim.x * stage_rows) {
         int rows = lesser<int64_t>(p.N - n - warp * share, share);
         for (int k = 0; k < K; k += stage_columns, ring.advance()) {
@@ -88,6 +92,7 @@ QUANT_DEVICE void decode_stages(const Product<F> &p, uint8_t *table, Ring<Weight
     int lane = threadIdx.x % 32, K = static_cast<int>(p.K), offset = warp * slice_columns;
     Fragments<Tiles> x = {};
     Codes::prepare(table);
+    await_stream();
     for (int64_t n = int64_t{blockIdx.x} * stage_rows; n < p.N; n += gridDim.x * stage_rows) {
         Sums<Tiles> sums = {};
         for (int k = offset; k - offset < K; k += stage_columns, ring.advance()) {
@@ -116,6 +121,7 @@ __global__ __launch_bounds__(block_threads, 1) void tensor_product(Weights weigh
                                                                    int stages) {
 #if __CUDA_ARCH__ >= 800
     extern __shared__ __align__(128) uint8_t shared[];
+    admit_next_kernel();
     Ring<Weights> ring = {shared + StageLayout<Weights>::table_bytes, stages};
     if (threadIdx.x < 2 * stages)
         (&ring.filled())[threadIdx.x].set_up(threadIdx.x % 2 ? decoding_warps : copying_warps);
@@ -131,33 +137,28 @@ __global__ __launch_bounds__(block_threads, 1) void tensor_product(Weights weigh
 
 constexpr int reserved_bytes = 1024; // of shared memory, by the driver, for each thread block
 
-// Lets a kernel use all of a multiprocessor's shared memory, if it has a tensor-core path here.
-template <auto Kernel> bool set_up_kernel(int device, int shared_bytes) {
+// Lets a kernel use all of a multiprocessor's shared memory.
+template <auto Kernel> void allow_shared_memory(int device, int shared_bytes) {
     static std::atomic<uint64_t> done; // a bit for each device
     uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
-    if (done & bit) return true;
-    cudaFuncAttributes attributes = {};
-    cudaFuncGetAttributes(&attributes, Kernel);
-    if (attributes.ptxVersion < 80) return false;
+    if (done & bit) return;
     cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                          shared_bytes - reserved_bytes);
     done |= bit;
-    return true;
 }
 
 template <int Tiles, class Weights, class F>
 bool launch_tensor_product(Context context, Weights weights, Product<F> p) {
     constexpr auto kernel = tensor_product<Tiles, Weights, F>;
     constexpr int64_t tile_rows = 8 * Tiles, launch_rows = 65535 * tile_rows;
-    int device = context.device_index(), multiprocessors = 0, shared_bytes = 0;
-    cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device);
-    cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, device);
-    if (!set_up_kernel<kernel>(device, shared_bytes)) return false;
+    int multiprocessors = device_attribute(context, cudaDevAttrMultiProcessorCount);
+    int shared_bytes = device_attribute(context, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+    allow_shared_memory<kernel>(context.device_index(), shared_bytes);
 
     int partial_bytes = decoding_warps * lesser(p.rows, tile_rows) * partial_pitch * sizeof(float);
     int fixed = StageLayout<Weights>::table_bytes + gate_bytes + partial_bytes;
-    int stages =
-        lesser((shared_bytes - reserved_bytes - fixed) / stage_bytes<Weights>, most_stages<Tiles>);
+    int stages = lesser((shared_bytes - reserved_bytes - fixed) / stage_bytes<Weights>,
+                        most_stages<Tiles, Weights>);
     if (stages < 1) return false;
 
     for (int64_t left = p.rows; left > 0; left -= launch_rows) {
@@ -166,8 +167,8 @@ bool launch_tensor_product(Context context, Weights weights, Product<F> p) {
         int64_t wanted = down > 1 ? cdiv(4 * multiprocessors, down) : multiprocessors;
         int64_t across = lesser(wanted, cdiv(p.N, stage_rows));
         dim3 grid(static_cast<unsigned>(across), static_cast<unsigned>(down));
-        kernel<<<grid, block_threads, fixed + stages * stage_bytes<Weights>, context.stream()>>>(
-            weights, p, stages);
+        launch(context, kernel, {grid, block_threads, fixed + stages * stage_bytes<Weights>},
+               weights, p, stages);
         p.in += p.rows * p.K, p.out += p.rows * p.N;
     }
     return true;
@@ -178,7 +179,7 @@ template <class Weights, class F>
 bool try_tensor_product(Context context, Weights weights, const Product<F> &p) {
     constexpr int64_t widest = 1 << 24; // offsets within a stage's rows are 32-bit
     if (p.K == 0 || p.K % slice_columns || p.K > widest || !is_aligned<8>(p.in) ||
-        !StageLayout<Weights>::accepts(weights))
+        !StageLayout<Weights>::accepts(weights) || built_for(context) < 80)
         return false;
     return p.rows <= 8 ? launch_tensor_product<1>(context, weights, p)
                        : launch_tensor_product<2>(context, weights, p);

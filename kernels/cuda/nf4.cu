@@ -1,6 +1,7 @@
 // The NF4 ops on CUDA.
 #include "../formats/nf4.hpp"
 #include "../ops/arguments.hpp"
+#include "launch.cuh"
 #include "tiles.cuh"
 
 namespace quant::cuda {
@@ -35,6 +36,7 @@ __global__ __launch_bounds__(32 * encode_warps) void encode(const F *x, int64_t 
     int64_t first = thread_index() * 32, warp_first = first - lane * 32;
     int32_t entry = code_search.entry[lane], extra = code_search.entry[32 + lane % 2];
     float values[32], largest = 0;
+    await_stream();
     tiles[warp].fill(x + warp_first, size - warp_first, lane);
     entries[warp][lane] = entry;
     if (lane < 2) entries[warp][32 + lane] = extra;
@@ -81,6 +83,8 @@ __global__ __launch_bounds__(decode_threads) void decode(nf4::Encoded from, F *x
     bool wide = begin + tile <= size && is_aligned<N / 2>(from.packed) && is_aligned<N>(x);
     uint32_t codes[decode_depth];
     float scales[decode_depth];
+    await_stream();
+    read_ahead(from.packed, size / 2, tile / 2);
     if (wide) {
 #pragma unroll
         for (int i = 0; i < decode_depth; ++i) {
@@ -110,8 +114,8 @@ void quantize_nf4(Context context, Array<const F> x, int64_t block, Array<uint8_
                   Array<float> absmax) {
     int shift = checked_block_shift(block);
     if (unsigned grid = grid_for(x.size(), encode_warps * WarpTile<F>::elements))
-        encode<<<grid, 32 * encode_warps, 0, context.stream()>>>(x.data(), x.size(), shift,
-                                                                 packed.data(), absmax.data());
+        launch(context, encode<F>, {grid, 32 * encode_warps}, x.data(), x.size(), shift,
+               packed.data(), absmax.data());
 }
 
 template <class F>
@@ -119,7 +123,7 @@ void dequantize_nf4(Context context, Array<const uint8_t> packed, Array<const fl
                     pfo::List<int64_t>, int64_t block, Array<F> x) {
     nf4::Encoded from = {packed.data(), absmax.data(), checked_block_shift(block)};
     if (unsigned grid = grid_for(x.size(), decode_threads * decode_depth * pack_size<F>))
-        decode<<<grid, decode_threads, 0, context.stream()>>>(from, x.data(), x.size());
+        launch(context, decode<F>, {grid, decode_threads}, from, x.data(), x.size());
 }
 
 } // namespace

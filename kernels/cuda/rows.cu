@@ -4,7 +4,7 @@
 // total and join() merges two totals. finish() turns a row's total into what apply() needs, and one
 // thread of the row calls record().
 #include "../formats/rows.hpp"
-#include "packs.cuh"
+#include "launch.cuh"
 
 namespace quant::cuda {
 namespace {
@@ -150,6 +150,7 @@ __global__ __launch_bounds__(most_threads) void reduce_and_scale(Op op, Plan pla
     int64_t skipped = blockIdx.y * plan.piece_packs;
     int64_t begin = row * plan.row_packs + skipped + member;
     int packs = row < plan.rows ? lesser(plan.piece_packs, plan.row_packs - skipped) : 0;
+    await_stream();
 
     // The second pass runs backwards, so it starts on what is still in registers, and then in
     // cache.
@@ -191,7 +192,7 @@ int team_for(int64_t row_packs, int depth) {
     return team;
 }
 
-template <int N, class Op> void launch(Context context, const Op &op, int64_t rows, int64_t K) {
+template <int N, class Op> void run_packs(Context context, const Op &op, int64_t rows, int64_t K) {
     constexpr int64_t enough_teams = most_threads, most_piece_packs = 1 << 30;
     Plan plan = {rows, K / N, K / N, team_for(K / N, depth_of<Op>), Pass::both, nullptr};
     int64_t rounds = plan.row_packs / (plan.team * depth_of<Op>);
@@ -203,10 +204,10 @@ template <int N, class Op> void launch(Context context, const Op &op, int64_t ro
         plan.piece_packs = cdiv(plan.row_packs, pieces);
         plan.totals = context.scratch<float>(rows * pieces);
         plan.pass = Pass::totals;
-        reduce_and_scale<Op, N><<<grid, threads, 0, context.stream()>>>(op, plan);
+        launch(context, reduce_and_scale<Op, N>, {grid, threads}, op, plan);
         plan.pass = Pass::outputs;
     }
-    reduce_and_scale<Op, N><<<grid, threads, 0, context.stream()>>>(op, plan);
+    launch(context, reduce_and_scale<Op, N>, {grid, threads}, op, plan);
 }
 
 template <class Op> void run_rows(Context context, const Op &op, int64_t rows, int64_t size) {
@@ -214,9 +215,9 @@ template <class Op> void run_rows(Context context, const Op &op, int64_t rows, i
     if (rows == 0) return;
     int64_t K = size / rows;
     if (K % N == 0 && is_aligned<N>(op.a) && is_aligned<N>(op.b) && is_aligned<N>(op.out))
-        launch<N>(context, op, rows, K);
+        run_packs<N>(context, op, rows, K);
     else
-        launch<1>(context, op, rows, K);
+        run_packs<1>(context, op, rows, K);
 }
 
 template <class Q, class F>

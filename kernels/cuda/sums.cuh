@@ -1,7 +1,7 @@
 // Adds up the rows of a matrix, in a fixed order: the gradient of a bias.
 #pragma once
 
-#include "packs.cuh"
+#include "launch.cuh"
 
 namespace quant::cuda {
 namespace {
@@ -16,6 +16,7 @@ __global__ __launch_bounds__(32 * sum_warps) void column_sums(const T *matrix, i
     int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     int64_t column = int64_t{blockIdx.x} * 32 + lane;
     Sum total = 0;
+    await_stream();
 #pragma unroll 8
     for (int64_t row = column < columns ? warp : rows; row < rows; row += sum_warps) {
         if constexpr (std::is_same_v<T, double>)
@@ -34,8 +35,8 @@ struct SumsColumns {
     template <class T>
     static void sum_columns(Context context, const T *matrix, int64_t rows, Array<T> sums) {
         if (unsigned grid = grid_for(sums.size(), 32))
-            column_sums<<<grid, 32 * sum_warps, 0, context.stream()>>>(matrix, rows, sums.size(),
-                                                                       sums.data());
+            launch(context, column_sums<T>, {grid, 32 * sum_warps}, matrix, rows, sums.size(),
+                   sums.data());
     }
 };
 

@@ -32,6 +32,7 @@ __global__ __launch_bounds__(threads) void unscale_batch(const __grid_constant__
     F *x = batch.data[t];
     int64_t begin = int64_t{blockIdx.x - batch.first_block[t]} * chunk - misalignment(x);
     int64_t end = lesser(begin + chunk, batch.size[t]);
+    await_stream();
     float factor = *inv_scale, largest = 0;
     if (begin >= 0 && end == begin + chunk) {
         x += begin + threadIdx.x * N;
@@ -79,8 +80,8 @@ void unscale_(Context context, pfo::List<Array<F>> grads, Array<const float> inv
             blocks += cdiv(misalignment(grad.data()) + grad.size(), threads * depth * pack_size<F>);
         }
         if (unsigned grid = grid_for(blocks, 1))
-            unscale_batch<<<grid, threads, 0, context.stream()>>>(batch, inv_scale.data(),
-                                                                  found_inf.data());
+            launch(context, unscale_batch<F>, {grid, threads}, batch, inv_scale.data(),
+                   found_inf.data());
     }
 }
 
@@ -88,13 +89,14 @@ template <class Cell>
 __global__ __launch_bounds__(threads) void run_cell(Cell cell, int64_t B, int64_t H,
                                                     IndexDivisor by_units) {
     int64_t row = by_units.quotient(thread_index());
+    await_stream();
     if (row < B) cell.template run<true>(H, row, thread_index() - row * H);
 }
 
 struct Cuda : SumsColumns {
     template <class Cell> static void forward(Context context, Cell cell, int64_t B, int64_t H) {
         if (unsigned grid = grid_for(B * H, threads))
-            run_cell<<<grid, threads, 0, context.stream()>>>(cell, B, H, IndexDivisor(H));
+            launch(context, run_cell<Cell>, {grid, threads}, cell, B, H, IndexDivisor(H));
     }
     template <class Cell> static void backward(Context context, Cell cell, int64_t B, int64_t H) {
         forward(context, cell, B, H);

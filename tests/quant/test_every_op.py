@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from quant.backends import Host, assert_same_bits
+from quant.backends import Cuda, Host, assert_same_bits
 from quant.calls import every_call
 from quant.samples import FLOATS, sample
 
@@ -85,6 +85,27 @@ def test_the_gpu_repeats_its_sums_to_the_bit(cuda):
     for call in every_call(1000, 2560, "bfloat16"):
         if not call.exact:
             assert_agree(call, call.run(cuda), call.run(cuda), exact=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "dtype"), [((37, 259), "float32"), ((64, 512), "bfloat16")])
+def test_kernels_that_start_early_wait_for_their_inputs(library, cuda, shape, dtype):
+    late = pyffiops.load("late_copy", [Path(__file__).with_name("late_copy.cu")])
+
+    class LateInputs:
+        def __getattr__(self, name):
+            def call(*args, **kwargs):
+                tensors = filter(torch.is_tensor, torch.utils._pytree.tree_leaves(args))
+                inputs = [tensor.view(torch.uint8) for tensor in tensors]
+                saved = [tensor.clone() for tensor in inputs]
+                late.copy_(saved, [tensor.zero_() for tensor in inputs])
+                return getattr(library, name)(*args, **kwargs)
+
+            return call
+
+    for call in every_call(*shape, dtype):
+        expected = call.run(cuda)
+        assert_agree(call, call.run(Cuda(LateInputs())), expected, exact=True)
 
 
 def test_a_thread_that_flushes_subnormals_gets_the_same_bits(vector):

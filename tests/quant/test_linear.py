@@ -11,6 +11,7 @@ FORMATS = ["q8_0", "q4_0", "nf4"]
 SHAPES = [
     (1, 1, 32),
     (1, 70, 4352),
+    (1, 5, 40032),
     (2, 33, 256),
     (8, 64, 2048),
     (9, 31, 768),
@@ -55,13 +56,37 @@ def test_products_and_gradients_match_float64(quant, name, dtype):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_more_features_than_a_gpu_takes_at_once(quant, name):
-    check(quant, name, "bfloat16", 3, 9001, 2304 if type(quant).__name__ == "Cuda" else 32)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_more_features_than_a_gpu_takes_at_once(quant, name, rows):
+    check(quant, name, "bfloat16", rows, 9001, 2304 if type(quant).__name__ == "Cuda" else 32)
+
+
+@pytest.mark.gpu
+def test_one_row_through_nf4_with_more_sums_than_the_gpu_holds(cuda):
+    N, K = 1_500_001, 32
+    (packed, absmax, _), w = weights.__wrapped__("nf4", N, K)
+    x = sample("gaussian", (K,))
+    assert_rounded(cuda.linear_nf4(x, packed, absmax, N), w @ x, abs(w) @ abs(x))
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_an_infinite_scale_spoils_only_its_own_output(quant, name):
+    encoded, w = weights(name, 9, 768)
+    encoded = [np.copy(item) if isinstance(item, np.ndarray) else item for item in encoded]
+    if name == "nf4":
+        encoded[1][5 * 768 // 64 - 1] = np.inf
+    else:
+        encoded[0][4, :2] = np.float16([np.inf]).view(np.uint8)
+    x = sample("gaussian", (768,), "bfloat16")
+    y, exact = quant.call(f"linear_{name}", x, *encoded), w @ x.astype("f8")
+    others = np.arange(9) != 4
+    assert not np.isfinite(y[4])
+    assert_rounded(y[others], exact[others], (abs(w) @ abs(x.astype("f8")))[others])
 
 
 @pytest.mark.parametrize("block", [32, 128, 4096])
 def test_nf4_blocks_may_span_rows_of_any_length(quant, block):
-    for shape in [(1, 7, 1), (1, 9, 77), (3, 40, 1031), (1, 50, 768), (12, 50, 768)]:
+    for shape in [(1, 7, 1), (1, 9, 77), (3, 40, 1031), (1, 50, 768), (1, 3001, 96), (12, 50, 768)]:
         check(quant, "nf4", "bfloat16", *shape, block=block)
 
 
