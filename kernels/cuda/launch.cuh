@@ -27,8 +27,8 @@ QUANT_DEVICE void admit_next_kernel() {
 }
 
 // For kernels in which each thread block reads the next `items` of an array. Brings those of a
-// later block into the second-level cache. On Hopper that gains 1 to 2% where a kernel writes at
-// least as much as it reads, and loses more where it writes less.
+// later block into the second-level cache. On Hopper that gains 1 to 2% where a kernel writes or
+// computes much, and loses more where it mostly reads.
 constexpr int read_ahead_bytes = 1 << 20;
 template <class T> QUANT_DEVICE void read_ahead(const T *array, int64_t size, int items) {
 #if __CUDA_ARCH__ >= 900

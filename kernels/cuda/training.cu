@@ -85,11 +85,21 @@ void unscale_(Context context, pfo::List<Array<F>> grads, Array<const float> inv
     }
 }
 
+// The LSTM's threads compute for long with no load in flight, so they need their loads to be short.
+template <class Cell> QUANT_DEVICE void read_inputs_ahead(const Cell &, int64_t) {}
+template <class T, bool Quantized>
+QUANT_DEVICE void read_inputs_ahead(const LstmCell<T, Quantized> &cell, int64_t units) {
+    read_ahead(cell.x.values, 4 * units, 4 * threads);
+    read_ahead(cell.h.values, 4 * units, 4 * threads);
+    read_ahead(cell.c, units, threads);
+}
+
 template <class Cell>
 __global__ __launch_bounds__(threads) void run_cell(Cell cell, int64_t B, int64_t H,
                                                     IndexDivisor by_units) {
     int64_t row = by_units.quotient(thread_index());
     await_stream();
+    read_inputs_ahead(cell, B * H);
     if (row < B) cell.template run<true>(H, row, thread_index() - row * H);
 }
 
