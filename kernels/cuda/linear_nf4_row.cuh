@@ -120,7 +120,8 @@ __global__ __launch_bounds__(32 * row_warps, row_blocks_per_multiprocessor) void
     Band band = {
         reinterpret_cast<const uint4 *>(weights.packed) + group, weights.absmax + (group >> shift),
         static_cast<uint32_t>(group) & ((1 << shift) - 1),       shift,
-        static_cast<int>(lesser<int64_t>(p.N - n, height)),      row_groups};
+        static_cast<int>(lesser<int64_t>(p.N - n, height)),      row_groups,
+    };
     __syncthreads();
     await_stream();
 

@@ -193,7 +193,12 @@ def exported(program):
         def forward(self, *args):
             return program(*args)
 
-    return lambda *args: torch.export.export(Program(), args).module()(*args)
+    def run(*args):
+        file = io.BytesIO()
+        torch.export.save(torch.export.export(Program(), args), file)
+        return torch.export.load(io.BytesIO(file.getvalue())).module()(*args)
+
+    return run
 
 
 def batched(program):

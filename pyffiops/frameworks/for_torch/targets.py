@@ -33,8 +33,7 @@ def copy_out(
         raise ValueError(f"{op_name}(): out must give {len(results)} outputs.")
     written = mutated | {label: target for label, target, _ in copies}
     if copies and len(written) > 1:
-        with torch.no_grad():
-            _check(op_name, " ".join(written), list(written.values()), [c[2] for c in copies])
+        _check(op_name, " ".join(written), list(written.values()), [c[2] for c in copies])
     for _, target, result in copies:
         target.copy_(result)
     return returned
@@ -61,11 +60,21 @@ def _pair(op_name: str, label: str, result: Any, target: Any, copies: Copies) ->
 
 
 def _require_disjoint(op_name: str, labels: str, written: list[torch.Tensor], _: object) -> None:
-    rows = []
-    for label, tensor in zip(labels.split(), written, strict=True):
+    """Compare only tensors whose ranges of bytes meet, so that a long list stays cheap."""
+    groups: list[list[overlap.Row]] = []
+    end = -1
+    labelled = zip(labels.split(), written, strict=True)
+    for label, tensor in sorted(labelled, key=lambda pair: pair[1].data_ptr()):
+        start, shape, strides = tensor.data_ptr(), tuple(tensor.shape), tensor.stride()
+        if start > end:
+            groups.append([])
         code = DTYPES[str(tensor.dtype).removeprefix("torch.")].code
-        rows.append((label, tensor.data_ptr(), code, tuple(tensor.shape), tensor.stride()))
-    overlap.require_disjoint(f"{op_name}(): ", rows)
+        groups[-1].append((label, start, code, shape, strides))
+        last = sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        end = max(end, start + (last + 1) * tensor.itemsize - 1)
+    for rows in groups:
+        if len(rows) > 1:
+            overlap.require_disjoint(f"{op_name}(): ", rows)
 
 
 def _below_transforms(op_name: str, labels: str, *lists: list[torch.Tensor]) -> None:
@@ -83,5 +92,6 @@ _library.define(
 )
 _check = torch.ops.pyffiops.require_disjoint.default
 _library.impl("require_disjoint", _require_disjoint, "CompositeExplicitAutograd")
+_library.impl("require_disjoint", torch.library.fallthrough_kernel, "Autograd")
 _library.impl("require_disjoint", _below_transforms, "FuncTorchDynamicLayerFrontMode")
 torch.library.register_fake(_check, lambda *_: None, lib=_library)
