@@ -26,13 +26,15 @@ QUANT_DEVICE void admit_next_kernel() {
 #endif
 }
 
-// For kernels in which each thread block reads the next `items` of an array. Brings those of a
-// later block into the second-level cache. On Hopper that gains 1 to 2% where a kernel writes or
-// computes much, and loses more where it mostly reads.
+// For kernels in which each thread block reads the next `items` of an array. Brings those `lead`
+// items further on into the second-level cache. On Hopper that gains 1 to 2% where a kernel writes
+// or computes much, and loses more where it mostly reads.
 constexpr int read_ahead_bytes = 1 << 20;
-template <class T> QUANT_DEVICE void read_ahead(const T *array, int64_t size, int items) {
+template <class T>
+QUANT_DEVICE void read_ahead(const T *array, int64_t size, int items,
+                             int lead = read_ahead_bytes / sizeof(T)) {
 #if __CUDA_ARCH__ >= 900
-    int64_t first = int64_t{blockIdx.x} * items + read_ahead_bytes / sizeof(T);
+    int64_t first = int64_t{blockIdx.x} * items + lead;
     if (threadIdx.x == 0 && first + items <= size)
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
                          reinterpret_cast<uintptr_t>(array + first) / 16 * 16),

@@ -1,6 +1,6 @@
 // y = x * W^T + bias for NF4 weights and one row of x, without tensor cores.
 //
-// Looking codes up in shared memory is what takes the time, so nothing else goes through it. W is
+// Looking codes up in shared memory is what takes the time, so W and x do not go through it. W is
 // cut into strips of 1,024 columns. A lane keeps its 32 elements of x in registers while its warp
 // walks down a strip, a batch of rows at a time.
 #pragma once
@@ -40,6 +40,19 @@ struct Band {
     int shift, rows, row_groups;
 };
 
+// Loads what is read once: past the first-level cache, and with its neighbours into the second.
+QUANT_DEVICE void load_group(const uint4 *codes_at, const float *scale_at, uint4 &codes,
+                             float &scale) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(codes.x), "=r"(codes.y), "=r"(codes.z), "=r"(codes.w)
+                 : "l"(codes_at));
+    asm volatile("ld.global.L1::no_allocate.L2::256B.f32 %0, [%1];" : "=f"(scale) : "l"(scale_at));
+#else
+    codes = __ldcg(codes_at), scale = __ldcg(scale_at);
+#endif
+}
+
 // One lane's group from each row of a batch.
 struct RowBatch {
     uint4 codes[batch_rows];
@@ -49,8 +62,8 @@ struct RowBatch {
 #pragma unroll
         for (int i = 0; i < batch_rows; ++i) {
             uint32_t at = lesser(row + i, band.rows - 1) * band.row_groups + group;
-            codes[i] = __ldcg(band.codes + at);
-            scales[i] = __ldcg(band.absmax + ((band.skipped + at) >> band.shift));
+            load_group(band.codes + at, band.absmax + ((band.skipped + at) >> band.shift), codes[i],
+                       scales[i]);
         }
     }
 

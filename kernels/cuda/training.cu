@@ -89,9 +89,10 @@ void unscale_(Context context, pfo::List<Array<F>> grads, Array<const float> inv
 template <class Cell> QUANT_DEVICE void read_inputs_ahead(const Cell &, int64_t) {}
 template <class T, bool Quantized>
 QUANT_DEVICE void read_inputs_ahead(const LstmCell<T, Quantized> &cell, int64_t units) {
-    read_ahead(cell.x.values, 4 * units, 4 * threads);
-    read_ahead(cell.h.values, 4 * units, 4 * threads);
-    read_ahead(cell.c, units, threads);
+    constexpr int lead = 256 * threads; // twice as far slows an H100
+    read_ahead(cell.x.values, 4 * units, 4 * threads, 4 * lead);
+    read_ahead(cell.h.values, 4 * units, 4 * threads, 4 * lead);
+    read_ahead(cell.c, units, threads, lead);
 }
 
 template <class Cell>
