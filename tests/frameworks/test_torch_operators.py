@@ -188,6 +188,16 @@ def test_compiled_code_refuses_what_the_op_refuses(quant, keywords):
     assert str(compiled.value) == str(eager.value)
 
 
+def test_compiled_code_refuses_one_tensor_for_two_outputs(sample):
+    def program(x, out):
+        return sample.scale_all(2, [x, x + 1], out=[out, out])
+
+    out = torch.zeros(2).double()
+    with pytest.raises(ValueError, match="out"):
+        torch.compile(program, backend="eager")(torch.ones(2).double(), out)
+    assert out.tolist() == [0, 0]
+
+
 def exported(program):
     class Program(torch.nn.Module):
         def forward(self, *args):
