@@ -7,6 +7,7 @@ import sys
 from numpy._core._multiarray_umath import __cpu_features__
 
 X86 = {
+    "amx": ["AVX512_SPR"],
     "avx512_bf16": ["AVX512_CLX", "AVX512BF16"],
     "avx512": ["AVX512_CLX"],
     "avx2": ["AVX2", "FMA3", "F16C"],

@@ -180,6 +180,11 @@ def test_more_features_than_a_gpu_takes_at_once(quant, name, rows):
     check(quant, name, "bfloat16", rows, 9001, 2304 if isinstance(quant, Cuda) else 32)
 
 
+@pytest.mark.parametrize(("N", "K"), [(40, 8224), (8200, 32)])
+def test_more_rows_than_the_workspace_holds(quant, N, K):
+    check(quant, "q5_1", "bfloat16", 1100, N, K)
+
+
 @pytest.mark.gpu
 def test_one_row_through_nf4_with_more_sums_than_the_gpu_holds(cuda):
     N, K = 1_500_001, 32

@@ -147,4 +147,13 @@ inline void transpose(Portable, const float *from, int from_stride, float *to, i
 
 const MethodTable *products(Portable);
 
+// A set may take a whole product upon itself, and then returns true.
+struct Operands;
+inline bool try_forward(Portable, Context, const Method &, const Matrix &, const Operands &) {
+    return false;
+}
+inline bool try_backward(Portable, Context, const Method &, const Matrix &, const Operands &) {
+    return false;
+}
+
 } // namespace quant::cpu

@@ -73,6 +73,8 @@ void multiply_strip(const Method &decoded, const GradientMethod &method, const M
 } // namespace
 
 void backward(Context context, const Methods &methods, const Matrix &w, const Operands &p) {
+    if (dispatch([&](auto set) { return try_backward(set, context, *methods.decoded, w, p); }))
+        return;
     const GradientMethod &method = p.may_round() && methods.rounded_gradient
                                        ? *methods.rounded_gradient
                                        : *methods.decoded_gradient;

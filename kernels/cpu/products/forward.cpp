@@ -94,6 +94,9 @@ const Method &choose(const Methods &methods, const Operands &p, Precision precis
 
 void forward(Context context, const Methods &methods, const Matrix &w, const Operands &p,
              Precision precision) {
+    if (precision != Precision::int8_x &&
+        dispatch([&](auto set) { return try_forward(set, context, *methods.decoded, w, p); }))
+        return;
     const Method &for_tiles = choose(methods, p, precision, true);
     const Method &for_rows = choose(methods, p, precision, false);
     // No layout has more than a word for each value. The copy of x is 16 MB at most, or one tile.
