@@ -1,6 +1,7 @@
 """What is particular to the products on a GPU: their many tilings, and which weights they round."""
 
 import functools
+import itertools
 
 import gguf
 import numpy as np
@@ -130,12 +131,30 @@ def test_products_and_gradients_match_float64_and_repeat(library, name, rows, N,
         layer.check_rows(rows, dtype)
 
 
-@pytest.mark.parametrize("offset", [1, 2, 8])
+@pytest.mark.parametrize("offset", [1, 2, 4, 8])
 @pytest.mark.parametrize("name", FORMATS)
 def test_arrays_may_begin_anywhere(library, name, offset):
     layer = Layer(library, name, 72, 768, offset)
     for rows in (1, 12, 130):
         layer.check_rows(rows, "bfloat16", offset)
+
+
+@pytest.mark.parametrize("blocks", [9, 10, 12])
+@pytest.mark.parametrize("name", ["q4_0", "q5_1", "q8_0", "mxfp4", "q6_k"])
+def test_rows_of_w_may_begin_anywhere(library, name, blocks):
+    """With fewer rows than there are ways for them to begin, and with more."""
+    values = gguf.GGML_QUANT_SIZES[gguf_type(name)][0]
+    for N in (1, 3, 7, 8, 9, 67):
+        layer = Layer(library, name, N, blocks * values)
+        for rows in (1, 40, 300):
+            layer.check_rows(rows, "bfloat16")
+
+
+@pytest.mark.parametrize("block, K", [(32, 128), (32, 896), (64, 256), (64, 1280)])
+def test_nf4_rows_of_whole_blocks(library, block, K):
+    layer = Layer(library, "nf4", 150, K, block=block)
+    for rows, dtype in itertools.product((2, 40, 300), DTYPES):
+        layer.check_rows(rows, dtype)
 
 
 @pytest.mark.parametrize("block", [32, 128, 4096])

@@ -18,6 +18,10 @@ template <class T> QUANT_DEVICE T *shared(int address) {
 // Stops the compiler from working a value out any later, or again at each use.
 template <class T> QUANT_DEVICE void keep_in_register(T &value) { asm volatile("" : "+r"(value)); }
 
+// The same for the assembler, which sees through the above when it is short of registers.
+QUANT_DEVICE int opaque(int value) { return __shfl_sync(whole_warp, value, threadIdx.x % 32); }
+QUANT_DEVICE int opaque_for_warp(int value) { return __shfl_sync(whole_warp, value, 0); }
+
 // Copies `valid` bytes, and pads them with zeros to `Bytes`.
 template <int Bytes> QUANT_DEVICE void copy_async(int to, const void *from, int valid) {
     if constexpr (Bytes == 16)
@@ -34,6 +38,10 @@ QUANT_DEVICE void copy_now(int to, const uint8_t *from, int valid) {
     for (int i = 0; i < 16; ++i) shared<uint8_t>(to)[i] = i < valid ? from[i] : 0;
     __threadfence_block();
 }
+
+// For an instruction that a whole warp comes to.
+#define QUANT_BY_ONE_LANE(instruction)                                                             \
+    "{ .reg .pred one; elect.sync _|one, -1; @one " instruction " }"
 
 struct Barrier {
     int address;
@@ -69,23 +77,32 @@ struct Barrier {
 #undef QUANT_WAIT
     }
 
-    // Starts the copy engine on a box of a mapped matrix, for which the barrier then waits too.
-    // What lies outside the matrix becomes zeros.
-    QUANT_DEVICE void copy_box(int to, const TensorMap &map, int column, int row, int bytes) const {
+    // Arrives, and has the barrier also wait for so many bytes from copy_box().
+    QUANT_DEVICE void expect(int bytes) const {
 #if QUANT_HOPPER
-        asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(address), "r"(bytes)
-                     : "memory");
-        asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                     "[%0], [%1, {%2, %3}], [%4];" ::"r"(to),
-                     "l"(&map), "r"(column), "r"(row), "r"(address)
-                     : "memory");
+        asm volatile(
+            QUANT_BY_ONE_LANE("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;")::"r"(address),
+            "r"(bytes)
+            : "memory");
+#endif
+    }
+
+    // Starts the copy engine on a box of a mapped matrix. What lies outside that becomes zeros.
+    QUANT_DEVICE void copy_box(int to, const TensorMap &map, int column, int row) const {
+#if QUANT_HOPPER
+        asm volatile(
+            QUANT_BY_ONE_LANE(
+                "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                "[%0], [%1, {%2, %3}], [%4];")::"r"(to),
+            "l"(&map), "r"(column), "r"(row), "r"(address)
+            : "memory");
 #endif
     }
 };
 
 QUANT_DEVICE void prefetch_map(const TensorMap &map) {
 #if QUANT_HOPPER
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+    asm volatile(QUANT_BY_ONE_LANE("prefetch.tensormap [%0];")::"l"(&map));
 #endif
 }
 
@@ -96,6 +113,11 @@ class Ring {
     QUANT_DEVICE Ring(int barriers, int memory, int slots, int slot_bytes)
         : barrier_(barriers), data_(memory), first_barrier_(barriers), first_data_(memory),
           end_barrier_(barriers + 16 * slots), slot_bytes_(slot_bytes) {}
+
+    QUANT_DEVICE void keep_bounds() {
+        for (int *bound : {&first_barrier_, &first_data_, &end_barrier_})
+            *bound = opaque_for_warp(*bound);
+    }
 
     QUANT_DEVICE int data() const { return data_; }
     QUANT_DEVICE Barrier filled(int ahead = 0) const { return {barrier_ + 16 * ahead}; }

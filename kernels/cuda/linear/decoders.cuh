@@ -1,14 +1,10 @@
-// How each format's stored bytes become the tensor cores' operands.
-//
-// A run is 16 consecutive weights of a row. Lane t of a quad decodes weights 2t, 2t + 1, 2t + 8 and
-// 2t + 9 of it, which is what mma wants of that lane. So nothing is repacked, and since those are
-// 16-bit reads, a row may begin at any even address.
+// How each format's stored bytes become the tensor cores' operands, a quad at a time.
 #pragma once
 
-#include "../../formats/gguf.hpp"
 #include "mma.cuh"
 #include "nf4_table.cuh"
 #include "parts.cuh"
+#include "quads.cuh"
 
 namespace quant::cuda {
 
@@ -18,8 +14,6 @@ struct Nf4 {
 };
 template <class Format> constexpr bool is_nf4 = std::is_same_v<Format, Nf4>;
 template <class Format> constexpr int table_bytes = is_nf4<Format> ? sizeof(PairTable) : 0;
-// What the address of the weights must be a multiple of.
-template <class Format> constexpr int read_bytes = is_nf4<Format> ? 8 : 2 - Format::bytes % 2;
 
 #if QUANT_TENSOR_CORES
 
@@ -28,12 +22,6 @@ struct Scaling {
     float scale, offset = 0;
     uint32_t zero = 0; // in the low byte; set only where the offset has been centred
 };
-
-// A lane's four of the 16 bytes from `at`, in the order 2t, 2t + 8, 2t + 1, 2t + 9.
-template <class Unit> QUANT_DEVICE uint32_t read_quad(const Unit *block, int at) {
-    block += threadIdx.x % 4 * 2 / sizeof(Unit);
-    return __byte_perm(read16(block, at), read16(block, at + 8), 0x5140);
-}
 
 QUANT_DEVICE const uint16_t *even(const uint8_t *at) {
     return reinterpret_cast<const uint16_t *>(at);
@@ -48,12 +36,13 @@ struct Levels {
     static constexpr bool has_offset = HasOffset;
 };
 
-// codes() gives a byte for each of a lane's weights in a run, in that order.
+// codes() gives a byte for each weight of a quad, in the order of its read().
 template <class Format> struct Runs;
 
 template <> struct Runs<Q8_0> : Levels<255, 128, float16> {
-    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run) {
-        return read_quad(even(row + run / 2 * Q8_0::bytes) + run % 2 * 8, 2) ^ 0x80808080;
+    template <class Quad>
+    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run, Quad quad) {
+        return quad.read(even(row + run / 2 * Q8_0::bytes) + run % 2 * 8, 2) ^ 0x80808080;
     }
     QUANT_DEVICE static Scaling scaling(const uint8_t *row, unsigned run) {
         return {read_half(even(row + run / 2 * Q8_0::bytes), 0)};
@@ -65,13 +54,12 @@ struct Runs<NibbleFormat<Bits, HasMinimum>>
     : Levels<(1 << Bits) - 1, NibbleFormat<Bits, HasMinimum>::zero, float16, HasMinimum> {
     using Format = NibbleFormat<Bits, HasMinimum>;
 
-    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run) {
+    template <class Quad>
+    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run, Quad quad) {
         const uint16_t *block = even(row + run / 2 * Format::bytes);
-        uint32_t nibbles = read_quad(block, Format::nibbles_at) >> run % 2 * 4 & 0x0f0f0f0f;
-        if constexpr (Bits == 5) {
-            uint32_t fifth = read16(block + run % 2, Format::fifth_bits_at) >> threadIdx.x % 4 * 2;
-            nibbles |= (fifth & 0x0303) * 0x80010 & 0x10101010;
-        }
+        uint32_t nibbles = quad.read(block, Format::nibbles_at) >> run % 2 * 4 & 0x0f0f0f0f;
+        if constexpr (Bits == 5)
+            nibbles |= quad.spread(read16(block + run % 2, Format::fifth_bits_at));
         return nibbles;
     }
     QUANT_DEVICE static Scaling scaling(const uint8_t *row, unsigned run) {
@@ -81,10 +69,12 @@ struct Runs<NibbleFormat<Bits, HasMinimum>>
 };
 
 template <> struct Runs<Mxfp4> : Levels<24, 12, bfloat16> {
-    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run) {
-        const uint8_t *mine = row + run / 2 * Mxfp4::bytes + threadIdx.x % 4 * 2;
-        return __byte_perm(doubled(read16(mine, 1)), doubled(read16(mine, 9)),
-                           0x6240 + run % 2 * 0x1111);
+    template <class Quad>
+    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run, Quad quad) {
+        const uint8_t *block = row + run / 2 * Mxfp4::bytes;
+        constexpr uint32_t places = Quad::byte_of(1) == 1 ? 0x6420 : 0x6240;
+        return __byte_perm(doubled(quad.two(block, 1, 0)), doubled(quad.two(block, 1, 1)),
+                           places + run % 2 * 0x1111);
     }
     QUANT_DEVICE static Scaling scaling(const uint8_t *row, unsigned run) {
         return {Mxfp4::half_scale(row[run / 2 * Mxfp4::bytes])};
@@ -101,45 +91,61 @@ template <> struct Runs<Mxfp4> : Levels<24, 12, bfloat16> {
 template <int Bits> struct Runs<GroupedFormat<Bits>> : Levels<(1 << Bits) - 1, 0, void, true> {
     using Format = GroupedFormat<Bits>;
 
-    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run) {
+    template <class Quad>
+    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run, Quad quad) {
         const uint16_t *half = even(row) + run % 2 * 8;
         unsigned group = run / 2;
-        uint32_t nibbles = read_quad(half + group / 2 * 16, Format::nibbles_at);
+        uint32_t nibbles = quad.read(half + group / 2 * 16, Format::nibbles_at);
         nibbles = nibbles >> group % 2 * 4 & 0x0f0f0f0f;
         if constexpr (Bits == 5)
-            nibbles |= read_quad(half, Format::fifth_bits_at) >> group << 4 & 0x10101010;
+            nibbles |= rotated(quad.read(half, Format::fifth_bits_at), group - 4) & 0x10101010;
         return nibbles;
     }
     QUANT_DEVICE static Scaling scaling(const uint8_t *row, unsigned run) {
-        float scale, minimum;
-        Format::multiples(row, run / 2, scale, minimum);
-        return {scale * read_half(even(row), 0), -minimum * read_half(even(row), 2)};
+        // As Format::multiples(), but with one read, and for four groups at once.
+        uint4 head = *reinterpret_cast<const uint4 *>(row);
+        auto multiple = [&](uint32_t own, uint32_t nibbles) {
+            uint32_t later = (nibbles & 0x0f0f0f0f) | (own >> 2 & 0x30303030);
+            return __byte_perm(run < 8 ? own & 0x3f3f3f3f : later, 0, 0x4440 + run / 2 % 4);
+        };
+        float units[2];
+        Pack<float16, 2>{head.x}.widen_to(units);
+        return {multiple(head.y, head.w) * units[0], multiple(head.z, head.w >> 4) * -units[1]};
     }
 };
 
 template <> struct Runs<Q6_K> : Levels<63, 32, void, false, 1> {
-    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run) {
+    template <class Quad>
+    QUANT_DEVICE static uint32_t codes(const uint8_t *row, unsigned run, Quad quad) {
         unsigned half = run / 8, quarter = run / 2 % 4;
-        uint32_t low = read_quad(even(row) + half * 32 + run % 4 * 8, 0) >> quarter / 2 * 4;
-        uint32_t top = read_quad(even(row) + half * 16 + run % 2 * 8, Q6_K::top_bits_at);
-        return (low & 0x0f0f0f0f) | (top >> quarter * 2 << 4 & 0x30303030);
+        uint32_t low = quad.read(even(row) + half * 32 + run % 4 * 8, 0) >> quarter / 2 * 4;
+        uint32_t top = quad.read(even(row) + half * 16 + run % 2 * 8, Q6_K::top_bits_at);
+        return (low & 0x0f0f0f0f) | (rotated(top, quarter * 2 - 4) & 0x30303030);
     }
     QUANT_DEVICE static Scaling scaling(const uint8_t *row, unsigned run) {
-        return {read_half(even(row), Q6_K::unit_at) *
-                static_cast<int8_t>(row[Q6_K::scales_at + run])};
+        uint32_t two = read16(even(row) + run / 2, Q6_K::scales_at);
+        return {read_half(even(row), Q6_K::unit_at) * static_cast<int8_t>(two >> run % 2 * 8)};
     }
 };
 
-// A row of a window in shared memory, and for NF4 an absmax for every 32 of its weights.
+// A row of a window in shared memory, and for NF4 an absmax for every 2^scale_shift runs.
 struct Row {
-    int codes, scales;
+    int codes, scales, scale_shift;
+
+    // By groups of 32 columns. Passing whole blocks leaves `run` a constant, which is cheaper.
+    template <class Format> QUANT_DEVICE void skip_groups(unsigned groups, unsigned &run) {
+        if constexpr (Format::values == 32 && !is_nf4<Format>)
+            codes += groups * Format::bytes;
+        else
+            run += 2 * groups;
+    }
 };
 
 // An exact product sums codes times x before it scales them, which could overflow where the result
 // does not. So for bfloat16 its codes, and all its sums until the end, are this much too small.
 template <class F> constexpr float shrinkage = std::is_same_v<F, bfloat16> ? 0x1p-14f : 1;
 
-// A lane's weights before their scaling, as the sum of one or two parts, each two pairs of F.
+// A quad's weights before their scaling, as the sum of one or two parts, each two pairs of F.
 template <int Parts> struct Unscaled {
     uint32_t parts[Parts][2];
 };
@@ -171,46 +177,66 @@ template <class Format> struct Decoder : Runs<Format> {
     template <class F>
     QUANT_DEVICE static void decode(Row row, unsigned run, Scaling s,
                                     uint32_t (&pairs)[2][part_count<F>]) {
+        uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run, LaneQuad());
+        for (int i = 0; i < 2; ++i) decode_pair<F, LaneQuad>(codes, i, s, pairs[i]);
+    }
+
+    // The first or the second of them.
+    template <class F, class Quad>
+    QUANT_DEVICE static void decode_pair(uint32_t codes, int which, Scaling s,
+                                         uint32_t (&pair)[part_count<F>]) {
+        constexpr uint32_t nothing = 0x80008000;
+        uint32_t places = places_of<Quad>(which);
         if constexpr (std::is_same_v<F, typename Base::Scale>) { // one step, for two at a time
-            float twice[2] = {s.scale, s.scale};
-            Unscaled<1> codes = unscaled<F, false>(row, run, s);
-            for (int i = 0; i < 2; ++i)
-                pairs[i][0] =
-                    fma_pairs<F>(codes.parts[0][i], Pack<F, 2>::narrowed(twice).bits, 0x80008000);
+            pair[0] = fma_pairs<F>(centred<F, false>(codes, places, Base::zero), twice<F>(s.scale),
+                                   nothing);
+        } else if constexpr (std::is_same_v<F, bfloat16> && Base::top < 32 && !Base::has_offset) {
+            // A float16 scale has three bits more, whose product with a code is exact.
+            float leading = __uint_as_float(__float_as_uint(s.scale) & 0xffff0000);
+            uint32_t levels = centred<F, false>(codes, places, Base::zero);
+            pair[0] = fma_pairs<F>(levels, twice<F>(leading),
+                                   fma_pairs<F>(levels, twice<F>(s.scale - leading), nothing));
+        } else if constexpr (Base::has_offset) { // codes are read as subnormal float16
+            float weights[2];
+            Pack<float16, 2>{__byte_perm(codes, 0, places)}.widen_to(weights);
+            for (float &weight : weights) weight = fmaf(weight, s.scale * 0x1p24f, s.offset);
+            split<F>(weights, pair);
         } else {
-            float weights[4];
-            decode_floats(row, run, s, weights);
-            split<F>(weights, pairs[0]), split<F>(weights + 2, pairs[1]);
+            float weights[2] = {scaled(codes, Quad::byte_of(2 * which), s.scale),
+                                scaled(codes, Quad::byte_of(2 * which + 1), s.scale)};
+            split<F>(weights, pair);
         }
     }
 
     // These are integers, which F holds exactly.
-    template <class F, bool IsShrunk = true>
-    QUANT_DEVICE static Unscaled<1> unscaled(Row row, unsigned run, Scaling s) {
-        uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run);
+    template <class F> QUANT_DEVICE static Unscaled<1> unscaled(Row row, unsigned run, Scaling s) {
+        uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run, LaneQuad());
         uint32_t zero = Base::has_offset ? s.zero : Base::zero;
-        return {{{centred<F, IsShrunk>(codes, 0x4240, zero),
-                  centred<F, IsShrunk>(codes, 0x4341, zero)}}};
+        return {{{centred<F, true>(codes, places_of<LaneQuad>(0), zero),
+                  centred<F, true>(codes, places_of<LaneQuad>(1), zero)}}};
     }
 
   private:
-    QUANT_DEVICE static void decode_floats(Row row, unsigned run, Scaling s, float (&weights)[4]) {
-        uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run);
-        // A code set into the significand of `base` saves the slow conversion from an integer.
+    template <class F> QUANT_DEVICE static uint32_t twice(float value) {
+        float both[2] = {value, value};
+        return Pack<F, 2>::narrowed(both).bits;
+    }
+
+    // For __byte_perm(): a pair's codes, each under the low byte of the second operand.
+    template <class Quad> QUANT_DEVICE static constexpr uint32_t places_of(int pair) {
+        return 0x4040 | Quad::byte_of(2 * pair) | Quad::byte_of(2 * pair + 1) << 8;
+    }
+
+    // A code set into the significand of `base` saves the slow conversion from an integer.
+    QUANT_DEVICE static float scaled(uint32_t codes, int byte, float scale) {
         constexpr bool is_wide = Base::top > 127;
         constexpr float base = is_wide ? 32768 : 128, zero = base + Base::zero;
-#pragma unroll
-        for (int j = 0; j < 4; ++j) {
-            int byte = j / 2 + j % 2 * 2;
-            uint32_t places = is_wide ? 0x7404 + (byte << 4) : 0x7044 + (byte << 8);
-            float level = __uint_as_float(__byte_perm(codes, __float_as_uint(base), places));
-            if constexpr (Base::has_offset)
-                weights[j] = fmaf(level - zero, s.scale, s.offset);
-            else if constexpr (std::is_same_v<Format, Mxfp4>) // zero * scale could overflow
-                weights[j] = (level - zero) * s.scale;
-            else // zero * scale is exact
-                weights[j] = fmaf(level, s.scale, -zero * s.scale);
-        }
+        uint32_t places = is_wide ? 0x7404 + (byte << 4) : 0x7044 + (byte << 8);
+        float level = __uint_as_float(__byte_perm(codes, __float_as_uint(base), places));
+        if constexpr (std::is_same_v<Format, Mxfp4>) // zero * scale could overflow
+            return (level - zero) * scale;
+        else // zero * scale is exact
+            return fmaf(level, scale, -zero * scale);
     }
 
     QUANT_DEVICE static float reciprocal(float value) {
@@ -252,7 +278,7 @@ template <> struct Decoder<Nf4> : Levels<15, 0> {
     }
 
     template <bool IsExact> QUANT_DEVICE static Scaling scaling(Row row, unsigned run) {
-        return {shared<float>(row.scales)[run / 2]};
+        return {shared<float>(row.scales)[run >> row.scale_shift]};
     }
 
     template <class F>

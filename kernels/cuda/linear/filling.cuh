@@ -30,16 +30,17 @@ struct Corner {
 struct Copiers {
     int first, count; // threads
 
-    QUANT_DEVICE Copiers(const Job &job, Variant variant, bool has_scales)
+    QUANT_DEVICE Copiers(const Job &job, Variant variant)
         : first(variant.uses_wgmma() && job.copying_warps > 1 ? 32 : 0),
-          count(has_scales || !job.weights.is_mapped ? 32 * job.copying_warps - first : 0) {}
+          count(job.copies ? 32 * job.copying_warps - first : 0) {}
 };
 
 // Copies are of aligned 16 bytes, so each row of a window starts up to 15 bytes into its place.
 // What lies past the end of a row, or of W, becomes zeros, which every format decodes to zeros.
-QUANT_DEVICE void copy_window(const Job &job, int to, int first_row, int byte, unsigned thread,
+QUANT_DEVICE void copy_window(const Job &job, int to, Corner corner, unsigned thread,
                               unsigned threads) {
     const Matrix &w = job.weights;
+    int first_row = corner.row, byte = corner.byte;
     unsigned chunks = job.window_pitch / 16, stride = threads / chunks;
     int row = thread / chunks, chunk = thread % chunks;
     if (row >= stride) return;
@@ -65,67 +66,53 @@ QUANT_DEVICE void copy_window(const Job &job, int to, int first_row, int byte, u
 }
 
 // An absmax for every 32 weights of an NF4 window.
-QUANT_DEVICE void copy_scales(const Job &job, int to, int first_row, int byte, unsigned thread,
+QUANT_DEVICE void copy_scales(const Job &job, int to, Corner corner, unsigned thread,
                               unsigned threads) {
     const Matrix &w = job.weights;
+    int first_row = corner.row, byte = corner.byte;
     int shift = __ffs(job.window_columns / 32) - 1, row = thread >> shift,
         stride = threads >> shift;
     int group = thread - (row << shift);
-    byte += 16 * group, to += 4 * (row * scale_pitch + group);
+    byte += 16 * group, to += row * scale_pitch + 4 * group;
     int rows = byte < w.row_bytes ? lesser(w.rows - first_row, job.window_rows) : 0;
     int64_t at = (first_row + row) * w.row_bytes + byte;
 #pragma unroll 4
-    for (; row < rows; row += stride, at += stride * w.row_bytes, to += 4 * stride * scale_pitch)
+    for (; row < rows; row += stride, at += stride * w.row_bytes, to += stride * scale_pitch)
         copy_async<4>(to, job.absmax + (at >> (job.shift - 1)), 4);
 #pragma unroll 1
-    for (; row < job.window_rows; row += stride, to += 4 * stride * scale_pitch)
+    for (; row < job.window_rows; row += stride, to += stride * scale_pitch)
         copy_async<4>(to, job.absmax, 0);
 }
 
-template <class Kernel>
-QUANT_DEVICE void fill_weights(const Job &job, Share &share, int stage, int thread) {
-    Copiers copiers(job, Kernel::variant(), Kernel::has_scales);
-    bool is_mapped = QUANT_HOPPER && job.weights.is_mapped;
-    if (thread < copiers.first && !is_mapped) return;
-    Corner corner(job, share, Kernel::variant().is_backward, stage);
-    Ring &ring = share.weights;
-    int bytes = job.window_rows * job.window_pitch;
-    ring.await_room();
-    if (is_mapped && thread == 0) {
-        ring.filled().copy_box(ring.data(), job.weight_map, corner.byte / 16 * 4, corner.row,
-                               bytes);
-        ring.filled().arrive();
-    }
-    if (copiers.count && (thread -= copiers.first) >= 0) {
-        if (!is_mapped)
-            copy_window(job, ring.data(), corner.row, corner.byte, thread, copiers.count);
-        if (Kernel::has_scales)
-            copy_scales(job, ring.data() + bytes, corner.row, corner.byte, thread, copiers.count);
-        ring.filled().arrive_after_copies();
-    }
-    __syncwarp();
-    ring.advance();
+// Starts the copy engine on each strand of a window.
+QUANT_DEVICE void map_window(const Job &job, const Ring &ring, Corner corner, bool with_scales) {
+    ring.filled().expect(job.window_rows * (job.window_pitch + with_scales * scale_pitch));
+    if (with_scales)
+        ring.filled().copy_box(ring.data() + job.scales_at(), job.scale_map,
+                               (corner.byte >> (job.shift + 1)) * 8, corner.row);
+    unsigned start = reinterpret_cast<uintptr_t>(job.weights.data), strand = 0;
+#pragma unroll 1
+    do {
+        ring.filled().copy_box(ring.data() + strand * job.strand_bytes, job.weight_maps[strand],
+                               (start % 16 + corner.byte) / 16 * 8, corner.row >> job.strand_shift);
+        start += job.weights.row_bytes;
+    } while (++strand >> job.strand_shift == 0);
 }
 
 // A box's rows past the end of `in` may hold anything, since their sums are never written.
 template <int Rows, int Boxes>
-QUANT_DEVICE void fill_in(const Job &job, Share &share, int step, unsigned thread) {
+QUANT_DEVICE void fill_in(const Job &job, Share &share, int step,
+                          [[maybe_unused]] unsigned thread) {
     Ring &ring = share.in;
+    ring.await_room();
 #if QUANT_HOPPER
-    if (thread >= 32) return;
-    ring.await_room(); // by the whole warp, whose lanes would otherwise hold each other up
-    if (thread == 0) {
+    ring.filled().expect(Boxes * lesser(job.in.rows, Rows) * box_row_bytes);
 #pragma unroll
-        for (int box = 0; box < Boxes; ++box)
-            ring.filled().copy_box(ring.data() + box * Rows * box_row_bytes, job.in_map,
-                                   (step * Boxes + box) * box_columns, share.row,
-                                   lesser(job.in.rows, Rows) * box_row_bytes);
-        ring.filled().arrive();
-    }
-    __syncwarp();
+    for (int box = 0; box < Boxes; ++box)
+        ring.filled().copy_box(ring.data() + box * Rows * box_row_bytes, job.in_map,
+                               (step * Boxes + box) * box_columns, share.row);
 #else
     int stride = 4 * job.copying_warps, rows = lesser(job.in.rows - share.row, Rows);
-    ring.await_room();
 #pragma unroll 1
     for (int box = 0; box < Boxes; ++box) {
         int to = ring.data() + box * Rows * box_row_bytes, row = thread / 8;
@@ -146,30 +133,59 @@ QUANT_DEVICE void fill_in(const Job &job, Share &share, int step, unsigned threa
 template <class Kernel> QUANT_DEVICE void set_up_barriers(const Job &job, Ring ring, int thread) {
     if (thread >= job.weight_slots + job.in_slots) return;
     bool is_window = thread < job.weight_slots;
-    int copiers = is_window      ? Copiers(job, Kernel::variant(), Kernel::has_scales).count
+    int copiers = is_window      ? Copiers(job, Kernel::variant()).count
                   : QUANT_HOPPER ? 0
                                  : 32 * job.copying_warps;
-    ring.filled(thread).set_up(copiers + (is_window ? job.weights.is_mapped : QUANT_HOPPER));
-    ring.drained(thread).set_up(job.warps * (copiers ? 32 : 1));
+    ring.filled(thread).set_up(copiers + (is_window ? job.is_mapped : QUANT_HOPPER));
+    int drainers = Kernel::variant().is_boxed() ? job.warps / 4 : job.warps * (copiers ? 32 : 1);
+    ring.drained(thread).set_up(drainers);
 }
 
-template <class Kernel> QUANT_DEVICE void fill_rings(const Job &job, Share share, unsigned thread) {
+// What a copying warp does at each stage. One that only starts the copy engine has a loop of its
+// own, whose values are alike in all lanes: each of its instructions is taken from a decoder's.
+template <class Kernel, bool Copies>
+QUANT_DEVICE void fill_stages(const Job &job, Share share, unsigned warp, bool maps) {
     constexpr Variant variant = Kernel::variant();
     constexpr int steps = variant.steps();
-    int all_steps = (job.length - 1) / variant.step_length() + 1,
-        stages = (all_steps - 1) / steps + 1;
-    if (thread == 0) prefetch_map(job.in_map);
-    if (thread == 0 && job.weights.is_mapped) prefetch_map(job.weight_map);
-    await_stream();
-    if (thread >= 32 && !Copiers(job, variant, Kernel::has_scales).count) return;
+    Copiers copiers(job, variant);
+    unsigned thread = 32 * warp + threadIdx.x % 32;
+    int last_step = (job.length - 1) / variant.step_length();
 #pragma unroll 1
-    for (int stage = share.first_stage; stage < stages; stage += share.stride) {
-        fill_weights<Kernel>(job, share, stage, thread);
+    for (int stage = share.first_stage; stage * steps <= last_step; stage += share.stride) {
+        if (Copies || maps) {
+            Corner corner(job, share, variant.is_backward, stage);
+            Ring &ring = share.weights;
+            ring.await_room();
+            if (maps)
+                map_window(job, ring, corner, !Copies && Kernel::has_scales && job.maps_scales);
+            if (Copies && !job.is_mapped)
+                copy_window(job, ring.data(), corner, thread - copiers.first, copiers.count);
+            if (Copies && Kernel::has_scales)
+                copy_scales(job, ring.data() + job.scales_at(), corner, thread - copiers.first,
+                            copiers.count);
+            if (Copies) ring.filled().arrive_after_copies(), __syncwarp();
+            ring.advance();
+        }
+        if (QUANT_HOPPER && warp) continue;
 #pragma unroll 1
-        for (int step = stage * steps; step < lesser(stage * steps + steps, all_steps); ++step)
+        for (int step = stage * steps; step < stage * steps + steps && step <= last_step; ++step)
             fill_in<variant.rows, variant.boxes()>(job, share, step, thread);
     }
-    asm volatile("cp.async.wait_all;");
+    if (Copies) asm volatile("cp.async.wait_all;");
+}
+
+template <class Kernel> QUANT_DEVICE void fill_rings(const Job &job, Share share, unsigned warp) {
+    Copiers copiers(job, Kernel::variant());
+    bool maps = QUANT_HOPPER && job.is_mapped && warp == 0;
+    if (warp == 0) prefetch_map(job.in_map);
+#pragma unroll 1
+    for (int i = 0; maps && i < job.strands(); ++i) prefetch_map(job.weight_maps[i]);
+    if (maps && job.maps_scales) prefetch_map(job.scale_map);
+    await_stream();
+    if (!QUANT_HOPPER || (copiers.count && 32 * warp >= copiers.first))
+        fill_stages<Kernel, true>(job, share, warp, maps);
+    else if (warp == 0)
+        fill_stages<Kernel, false>(job, share, warp, maps);
 }
 
 } // namespace

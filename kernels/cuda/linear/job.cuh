@@ -13,12 +13,14 @@ namespace quant::cuda {
 
 constexpr int box_columns = 64, box_row_bytes = 128; // of `in`, which is swizzled
 constexpr int slice_columns = 256;                   // of W, forward: a block of any format
-constexpr int scale_pitch = slice_columns / 32 + 1;  // floats from row to row of NF4's absmax
-// Shared memory holds the barriers, room for d_bias, the format's table, the rings of `in`, and
-// those of W. At the end the teams' sums take the place of all but the first two.
+constexpr int scale_pitch = 48;                      // bytes from row to row of NF4's absmax
+// Shared memory holds the barriers, room for d_bias, the format's table or the boxes of decoded
+// weights, the rings of `in`, and those of W. At the end the teams' sums take the place of all but
+// the first two.
 constexpr int most_slots = 64, barrier_bytes = 16 * most_slots, header_bytes = barrier_bytes + 2048;
 constexpr int sum_padding = 4; // floats after each row of sums, which spread rows over the banks
-constexpr int most_exact_rows = 16;
+constexpr int most_exact_rows = 16, most_strands = 8;
+constexpr int decoded_box_bytes = 64 * box_row_bytes;
 
 // How a kernel is compiled, given the rows of its tile.
 struct Variant {
@@ -29,12 +31,21 @@ struct Variant {
     QUANT_SHARED constexpr bool uses_wgmma() const {
         return is_for_hopper && !is_exact() && !is_float32;
     }
-    QUANT_SHARED constexpr bool exists() const { return rows <= 128 || uses_wgmma(); }
+    // Whether weights are decoded into shared memory, where each four warps keep two boxes.
+    QUANT_SHARED constexpr bool is_boxed() const { return uses_wgmma() && is_backward; }
+    // What lies between the header and the rings, given the multiplying warps.
+    QUANT_SHARED constexpr int decoding_bytes(int table_bytes, int warps) const {
+        return is_boxed() ? warps / 4 * 2 * decoded_box_bytes : table_bytes;
+    }
+    // 256 rows need wgmma's registers. Each kernel adds to the time that a build takes.
+    QUANT_SHARED constexpr bool exists() const {
+        return uses_wgmma() || (is_backward && !is_float32 ? rows == 128 : rows <= 128);
+    }
     // A warp's outputs, in sixteens.
     QUANT_SHARED constexpr int tiles() const { return uses_wgmma() ? 1 : 2; }
     // The length of the sum in a stage, and in each of its steps, which take a slot of `in` each.
     QUANT_SHARED constexpr int stage_length() const {
-        return !is_backward ? slice_columns : uses_wgmma() ? 2 * box_columns : box_columns;
+        return is_backward ? box_columns : slice_columns;
     }
     QUANT_SHARED constexpr int step_length() const {
         return is_exact() ? slice_columns : box_columns;
@@ -45,12 +56,12 @@ struct Variant {
         return is_float32 ? 3 : step_length() / box_columns;
     }
     QUANT_SHARED constexpr int in_slot_bytes() const { return boxes() * rows * box_row_bytes; }
-    // Whether a window's shape depends only on the format, which saves working out addresses.
-    QUANT_SHARED constexpr bool has_fixed_window() const { return is_backward && uses_wgmma(); }
     // As many as leave each the registers for its sums.
     QUANT_SHARED constexpr int most_threads() const {
         return is_float32 || tiles() * rows > 128 ? 384 : tiles() * rows > 64 ? 512 : 640;
     }
+    // Whether teams add their sums to one another's in turn, or leave them side by side.
+    QUANT_SHARED constexpr bool adds_in_turn() const { return rows > most_exact_rows; }
     // Four copying warps lend theirs to eight multiplying ones.
     QUANT_SHARED constexpr bool lends_registers() const {
         return is_for_hopper && most_threads() == 384;
@@ -62,10 +73,6 @@ struct Variant {
 QUANT_SHARED constexpr int pitch_for(int bytes, int alignment) {
     return 16 * (cdiv(bytes + 16 - lesser(alignment, bytes & -bytes), 16) | 1);
 }
-QUANT_SHARED constexpr int fixed_window_columns(int values) { return greater(values, 128); }
-QUANT_SHARED constexpr int fixed_pitch(int values, int bytes) {
-    return pitch_for(fixed_window_columns(values) / values * bytes, 1);
-}
 
 // How a launch shares out its work.
 struct Tiling {
@@ -75,6 +82,17 @@ struct Tiling {
     int outputs;                // in a tile
     int window_columns, window_bytes, window_rows, window_pitch;
     int weight_slot_bytes, shared_bytes;
+    bool is_mapped, maps_scales; // whether the copy engine reads W, and NF4's absmax
+    bool copies;                 // whether it leaves either to the copying warps
+    // The copy engine takes only rows that begin alike, modulo 16 bytes. So W's rows are dealt in
+    // turn to 2^strand_shift strands, each with a map and a part of the window of its own.
+    int strand_shift, strand_bytes;
+
+    QUANT_SHARED int strands() const { return 1 << strand_shift; }
+    QUANT_SHARED int place_of(int row) const {
+        return (row & (strands() - 1)) * strand_bytes + (row >> strand_shift) * window_pitch;
+    }
+    QUANT_SHARED int scales_at() const { return strand_bytes << strand_shift; }
 };
 
 // Rows of bytes in global memory.
@@ -82,7 +100,6 @@ struct Matrix {
     const uint8_t *data;
     int64_t row_bytes;
     int rows;
-    bool is_mapped; // the copy engine reads it
 };
 
 // A CUtensorMap, which older toolkits lack.
@@ -102,7 +119,7 @@ struct Job : Tiling {
     int64_t d_y_rows;
     int out_columns, length; // of the sums
     int band;                // tiles of rows that run together, and so share weights in the cache
-    TensorMap weight_map, in_map;
+    TensorMap in_map, scale_map, weight_maps[most_strands];
 };
 
 } // namespace quant::cuda

@@ -41,36 +41,43 @@ decltype(&cuTensorMapEncodeTiled) find_map_encoder() {
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
-// Describes a matrix to the copy engine: W as 4-byte words, and `in` as swizzled elements.
-TensorMap map(Matrix &matrix, int box_bytes, cuuint32_t box_rows, bool is_in) {
+// Describes a strand of a matrix to the copy engine, in units of two bytes. Its rows are taken to
+// begin at the multiple of 16 bytes before them.
+TensorMap map(const Matrix &matrix, int strand, int strands, cuuint32_t box_bytes,
+              cuuint32_t box_rows, CUtensorMapSwizzle swizzle) {
     static const auto encode = find_map_encoder();
-    cuuint32_t unit = is_in ? 2 : 4, box[2] = {box_bytes / unit, box_rows}, steps[2] = {1, 1};
-    cuuint64_t pitch = matrix.row_bytes,
-               sizes[2] = {pitch / unit, static_cast<cuuint64_t>(matrix.rows)};
-    auto type = is_in ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
-    auto swizzle = is_in ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
+    uint8_t *first = const_cast<uint8_t *>(matrix.data) + strand * matrix.row_bytes;
+    cuuint64_t skew = reinterpret_cast<uintptr_t>(first) % 16, pitch = strands * matrix.row_bytes;
+    cuuint64_t rows = cdiv(matrix.rows - strand, strands),
+               sizes[2] = {(skew + matrix.row_bytes) / 2, rows};
+    cuuint32_t box[2] = {box_bytes / 2, box_rows / strands}, steps[2] = {1, 1};
     CUtensorMap result;
     if (!encode ||
-        encode(&result, type, 2, const_cast<uint8_t *>(matrix.data), sizes, &pitch, box, steps,
+        encode(&result, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, first - skew, sizes, &pitch, box, steps,
                CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
         throw std::runtime_error("the driver's cuTensorMapEncodeTiled failed");
-    matrix.is_mapped = true;
     return bit_cast<TensorMap>(result);
 }
 #endif
 
-void launch_job(Context context, const Problem &problem, const Plan &plan, Job &job) {
+void launch_job(Context context, const Plan &plan, Job &job) {
     static_cast<Tiling &>(job) = plan.tiling;
     job.inner_rows = job.weights.rows - cdiv(job.window_pitch + 16, job.weights.row_bytes);
     int rows = plan.variant.rows, down = cdiv(job.in.rows, rows),
         bands = cdiv(job.in.rows, band_rows);
     job.band = cdiv(down, bands); // so the first band, at least, is whole
 #if CUDART_VERSION >= 12000
-    if (plan.variant.is_for_hopper) {
-        job.in_map = map(job.in, box_row_bytes, lesser(job.in.rows, rows), true);
-        if (problem.alignment == 16)
-            job.weight_map = map(job.weights, job.window_pitch, job.window_rows, false);
+    if (plan.variant.is_for_hopper)
+        job.in_map =
+            map(job.in, 0, 1, box_row_bytes, lesser(job.in.rows, rows), CU_TENSOR_MAP_SWIZZLE_128B);
+    for (int i = 0; job.is_mapped && i < job.strands(); ++i)
+        job.weight_maps[i] = map(job.weights, i, job.strands(), job.window_pitch, job.window_rows,
+                                 CU_TENSOR_MAP_SWIZZLE_NONE);
+    if (job.maps_scales) {
+        Matrix scales = {reinterpret_cast<const uint8_t *>(job.absmax),
+                         8 * job.weights.row_bytes >> job.shift, job.weights.rows};
+        job.scale_map = map(scales, 0, 1, scale_pitch, job.window_rows, CU_TENSOR_MAP_SWIZZLE_NONE);
     }
 #endif
     dim3 blocks(grid_for(cdiv(job.out_columns, job.outputs) * job.band * job.cluster, 1), bands);
@@ -96,9 +103,12 @@ bool try_tensor_product(Context context, const Kernels &kernels, Job &job, const
     rows = lesser(rows > 256 ? rows / 256 * 256 : greater<int64_t>(rows, 1), p.rows);
 
     uintptr_t bits = reinterpret_cast<uintptr_t>(job.weights.data) | job.weights.row_bytes | 16;
+    int alignment = bits & -bits, four_blocks = 4 << job.shift; // whose absmax take 16 bytes
+    bool has_mappable_scales = kernels.has_scales && four_blocks <= slice_columns &&
+                               p.K % four_blocks == 0 && is_aligned<4>(job.absmax);
     Problem problem = {
-        &kernels,   context.device_index(),        static_cast<int>(rows), job.out_columns,
-        job.length, static_cast<int>(bits & -bits)};
+        &kernels,  context.device_index(), static_cast<int>(rows), job.out_columns, job.length,
+        alignment, has_mappable_scales};
     Plan plan = plan_for(context, problem);
     if (!plan.function) return false;
     auto *workspace = in_place ? nullptr : context.scratch<uint32_t>(rows * job.in.row_bytes / 4);
@@ -112,7 +122,7 @@ bool try_tensor_product(Context context, const Kernels &kernels, Job &job, const
             launch(context, arrange<F>, {grid_for(pairs, arranging_threads), arranging_threads}, in,
                    job.length, pairs, IndexDivisor(row_pairs), workspace);
         }
-        launch_job(context, problem, plan, job);
+        launch_job(context, plan, job);
         job.d_bias = nullptr;
     }
     return true;

@@ -23,14 +23,14 @@ const Kernels kernels = {Format::values,
 template <class Format, bool Backward, class F>
 bool try_tensor_cores(Context context, const uint8_t *codes, const float *absmax, int shift,
                       const Product<F> &p) {
-    if (p.K % 32 || !is_aligned<read_bytes<Format>>(codes)) return false;
+    if (p.K % 32 || !is_aligned<word_bytes<Format>>(codes)) return false;
     Job job = {};
     job.absmax = absmax, job.shift = shift;
-    job.weights = {codes, p.K / Format::values * Format::bytes, static_cast<int>(p.N), false};
+    job.weights = {codes, p.K / Format::values * Format::bytes, static_cast<int>(p.N)};
     if constexpr (std::is_same_v<F, float>)
         return try_tensor_product(context, kernels<Format, F, Backward, 16, 64>, job, p);
     else if constexpr (Backward)
-        return try_tensor_product(context, kernels<Format, F, true, 128, 256>, job, p);
+        return try_tensor_product(context, kernels<Format, F, true, 32, 64, 128, 256>, job, p);
     else
         return try_tensor_product(context, kernels<Format, F, false, 8, 16, 64, 128, 256>, job, p);
 }

@@ -136,38 +136,19 @@ QUANT_DEVICE void mma_step(float (&sums)[2][RowTiles][4], Window<Format> window,
     ring.release();
 }
 
-// The four A of a step, for a warp with 16 outputs: rows of W, or backward the columns of a run.
-template <class Format, class F, bool Backward>
-QUANT_DEVICE void decode_step(Fragment (&a)[4], const Window<Format> &window) {
-    Scalings<Format, Backward ? 8 : 2, Backward ? 1 : 4, false> scalings(window);
-    if constexpr (Backward) {
-#pragma unroll
-        for (int eight = 0; eight < 8; ++eight) {
-            uint32_t pairs[2][1], *to = a[eight / 2] + eight % 2 * 2;
-            Decoder<Format>::template decode<F>(window.row(eight), window.first_run,
-                                                scalings.at(eight, 0), pairs);
-            to[0] = transposed(pairs[0][0]), to[1] = transposed(pairs[1][0]);
-        }
-    } else {
-        Fragment groups[2][1][2];
-        decode_group<Format, F>(groups[0], window, scalings, 0, 0);
-        decode_group<Format, F>(groups[1], window, scalings, 0, 1);
-#pragma unroll
-        for (int i = 0; i < 16; ++i) a[i / 4][i % 4] = groups[i / 8][0][i / 4 % 2][i % 4];
-    }
-}
-
-// As mma_step() for a 16-bit F, on Hopper. A step is decoded while the tensor cores work on the one
-// before, so each step releases the slot of that one, whose barrier is `last_slot`.
-template <class Format, class F, bool Backward, int RowTiles>
+// As mma_step() for a 16-bit F, forward on Hopper. A step is decoded while the tensor cores work on
+// the one before, so each step releases the slot of that one, whose barrier is `last_slot`.
+template <class Format, class F, int RowTiles>
 QUANT_DEVICE void wgmma_step(float (&sums)[RowTiles][4], const Window<Format> &window, Ring &ring,
                              Barrier &last_slot, int step) {
-    Fragment a[4];
-    decode_step<Format, F, Backward>(a, window);
+    Scalings<Format, 2, 4, false> scalings(window);
+    Fragment a[2][1][2];
+    decode_group<Format, F>(a[0], window, scalings, 0, 0);
+    decode_group<Format, F>(a[1], window, scalings, 0, 1);
     ring.await_data();
     begin_wgmma_group();
 #pragma unroll
-    for (int i = 0; i < 4; ++i) wgmma<F>(sums, a[i], ring.data(), i);
+    for (int i = 0; i < 4; ++i) wgmma<F>(sums, a[i / 2][0][i % 2], ring.data(), i);
     end_wgmma_group();
     await_wgmma<1>();
     if (threadIdx.x % 32 == 0 && (step || last_slot.address)) last_slot.arrive();

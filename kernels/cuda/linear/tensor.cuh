@@ -1,7 +1,7 @@
 // Products on tensor cores, for every format, dtype and direction. job.cuh explains the scheme.
 #pragma once
 
-#include "filling.cuh"
+#include "boxed.cuh"
 #include "steps.cuh"
 #include "writing.cuh"
 
@@ -21,7 +21,8 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
         constexpr int in_bytes = variant().in_slot_bytes();
         unsigned tile = blockIdx.x / job.cluster, rank = blockIdx.x % job.cluster;
         int barriers = shared_memory() + 16 * team * (job.weight_slots + job.in_slots);
-        int ins = shared_memory() + header_bytes + table_bytes<Format>;
+        int ins = shared_memory() + header_bytes +
+                  variant().decoding_bytes(table_bytes<Format>, job.teams * job.warps);
         int windows = ins + job.teams * job.in_slots * in_bytes;
         return {static_cast<int>(blockIdx.y * job.band + tile % job.band) * Rows,
                 static_cast<int>(tile / job.band) * job.outputs,
@@ -36,22 +37,14 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
     // Its addresses count from the start of a slot.
     QUANT_DEVICE static Window<Format> window_of(const Job &job, const Share &share, int stage,
                                                  unsigned warp) {
-        constexpr int tiles = variant().tiles(), fixed = fixed_pitch(Format::values, Format::bytes);
-        Window<Format> window = {{}, variant().has_fixed_window() ? fixed : job.window_pitch};
-        unsigned corner = reinterpret_cast<uintptr_t>(job.weights.data) +
-                          Corner(job, share, Backward, stage).byte;
+        constexpr int tiles = variant().tiles();
+        Window<Format> window = {{}, job.window_pitch >> job.strand_shift};
+        int row = threadIdx.x % 32 / 4 + (Backward ? 0 : 16 * tiles * warp);
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-            int row = threadIdx.x % 32 / 4 + 8 * half; // rows that are 16 apart begin alike
-            int skew = (corner + row * static_cast<unsigned>(job.weights.row_bytes)) % 16;
-            if (!Backward) row += 16 * tiles * warp;
-            window.rows[half] = {row * window.pitch + skew,
-                                 job.window_rows * window.pitch + row * scale_pitch * 4};
-        }
-        if constexpr (Backward) {
-            window.skip_groups((share.output & (job.window_columns - 1)) / 32 + warp * tiles / 2);
-            window.first_run += warp * tiles % 2;
-        }
+        for (int half = 0; half < 2; ++half) // rows that are 16 apart begin alike
+            window.rows[half] =
+                row_of_window(job, row + 8 * half, Corner(job, share, Backward, stage).byte);
+        if (Backward) window.skip_groups((share.output & (job.window_columns - 1)) / 32 + warp);
         return window;
     }
 
@@ -66,40 +59,38 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
         return window;
     }
 
-    QUANT_DEVICE static void skip_step(Window<Format> &window) {
-        Backward ? window.skip_rows(box_columns) : window.skip_groups(box_columns / 32);
-    }
-
     // The loops are sure to run. Else the compiler would make each wgmma wait for the last.
     QUANT_DEVICE static void take_steps(const Job &job, Share share, int warp, Sums &sums) {
         constexpr Variant variant = TensorKernel::variant();
         constexpr int steps = variant.steps(), unrolled = variant.uses_wgmma() ? steps : 1;
         Window<Format> first = window_of(job, share, share.first_stage, warp);
         keep_in_register(first.rows[0].codes), keep_in_register(first.rows[1].codes);
-        bool warps_copy = has_scales || !job.weights.is_mapped;
         [[maybe_unused]] Barrier last_slot = {};
 #pragma unroll 1
         for (int stage = share.first_stage;;) {
             int left = job.length - stage * variant.stage_length();
             Window<Format> window = await_window(job, share, stage, warp, first);
 #pragma unroll(unrolled)
-            for (int step = 0; step < steps; ++step, skip_step(window)) {
+            for (int step = 0; step < steps; ++step, window.skip_groups(box_columns / 32)) {
                 if (step && step * box_columns >= left) return;
                 if constexpr (variant.uses_wgmma())
-                    wgmma_step<Format, F, Backward>(sums[0], window, share.in, last_slot, step);
+                    wgmma_step<Format, F>(sums[0], window, share.in, last_slot, step);
                 else if constexpr (variant.is_exact())
                     exact_step<Format, F>(sums, window, share.in);
                 else
                     mma_step<Format, F, Backward>(sums, window, share.in);
             }
-            share.weights.release(warps_copy);
+            share.weights.release(job.copies);
             if ((stage += share.stride) * variant.stage_length() >= job.length) return;
         }
     }
 
     QUANT_DEVICE static void multiply(const Job &job, const Share &share, int warp, Sums &sums) {
         if (share.first_stage * variant().stage_length() >= job.length) return;
-        take_steps(job, share, warp, sums);
+        if constexpr (variant().is_boxed())
+            take_boxed_steps<Format, F>(job, share, warp, sums[0]);
+        else
+            take_steps(job, share, warp, sums);
         if constexpr (variant().uses_wgmma()) finish_wgmma(sums[0]);
 #pragma unroll
         for (int i = 0; i < Rows; ++i) // every sum
@@ -118,11 +109,12 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
         Share share = share_of(job, team);
         if (share.row >= job.in.rows) return await_stream();
         if (copies) set_up_barriers<TensorKernel>(job, share.weights, 32 * warp + lane);
-        Decoder<Format>::template prepare<F, variant().is_exact()>();
+        if constexpr (!variant().is_boxed())
+            Decoder<Format>::template prepare<F, variant().is_exact()>();
         __syncthreads();
         if (copies) {
             if constexpr (variant().lends_registers()) set_registers<56>();
-            return fill_rings<TensorKernel>(job, share, 32 * warp + lane);
+            return fill_rings<TensorKernel>(job, share, warp);
         }
         if constexpr (variant().lends_registers()) set_registers<224>();
         await_stream();
@@ -130,11 +122,18 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
         Sums sums = {};
         multiply(job, share, warp, sums);
         sync_teams(job); // the rings are free
-        store_sums(job, sums, team, warp);
+        constexpr bool in_turn = variant().adds_in_turn();
+        if (!in_turn || team == 0) store_sums<false>(job, sums, team, warp);
+#pragma unroll 1
+        for (int turn = 1; in_turn && turn < job.teams; ++turn) {
+            sync_teams(job);
+            if (team == turn) store_sums<true>(job, sums, 0, warp);
+        }
         sync_cluster(job);
-        write_tile<F, Rows>(job, share.row, share.output, blockIdx.x % job.cluster);
+        auto column = [](unsigned i) { return variant().is_boxed() ? column_of<Format>(i) : i; };
+        write_tile<F, Rows>(job, share.row, share.output, blockIdx.x % job.cluster, column);
         __syncwarp();
-        if (job.cluster > 1) sync_cluster(job); // the others have read this block's sums
+        leave_cluster(job);
     }
 #endif
 };

@@ -43,8 +43,15 @@ struct Candidate : Tiling {
     const Kernels &format;
     Variant variant;
 
-    // Whether warps copy W itself, rather than the copy engine.
-    bool copies_weights() const { return !device.is_for_hopper || problem.alignment < 16; }
+    void set_strands() {
+        int wanted = 16 / problem.alignment,
+            rows = variant.is_backward ? problem.length : problem.outputs;
+        int most = variant.is_backward ? most_strands : 4; // forward, more would crowd the banks
+        is_mapped = device.is_for_hopper && wanted <= lesser(most, rows);
+        maps_scales = is_mapped && problem.has_mappable_scales;
+        copies = !is_mapped || (format.has_scales && !maps_scales);
+        for (strand_shift = 0; is_mapped && strands() < wanted;) ++strand_shift;
+    }
 
     // Given the warps in a team and the teams. Each of these three returns whether they are
     // possible.
@@ -53,7 +60,7 @@ struct Candidate : Tiling {
             copying_warps = 4 / teams;
             return teams * warps == 8 && teams <= 4;
         }
-        int wanted = copies_weights() || format.has_scales ? greater(4 / teams, 2) : 1;
+        int wanted = copies ? greater(4 / teams, 2) : 1;
         copying_warps = lesser(wanted, variant.most_threads() / 32 / teams - warps);
         return copying_warps >= 1;
     }
@@ -61,12 +68,12 @@ struct Candidate : Tiling {
     bool set_window() {
         outputs = 16 * variant.tiles() * warps;
         window_rows = variant.is_backward ? variant.stage_length() : outputs;
-        window_columns = variant.has_fixed_window() ? fixed_window_columns(format.values)
-                         : variant.is_backward      ? greater(outputs, format.values)
-                                                    : slice_columns;
+        window_columns = variant.is_backward ? greater(outputs, format.values) : slice_columns;
         window_bytes = window_columns / format.values * format.bytes;
-        window_pitch = pitch_for(window_bytes, variant.has_fixed_window() ? 1 : problem.alignment);
-        weight_slot_bytes = window_rows * (window_pitch + format.has_scales * 4 * scale_pitch);
+        window_pitch = pitch_for(window_bytes, problem.alignment);
+        strand_bytes = 128 * cdiv(window_rows / strands() * window_pitch, 128);
+        weight_slot_bytes = scales_at() + format.has_scales * window_rows * scale_pitch;
+        if (variant.is_boxed()) weight_slot_bytes += 128; // for the reads past a block
         return variant.is_backward ? slice_columns % outputs == 0 && outputs <= window_columns
                                    : outputs <= most_box_rows;
     }
@@ -75,8 +82,10 @@ struct Candidate : Tiling {
     bool set_slots() {
         auto fits = [this](int windows, int ins) {
             int rings = windows * weight_slot_bytes + ins * variant.in_slot_bytes();
+            int decoding = variant.decoding_bytes(format.table_bytes, teams * warps);
             int sums = 4 * variant.rows * (outputs + sum_padding);
-            int bytes = header_bytes + greater(format.table_bytes + teams * rings, teams * sums);
+            int bytes = header_bytes + greater(decoding + teams * rings,
+                                               variant.adds_in_turn() ? sums : teams * sums);
             if (bytes > device.shared_bytes || teams * (windows + ins) > most_slots) return false;
             weight_slots = windows, in_slots = ins, shared_bytes = bytes;
             return true;
@@ -89,37 +98,43 @@ struct Candidate : Tiling {
         return true;
     }
 
-    // The time, in cycles. The constants were fitted to some 3,000 timings on an H200, among which
+    // A stage of every team. The four schedulers each take a share of the warps.
+    double multiplying_cycles() const {
+        double decoding = variant.is_boxed()     ? 189
+                          : variant.uses_wgmma() ? 164
+                          : variant.is_exact()   ? 0
+                                                 : 288;
+        double per_row = variant.uses_wgmma() ? 0.94
+                         : variant.is_float32 ? 19
+                         : variant.is_exact() ? 8.5
+                                              : 4.8;
+        double per_1000_weights = (decoding + per_row * variant.rows) * cdiv(warps * teams, 4) +
+                                  (variant.is_boxed() ? 643 : 179);
+        return outputs / warps * variant.stage_length() / 1000.0 * per_1000_weights;
+    }
+
+    // The time, in cycles. The constants were fitted to some 24,000 timings on an H200, among which
     // the tiling with the least estimate is on average 2% slower than the best.
     double cycles() const {
-        int64_t down = cdiv(problem.rows, variant.rows),
-                tiles = down * cdiv(problem.outputs, outputs);
         int rows = lesser(problem.rows, variant.rows), length = variant.stage_length();
-        // One stage of every team. The four schedulers each take a share of the warps.
-        double per_row = variant.uses_wgmma() ? 2.2 : variant.is_float32 ? 6 * 4.8 : 4.8;
-        double per_1000_weights = (variant.is_exact() ? 0 : 110) + per_row * variant.rows;
-        double multiplying =
-            outputs / warps * length / 1000.0 * (per_1000_weights * cdiv(warps * teams, 4) + 63);
         double w_bytes = 1.0 * outputs * length * format.bytes / format.values;
         double in_bytes = 2.0 * rows * length * (variant.is_float32 ? 3 : 1);
-        double readers =
-            lesser<double>(tiles, device.at_once[cluster]) * cluster / lesser<int64_t>(down, 8);
-        double from_cache = (w_bytes + in_bytes) / 110, from_memory = w_bytes * readers / 1900;
-        double by_warps = copies_weights() * w_bytes + !device.is_for_hopper * in_bytes;
-        double copying = teams * greater(from_cache, from_memory) +
-                         by_warps / 10 / greater(copying_warps - variant.uses_wgmma(), 1);
-        double stage =
-            hypot(multiplying, copying) * (variant.uses_wgmma() && in_slots < 3 ? 1.2 : 1);
+        double by_warps = !is_mapped * w_bytes / 2.9 + !device.is_for_hopper * in_bytes / 10;
+        double copying = teams * (w_bytes + in_bytes) / 105 +
+                         by_warps / greater(copying_warps - variant.uses_wgmma(), 1);
+        double stage = hypot(multiplying_cycles(), copying) * (in_slots < 3 ? 1.17 : 1);
 
-        double writing =
-            750 * (cluster - 1) + teams * rows * outputs * (cluster > 1 ? 0.118 : 0.056);
+        double starting = 280 * teams * (warps + copying_warps);
+        double writing = 2880 * (cluster - 1) + (cluster > 1) * 0.13 * rows * outputs;
+        int64_t tiles = cdiv(problem.rows, variant.rows) * cdiv(problem.outputs, outputs);
         int64_t stages = cdiv(cdiv(problem.length, length), teams * cluster);
-        return cdiv(tiles, device.at_once[cluster]) * (stages * stage + writing);
+        return cdiv(tiles, device.at_once[cluster]) * (starting + stages * stage + writing);
     }
 };
 
 // Improves on `best`, which takes `least` cycles, with the tilings of one kernel.
 void search(Candidate c, void (*function)(Job), Plan &best, double &least) {
+    c.set_strands();
     int step = c.variant.uses_wgmma() ? 4 : 1;
     for (c.warps = step; c.warps <= 16; c.warps += step) {
         for (c.teams = 1; c.teams <= 8; ++c.teams) {

@@ -21,9 +21,12 @@ struct Kernels {
 struct Problem {
     const Kernels *kernels;
     int device, rows, outputs, length;
-    int alignment; // of the rows of W, up to 16
+    int alignment;            // of the rows of W, up to 16
+    bool has_mappable_scales; // whether the copy engine can read NF4's absmax
 
-    auto key() const { return std::tie(kernels, device, rows, outputs, length, alignment); }
+    auto key() const {
+        return std::tie(kernels, device, rows, outputs, length, alignment, has_mappable_scales);
+    }
     bool operator<(const Problem &other) const { return key() < other.key(); }
 };
 

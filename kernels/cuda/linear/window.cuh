@@ -6,30 +6,37 @@
 #if QUANT_TENSOR_CORES
 namespace quant::cuda {
 
+// Where a row of a window lies, from the start of a slot. The window begins at `byte` of W's rows.
+QUANT_DEVICE Row row_of_window(const Job &job, int row, int byte) {
+    unsigned address =
+        reinterpret_cast<uintptr_t>(job.weights.data) + row * job.weights.row_bytes + byte;
+    int scale =
+        job.maps_scales ? (byte >> (job.shift - 1)) & 3 : 0; // a box begins at a multiple of 4
+    return {job.place_of(row) + static_cast<int>(address % 16),
+            job.scales_at() + row * scale_pitch + 4 * scale, job.maps_scales ? job.shift - 4 : 1};
+}
+
 // Forward, the warp's outputs are rows of the window; backward, they are runs.
 template <class Format> struct Window {
     Row rows[2]; // g and g + 8
-    int pitch;
+    int pitch;   // on average
     unsigned first_run = 0;
 
     // The lane's row among rows 8 * eight to 8 * eight + 7.
     QUANT_DEVICE Row row(unsigned eight) const {
         int down = eight / 2 * 16;
         return {(eight % 2 ? rows[1].codes : rows[0].codes) + down * pitch,
-                (eight % 2 ? rows[1].scales : rows[0].scales) + down * scale_pitch * 4};
+                (eight % 2 ? rows[1].scales : rows[0].scales) + down * scale_pitch,
+                rows[0].scale_shift};
     }
 
     QUANT_DEVICE void skip_rows(int count) {
         rows[0] = row(count / 8), rows[1] = row(count / 8 + 1);
     }
 
-    // By groups of 32 columns. Passing whole blocks leaves `first_run` a constant, which is
-    // cheaper.
     QUANT_DEVICE void skip_groups(unsigned groups) {
-        if constexpr (Format::values == 32)
-            for (Row &row : rows) row.codes += groups * Format::bytes, row.scales += groups * 4;
-        else
-            first_run += 2 * groups;
+        unsigned same = first_run;
+        rows[0].skip_groups<Format>(groups, first_run), rows[1].skip_groups<Format>(groups, same);
     }
 };
 

@@ -14,18 +14,22 @@ QUANT_DEVICE int sums_at(const Job &job, int rows, int team, int row, int output
            4 * ((team * rows + row) * (job.outputs + sum_padding) + output);
 }
 
-template <int Tiles, int RowTiles>
-QUANT_DEVICE void store_sums(const Job &job, const float (&sums)[Tiles][RowTiles][4], int team,
+template <bool Adds, int Tiles, int RowTiles>
+QUANT_DEVICE void store_sums(const Job &job, float (&sums)[Tiles][RowTiles][4], int team,
                              int warp) {
     unsigned lane = threadIdx.x % 32;
+    auto for_each = [&](auto visit) {
 #pragma unroll
-    for (int row = 0; row < 2 * RowTiles; ++row) {
-        int at = sums_at(job, 8 * RowTiles, team, row / 2 * 8 + lane % 4 * 2 + row % 2,
-                         16 * Tiles * warp + lane / 4);
+        for (int row = 0; row < 2 * RowTiles; ++row) {
+            int at = sums_at(job, 8 * RowTiles, team, row / 2 * 8 + lane % 4 * 2 + row % 2,
+                             16 * Tiles * warp + lane / 4);
 #pragma unroll
-        for (int i = 0; i < 2 * Tiles; ++i)
-            shared<float>(at)[8 * i] = sums[i / 2][row / 2][i % 2 * 2 + row % 2];
-    }
+            for (int i = 0; i < 2 * Tiles; ++i)
+                visit(sums[i / 2][row / 2][i % 2 * 2 + row % 2], shared<float>(at)[8 * i]);
+        }
+    };
+    if (Adds) for_each([](float &sum, float &stored) { sum += stored; });
+    for_each([](float &sum, float &stored) { stored = sum; });
 }
 
 // Waits for the multiplying warps of the thread block, or of the cluster.
@@ -40,6 +44,15 @@ QUANT_DEVICE void sync_cluster(const Job &job) {
     }
 #endif
     sync_teams(job);
+}
+
+// Waits until the cluster's other blocks have read this one's sums.
+QUANT_DEVICE void leave_cluster(const Job &job) {
+#if QUANT_HOPPER
+    if (job.cluster > 1)
+        asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                         : "memory");
+#endif
 }
 
 // The multiplying warps do this while they wait for their first stage, which saves a launch.
@@ -58,10 +71,9 @@ template <class F> QUANT_DEVICE void write_d_bias(const Job &job) {
 
 // Sets four sums from each of `Count` places in a thread block of the cluster.
 template <int Count>
-QUANT_DEVICE void load_sums(const Job &job, float4 (&sums)[Count], const int (&at)[Count],
-                            int block) {
+QUANT_DEVICE void load_sums(float4 (&sums)[Count], const int (&at)[Count], int block, int rank) {
 #if QUANT_HOPPER
-    if (job.cluster > 1) {
+    if (block != rank) {
 #pragma unroll
         for (int i = 0; i < Count; ++i)
             asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %4, %5; "
@@ -76,53 +88,55 @@ QUANT_DEVICE void load_sums(const Job &job, float4 (&sums)[Count], const int (&a
 }
 
 // Every multiplying thread of the cluster takes four outputs, in every so many rows.
-template <class F, int Rows>
-QUANT_DEVICE void write_tile(const Job &job, int first_row, int first_output, int rank) {
+template <class F, int Rows, class ColumnOf>
+QUANT_DEVICE void write_tile(const Job &job, int first_row, int first_output, int rank,
+                             ColumnOf column_of) {
     unsigned across = job.outputs / 4, down = 32 * job.teams * job.warps / across;
     int row = threadIdx.x / across, output = threadIdx.x % across * 4;
-    int left = job.out_columns - first_output - output;
+    int column = column_of(first_output + output), left = job.out_columns - column;
     if (left <= 0) return;
     float bias[4] = {};
 #pragma unroll
     for (int j = 0; j < 4; ++j)
-        if (job.bias && j < left)
-            bias[j] = widen(static_cast<const F *>(job.bias)[first_output + output + j]);
-    int rows = lesser(job.in.rows - first_row, Rows), parts = job.cluster * job.teams;
-    F *out =
-        static_cast<F *>(job.out) + int64_t{first_row} * job.out_columns + first_output + output;
-    bool is_packed = job.out_columns % 4 == 0 && is_aligned<4>(out);
-    constexpr int batch = Rows > most_exact_rows ? 4 : 1; // rows whose loads are in flight together
+        if (job.bias && j < left) bias[j] = widen(static_cast<const F *>(job.bias)[column + j]);
+    constexpr bool in_turn = Rows > most_exact_rows;
+    constexpr int batch = in_turn ? 8 : 1; // rows whose loads are in flight together
+    int rows = lesser(job.in.rows - first_row, Rows), teams = in_turn ? 1 : job.teams;
     int stride = down * job.cluster;
+    row = row * job.cluster + rank;
+    F *to = static_cast<F *>(job.out) + int64_t{first_row + row} * job.out_columns + column;
+    int64_t to_next = int64_t{stride} * job.out_columns;
+    bool is_packed = job.out_columns % 4 == 0 && is_aligned<4>(to);
 #pragma unroll 1
-    for (row = row * job.cluster + rank; row < rows; row += batch * stride) {
+    for (; row < rows; row += batch * stride) {
         float totals[batch][4];
 #pragma unroll
         for (int i = 0; i < 4 * batch; ++i) totals[i / 4][i % 4] = bias[i % 4];
-#pragma unroll(4 / batch)
-        for (int part = 0, team = 0, block = 0; part < parts; ++part) {
+#pragma unroll(in_turn ? 1 : 4)
+        for (int part = 0, team = 0, block = 0; part < job.cluster * teams; ++part) {
             int at[batch];
             float4 sums[batch];
 #pragma unroll
             for (int i = 0; i < batch; ++i)
                 at[i] = sums_at(job, Rows, team, lesser(row + i * stride, Rows - 1), output);
-            load_sums(job, sums, at, block);
+            load_sums(sums, at, block, in_turn || job.cluster == 1 ? rank : -1);
 #pragma unroll
             for (int i = 0; i < batch; ++i) {
                 totals[i][0] += sums[i].x, totals[i][1] += sums[i].y;
                 totals[i][2] += sums[i].z, totals[i][3] += sums[i].w;
             }
-            if (++team == job.teams) team = 0, ++block;
+            if (++team == teams) team = 0, ++block;
         }
+        if (is_packed) {
 #pragma unroll
-        for (int i = 0; i < batch; ++i) {
-            F *to = out + int64_t{row + i * stride} * job.out_columns;
-            if (row + i * stride >= rows) break;
-            if (is_packed)
-                Pack<F, 4>::narrowed(totals[i]).store(to);
-            else
+            for (int i = 0; i < batch; ++i, to += to_next)
+                if (row + i * stride < rows) Pack<F, 4>::narrowed(totals[i]).store(to);
+        } else {
+#pragma unroll
+            for (int i = 0; i < batch; ++i, to += to_next)
 #pragma unroll
                 for (int j = 0; j < 4; ++j)
-                    if (j < left) to[j] = narrow<F>(totals[i][j]);
+                    if (row + i * stride < rows && j < left) to[j] = narrow<F>(totals[i][j]);
         }
     }
 }

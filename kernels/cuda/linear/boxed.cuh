@@ -1,0 +1,166 @@
+// The gradient's steps on Hopper, whose weights reach wgmma through a box in shared memory.
+//
+// While the tensor cores work, the other pipes have half their rate, and a thread gets only 32
+// registers from shared memory in a step. So a thread takes two runs of one row, which share their
+// reads, and wgmma transposes the box.
+#pragma once
+
+#include "filling.cuh"
+#include "wgmma.cuh"
+#include "window.cuh"
+
+#if QUANT_TENSOR_CORES
+namespace quant::cuda {
+namespace {
+
+// Two threads share 64 weights of a row. Each takes a small block, or half of each run of a large
+// one, which spreads their reads over the banks.
+template <class Format> constexpr bool takes_block = Format::values == 32;
+
+// The column of W for an output. In q6_k, groups that are 64 apart share their bytes, so they
+// become neighbours.
+template <class Format> QUANT_DEVICE unsigned column_of(unsigned output) {
+    if constexpr (!std::is_same_v<Format, Q6_K>) return output;
+    return (output & ~96) | (output & 32) << 1 | (output & 64) >> 1;
+}
+
+// Reads a thread's weights, and then gives them as F, eight at a time.
+template <class Format, class F> class Eights {
+    using D = Decoder<Format>;
+    using Quad = WordQuad<Format>;
+
+  public:
+    QUANT_DEVICE Eights(int window, Row start, unsigned first_run, unsigned half) {
+        Row row = {window + start.codes, window + start.scales};
+        const uint8_t *codes = shared<uint8_t>(row.codes + (takes_block<Format> ? 0 : 8 * half));
+        Scaling s = {};
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+            constexpr int quads = takes_block<Format> ? 4 : 2; // from each run
+            unsigned run = first_run | column_of<Format>(i / quads * 16) / 16;
+            codes_[i] = D::codes(codes, run, Quad{i % quads, static_cast<unsigned>(start.codes)});
+            if (i % (quads * D::runs_per_scale) == 0) s = D::template scaling<false>(row, run);
+            scalings_[i / 2] = s;
+        }
+    }
+
+    QUANT_DEVICE uint4 operator[](int which) const {
+        uint32_t pairs[4][1];
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            D::template decode_pair<F, Quad>(codes_[2 * which + i / 2], i % 2, scalings_[which],
+                                             pairs[i]);
+        return {pairs[0][0], pairs[1][0], pairs[2][0], pairs[3][0]};
+    }
+
+  private:
+    uint32_t codes_[8];
+    Scaling scalings_[4];
+};
+
+// The weights share a scale, so the code book is scaled, and looked up in registers.
+template <class F> class Eights<Nf4, F> {
+  public:
+    QUANT_DEVICE Eights(int window, Row start, unsigned, unsigned) {
+        *reinterpret_cast<uint4 *>(codes_) = *shared<uint4>(window + start.codes);
+        float scale = *shared<float>(window + start.scales);
+        constexpr nf4::CodeBook book{};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            float values[4];
+#pragma unroll
+            for (int j = 0; j < 4; ++j) values[j] = book.value[4 * i + j] * scale;
+            uint2 four = Pack<F, 4>::narrowed(values).bits;
+            book_[0][i] = __byte_perm(four.x, four.y, 0x6420);
+            book_[1][i] = __byte_perm(four.x, four.y, 0x7531);
+        }
+    }
+
+    QUANT_DEVICE uint4 operator[](int which) const {
+        uint32_t places = codes_[which] & 0x77777777;
+        uint32_t sides = (codes_[which] >> 1 & 0x44444444) | 0x32103210, pairs[4];
+#pragma unroll
+        for (int i = 0; i < 4; i += 2, places >>= 16, sides >>= 16) {
+            auto look_up = [&](const uint32_t *bytes) {
+                return permuted(permuted(bytes[0], bytes[1], places),
+                                permuted(bytes[2], bytes[3], places), sides);
+            };
+            uint32_t low = look_up(book_[0]), high = look_up(book_[1]); // a high nibble comes first
+            pairs[i] = __byte_perm(low, high, 0x4051),
+            pairs[i + 1] = __byte_perm(low, high, 0x6273);
+        }
+        return {pairs[0], pairs[1], pairs[2], pairs[3]};
+    }
+
+  private:
+    alignas(16) uint32_t codes_[4];
+    uint32_t book_[2][4]; // the low bytes, and the high
+};
+
+// Each four warps take 64 columns of the windows. They decode a step between the wgmma of the one
+// before, each of which would otherwise hold them up until the last has ended.
+template <class Format, class F, int RowTiles>
+QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
+                                   float (&sums)[RowTiles][4]) {
+    unsigned lane = threadIdx.x % 32, row = warp % 4 * 16 + lane / 16 * 8 + lane % 8,
+             half = lane / 8 % 2;
+    Row start = row_of_window(job, row, Corner(job, share, true, 0).byte);
+    unsigned run = 0,
+             groups =
+                 column_of<Format>((share.output & (job.window_columns - 1)) + warp / 4 * 64) / 32;
+    start.skip_groups<Format>(groups + takes_block<Format> * half, run);
+    int place = opaque(swizzled(row, takes_block<Format> ? 4 * half : half));
+    if (is_nf4<Format>)
+        start.codes += 8 * run, start.scales += 4 * (run >> start.scale_shift), run = 0;
+    start = {opaque(start.codes), opaque(start.scales)};
+    if (!takes_block<Format>)
+        run = opaque_for_warp(run) & column_of<Format>(192) / 16, half = opaque(half);
+    share.weights.keep_bounds(), share.in.keep_bounds();
+    int box =
+        opaque_for_warp(shared_memory() + header_bytes + threadIdx.x / 128 * 2 * decoded_box_bytes);
+    int other_box = box + decoded_box_bytes;
+
+    auto decode = [&](int to, auto before_eight) {
+        share.weights.await_data();
+        int window = share.weights.data();
+        keep_in_register(window); // so that no read comes before the wait
+        Eights<Format, F> eights(window, start, run, half);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            before_eight(i);
+            *shared<uint4>(to + (place ^ (takes_block<Format> ? 16 : 32) * i)) = eights[i];
+        }
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    };
+    auto meet = [&] { asm volatile("bar.sync %0, 128;" ::"r"(2 + threadIdx.x / 128) : "memory"); };
+    auto release = [&](Ring &ring) {
+        if (threadIdx.x % 128 == 0) ring.drained().arrive();
+        ring.advance();
+    };
+    auto multiply = [&](int quarter) {
+        if (quarter == 0) share.in.await_data();
+        if (quarter < 2) begin_wgmma_group();
+        transposing_wgmma<F>(sums, box, share.in.data(), quarter);
+        if (quarter == 3) end_wgmma_group();
+    };
+    decode(box, [](int) {});
+    meet(), release(share.weights);
+    int stages = opaque_for_warp((job.length - 1) / box_columns - share.first_stage);
+#pragma unroll 1
+    while ((stages -= share.stride) >= 0) {
+        multiply(0);
+        decode(other_box, [&](int i) {
+            if (i) multiply(i);
+        });
+        await_wgmma<0>();
+        meet(), release(share.in), release(share.weights);
+        int used = box;
+        box = other_box, other_box = used;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) multiply(i);
+}
+
+} // namespace
+} // namespace quant::cuda
+#endif
