@@ -37,10 +37,8 @@ struct Variant {
     QUANT_SHARED constexpr int decoding_bytes(int table_bytes, int warps) const {
         return is_boxed() ? warps / 4 * 2 * decoded_box_bytes : table_bytes;
     }
-    // 256 rows need wgmma's registers. Each kernel adds to the time that a build takes.
-    QUANT_SHARED constexpr bool exists() const {
-        return uses_wgmma() || (is_backward && !is_float32 ? rows == 128 : rows <= 128);
-    }
+    // 256 rows need wgmma's registers.
+    QUANT_SHARED constexpr bool exists() const { return uses_wgmma() || rows <= 128; }
     // A warp's outputs, in sixteens.
     QUANT_SHARED constexpr int tiles() const { return uses_wgmma() ? 1 : 2; }
     // The length of the sum in a stage, and in each of its steps, which take a slot of `in` each.
