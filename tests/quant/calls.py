@@ -29,7 +29,7 @@ def assert_agree(call, results, expected, *, exact):
                 assert_same_bits(result, wanted)
             else:
                 tolerance = {"float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}[result.dtype.name]
-                rounds_weights = re.fullmatch(r"linear_\w+_backward", call.op)  # on a GPU
+                rounds_weights = re.fullmatch(r"linear_\w+_backward", call.op)  # on a GPU or AMX
                 wanted = wanted.astype("f8")
                 floor = max(1e-5, tolerance / 2 * bool(rounds_weights)) * abs(wanted).max(initial=0)
                 np.testing.assert_allclose(result.astype("f8"), wanted, tolerance, floor)

@@ -33,7 +33,7 @@ bool is_permitted() {
 
 template <int Parts, bool Backward> struct Product {
     // Exact weights serve few rows, so they are used before they leave the first cache.
-    static constexpr int stretch = Parts == 1 ? 512 : Backward ? 64 : 256;
+    static constexpr int stretch = Parts == 1 ? 512 : 256;
     static constexpr int full_depth = stretch / tile_length;
 
     struct Workspace {
@@ -196,26 +196,26 @@ template <int Parts, bool Backward> struct Product {
     }
 };
 
-template <bool Backward>
-bool try_product(Context context, const Method &decoded, const Matrix &w, const Operands &p) {
-    bool has_many_rows = p.rows > (Backward ? 16 : few_rows); // else AVX-512 alone is as fast
-    if (!has_many_rows || !p.is_bfloat16 || !p.is_ordinary || !w.N || !w.K || !is_permitted())
-        return false;
-    if (p.may_round())
-        Product<1, Backward>{decoded, w, p}.run(context);
-    else
-        Product<exact_parts, Backward>{decoded, w, p}.run(context);
-    return true;
+// With few rows, AVX-512 alone is as fast.
+bool suits(const Matrix &w, const Operands &p) {
+    return p.rows > few_rows && p.is_bfloat16 && p.is_ordinary && w.N && w.K && is_permitted();
 }
 
 } // namespace
 
 bool try_forward(Amx, Context context, const Method &decoded, const Matrix &w, const Operands &p) {
-    return try_product<false>(context, decoded, w, p);
+    if (!suits(w, p)) return false;
+    if (p.may_round())
+        Product<1, false>{decoded, w, p}.run(context);
+    else
+        Product<exact_parts, false>{decoded, w, p}.run(context);
+    return true;
 }
 
 bool try_backward(Amx, Context context, const Method &decoded, const Matrix &w, const Operands &p) {
-    return try_product<true>(context, decoded, w, p);
+    if (!suits(w, p)) return false;
+    Product<1, true>{decoded, w, p}.run(context);
+    return true;
 }
 
 } // namespace quant::cpu::amx
