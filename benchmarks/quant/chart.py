@@ -18,9 +18,15 @@ GPU_PEERS = ["Humming", "cuBLAS"]
 # The mode and format of a contest, and for each contender to be drawn its label.
 CPU_LINES = {
     ("int8", "q4_0"): {OURS: "q4_0, 8-bit x", "ggml repacked": "ggml, 8-bit x"},
-    ("bfloat16", "q4_0"): {OURS: "q4_0", "bnb": "bitsandbytes"},
+    ("bfloat16", "q4_0"): {OURS: "q4_0", "bnb": "bitsandbytes", "torch int4": "torch int4"},
 }
-PEERS = {"Humming": "black", "cuBLAS": "grey", "ggml, 8-bit x": "black", "bitsandbytes": "grey"}
+PEERS = {
+    "Humming": "black",
+    "cuBLAS": "grey",
+    "ggml, 8-bit x": "black",
+    "bitsandbytes": "grey",
+    "torch int4": "C5",
+}
 
 
 def gpu_panels(path: Path) -> dict[str, Panel]:
