@@ -3,7 +3,9 @@
 
 #include "../avx512/kernels.hpp"
 
-#if defined(QUANT_MSVC) || __has_include(<amxbf16intrin.h>) || __has_include(<amxintrin.h>)
+#if defined(__MINGW32__) && !defined(__clang__)
+// GCC 12's tile loads cast their stride to long, which does not assemble where that has 32 bits.
+#elif defined(QUANT_MSVC) || __has_include(<amxbf16intrin.h>) || __has_include(<amxintrin.h>)
 #define QUANT_AMX QUANT_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,amx-tile,amx-bf16")
 #endif
 
