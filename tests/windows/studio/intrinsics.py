@@ -13,6 +13,10 @@ void __cpuidex(int[4], int, int);
 unsigned long long _xgetbv(unsigned);
 void _mm_prefetch(const char *, int);
 unsigned char _BitScanForward(unsigned long *, unsigned long);
+void _tile_loadd(int, const void *, int);
+void _tile_stream_loadd(int, const void *, int);
+void _tile_stored(int, void *, int);
+void _tile_dpbf16ps(int, int, int);
 }
 """
 
