@@ -68,7 +68,9 @@ test_cuda_12() {
     local toolkit=$environments/cuda-12.0
     make_environment cuda-12.0 cuda-nvcc-impl=12.0.76 cuda-cudart-{dev,static}=12.0
     try_toolkit "$toolkit"
-    compile_libquant "$toolkit" '-Xcicc -O0 -Xptxas -O0' sm_60 sm_89 sm_90a
+    compile_libquant "$toolkit" '-Xcicc -O0 -Xptxas -O0' sm_60 sm_89
+    # With both off, this ptxas crashes on NF4's kernels for Hopper.
+    compile_libquant "$toolkit" '-Xcicc -O0' sm_90a
 }
 
 test_cuda_13() {
