@@ -12,8 +12,9 @@ GUARD = 0xA5
 class Host:
     """`backend.quantize(x, 0.1)` takes and returns NumPy arrays, wherever the op runs."""
 
-    def __init__(self, library):
+    def __init__(self, library, held_to=None):
         self.library = library
+        self.held_to = held_to  # the instruction set, if one was named
 
     def __getattr__(self, name):
         return functools.partial(self.call, name)

@@ -49,7 +49,7 @@ def held_to(loaded_with):
     def load(name):
         if not instruction_sets.is_supported(name):
             pytest.skip(f"this CPU has no {name}")
-        return loaded_with("PYFFIOPS_QUANT_ISA", name)
+        return Host(loaded_with("PYFFIOPS_QUANT_ISA", name).library, held_to=name)
 
     return load
 

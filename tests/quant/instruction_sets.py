@@ -29,6 +29,4 @@ def has_i8mm():
 
 
 def is_supported(name):
-    return name in FEATURES and all(
-        has_i8mm() if f == "I8MM" else __cpu_features__.get(f) for f in FEATURES[name]
-    )
+    return all(has_i8mm() if f == "I8MM" else __cpu_features__.get(f) for f in FEATURES[name])

@@ -66,7 +66,7 @@ def assert_product(quant, y, x, w, bias=0, *, gradient=False):
     size = abs(x) @ abs(w) + abs(bias)
     if isinstance(quant, Cuda) and narrow != np.float32 and (gradient or rows > 16):
         return assert_rounded(y, x @ w + bias, size, 2e-6 + float(ml_dtypes.finfo(narrow).eps) / 2)
-    most_exact_rows = 8 if gradient and instruction_sets.is_supported("amx") else 64
+    most_exact_rows = 8 if gradient and quant.held_to == "amx" else 64
     if narrow.name == "bfloat16" and rows > most_exact_rows:
         candidates = [x @ w + bias, x @ w.astype("f4").astype(narrow).astype("f8") + bias]
         nearest = min(candidates, key=lambda exact: abs(y.astype("f8") - exact).sum())
