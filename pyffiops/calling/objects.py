@@ -16,6 +16,7 @@ class Object(native.Object):  # type: ignore[misc]
     __slots__ = ("__weakref__",)
 
     closed: bool
+    _version: int
 
     def __new__(cls, *_: object, **__: object) -> Self:
         raise TypeError(f"a {cls.__name__} is made by an op that returns one.")

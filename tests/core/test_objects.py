@@ -45,6 +45,16 @@ def test_an_object_is_destroyed_exactly_once(wide):
         bag.items()
 
 
+def test_the_version_counts_the_kernels_that_may_have_changed_an_object(wide):
+    bag, other = wide.bag(X), wide.bag(X)
+    bag.items(), bag.extend(other), bag.extend()
+    with pytest.raises(TypeError, match="milliseconds"):
+        bag.extend(milliseconds="many")
+    assert (bag._version, other._version) == (2, 0)
+    with pytest.raises(AttributeError):
+        bag._version = 0
+
+
 def test_wrong_objects_are_refused(wide, tmp_path):
     bag, other = (
         wide.bag(X),

@@ -10,6 +10,7 @@ typedef struct Object {
     void *pointer;        /* NULL once it is closed */
     int users;            /* calls that read it, or -1 for one that changes or closes it */
     int waiting_writers;  /* who go before new readers */
+    uint64_t version;     /* how many kernels have been given it as Mut */
     const Device *device; /* where work that uses it may still be queued */
 } Object;
 
@@ -99,6 +100,15 @@ int take_objects(Frame *frame) {
     return 0;
 }
 
+void note_object_writes(Frame *frame) {
+    for (ObjectUse *use = frame->objects; use; use = use->next) {
+        if (!use->parameter->written) continue;
+        mutex_lock(&use->object->lock);
+        use->object->version++;
+        mutex_unlock(&use->object->lock);
+    }
+}
+
 void release_objects(Frame *frame) {
     for (ObjectUse *use = frame->objects; use && use->is_taken; use = use->next)
         release(use->object, frame->invocation.device);
@@ -139,6 +149,14 @@ static PyObject *is_closed(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(closed);
 }
 
+static PyObject *version_of(PyObject *self, void *Py_UNUSED(closure)) {
+    Object *object = (Object *)self;
+    mutex_lock(&object->lock);
+    uint64_t version = object->version;
+    mutex_unlock(&object->lock);
+    return PyLong_FromUnsignedLongLong(version);
+}
+
 static void dealloc(PyObject *self) {
     Object *object = (Object *)self;
     if (object->pointer) after_work_on(object->device, object->destroy, object->pointer);
@@ -152,6 +170,7 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef properties[] = {
     {"closed", is_closed, NULL, "Whether it has been destroyed.", NULL},
+    {"_version", version_of, NULL, "How many kernels have been given it as Mut.", NULL},
     {0},
 };
 

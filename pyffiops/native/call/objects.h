@@ -11,6 +11,7 @@ PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given)
 
 /* Waits until no other call excludes this one from its objects, which must be open. */
 int take_objects(Frame *frame);
+void note_object_writes(Frame *frame); /* just before the kernel runs */
 void release_objects(Frame *frame);
 
 /* Takes over a pointer that a kernel made, and destroys it if that fails. */

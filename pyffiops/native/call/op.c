@@ -62,6 +62,7 @@ static int run(Frame *frame) {
     if (UNLIKELY(frame->plan->is_random) && announce(frame, "before_draw") < 0) return -1;
     if (invocation->device && order_before(frame) < 0) return -1;
     if (frame->written_count && note_writes(frame) < 0) return -1;
+    if (UNLIKELY(frame->objects)) note_object_writes(frame);
     frame->error[0] = NULL;
     frame->thread = PyEval_SaveThread();
     if (UNLIKELY(frame->needs_copies)) copy_inputs(frame);
