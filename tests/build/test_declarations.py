@@ -36,7 +36,9 @@ def test_load_gives_the_error_that_describe_gives_cold_and_warm(project, languag
 def test_a_cache_that_records_no_check_lets_nothing_through(project):
     with pytest.raises(LoadError):
         load_inline("m", c=MISSPELT)
-    for path in project.cache.glob("record.*"):
+    records = list(project.cache.glob("record.*"))
+    assert records
+    for path in records:
         key = path.name.split(".")[1]
         for variant in Store().variants(key):
             variant.pop("checked", None)

@@ -15,15 +15,18 @@ PROGRAMS = {"python": [sys.executable], "pyffiops": [sys.executable, "-m", "pyff
 
 def follow(project, page, programs=PROGRAMS):
     """Write each block that begins with a file's name, and run the others."""
+    written = 0
     for language, code in blocks(page):
         if named := re.match(r"(?://|#) (\S+\.\w+)\n", code):
             project.write(named[1], code)
+            written += 1
         elif language == "python":
             project.run(sys.executable, "-P", "-c", code)  # finds the installed package, not ./
         else:
             assert language == "sh"
             for program, *arguments in map(shlex.split, code.splitlines()):
                 project.run(*programs.get(program, [program]), *arguments)
+    assert written < len(blocks(page)), f"{page} has nothing to run"
 
 
 @pytest.mark.parametrize("name", ["building", "wrapping", "migrating"])

@@ -1,4 +1,3 @@
-import contextlib
 import ctypes
 import gc
 import sys
@@ -40,6 +39,8 @@ def test_a_million_calls_grow_neither_memory_nor_reference_counts(language, plai
         lambda: language.add_each(many, many),
         lambda: language.echo(np.int8(1), s=word, strs=[word]),
         lambda: language.convert(x, dtype=np.int8),
+    ]
+    failing = [
         lambda: language.axpy(foreign, wide),
         lambda: language.axpy(x, many),
         lambda: language.axpy(x, x, word),
@@ -54,7 +55,9 @@ def test_a_million_calls_grow_neither_memory_nor_reference_counts(language, plai
     def run(rounds):
         for _ in range(rounds):
             for call in common * 97 + rare:
-                with contextlib.suppress(TypeError, ValueError, RuntimeError):
+                call()
+            for call in failing:
+                with pytest.raises((TypeError, ValueError, RuntimeError)):
                     call()
 
     watched = [x, out, wide, tensor, written, foreign, alpha, many, word, x.dtype, language.axpy]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from core.building import run_python, run_tool
-from pages import ROOT, code
+from pages import ROOT, blocks, code
 
 import pyffiops
 from pyffiops.signature import parse
@@ -22,8 +22,8 @@ def test_the_python_runs(tmp_path, monkeypatch, page):
     include = Path(pyffiops.get_include()).as_posix()
     for language in ("c", "cpp"):
         Path(f"ops.{language}").write_text("".join(code(page, language)))
-    for command in code(page, "sh"):
-        if command.startswith("cc "):
+    for language, command in blocks(page):
+        if language == "sh" and command.startswith("cc "):
             run_tool(*shlex.split(command.replace("$(pyffiops include)", include)))
     script = "".join(code(page, "python"))
     assert "assert" in script
@@ -46,7 +46,9 @@ def test_the_error_is_worded_as_shown():
 
 
 def test_links_lead_somewhere():
+    links = []
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-        for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
-            assert (page.parent / target).exists(), (page.name, target)
+        links += [(page, target) for target in re.findall(r"\]\((?!http)([^)#]+)", prose)]
+    assert links
+    assert [(page.name, to) for page, to in links if not (page.parent / to).exists()] == []

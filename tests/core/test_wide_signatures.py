@@ -1,6 +1,8 @@
 """Optional and typed attributes, dtypes from others, placements, seeds and made outputs."""
 
+import gc
 import random
+import sys
 import tracemalloc
 
 import numpy as np
@@ -135,14 +137,19 @@ def test_a_kernel_allocates_dynamic_outputs_of_the_callers_kind(wide):
 )
 def test_a_faulty_allocation_is_named_and_leaks_nothing(wide, fault, error, words):
     x = np.ones(40_000, "float32")
+    references = sys.getrefcount(x)
     tracemalloc.start()
     try:
         for _ in range(10):
             with pytest.raises(error, match=words):
                 wide.nonzero(x, fault)
-        assert tracemalloc.get_traced_memory()[0] < 8 * x.size or fault == "huge"
+        gc.collect()
+        sizes = [trace.size for trace in tracemalloc.take_snapshot().traces]
     finally:
         tracemalloc.stop()
+    refused = 8 << 58  # NumPy reports even the allocation that failed
+    assert sum(size for size in sizes if size != refused) < 8 * x.size
+    assert sys.getrefcount(x) == references, "an exception, and so its frames, was kept"
 
 
 @pytest.mark.parametrize(

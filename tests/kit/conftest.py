@@ -57,19 +57,23 @@ class Shell:
         A block that begins with a file's name is added to that file. A `console` block is one
         command, and lines that its output must have.
         """
+        written = 0
         for language, code in blocks(page):
             if named := re.match(r"(?://|#) (?:add to )?(\S+\.\w+)\n", code):
                 with (self.folder / named[1]).open("a") as file:
                     file.write(code)
+                written += 1
             elif language == "python":
                 self.python("-P", "-c", code)
             elif language == "console":
                 command, *expected = code.removeprefix("$ ").splitlines()
+                assert expected, f"{page} shows no output for {command}"
                 output = self.script(f"{command} || true").splitlines()
                 assert [line for line in expected if line not in output] == [], "\n".join(output)
             else:
                 assert language == "sh"
                 self.folder = Path(self.script(f"{code}pwd").splitlines()[-1])
+        assert written < len(blocks(page)), f"{page} has nothing to run"
 
 
 @pytest.fixture
