@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pyffiops.quant.encoders import Encoders
-from pyffiops.quant.files import outputs
+from pyffiops.quant.files import companions, outputs
 from pyffiops.quant.files.checkpoints import Checkpoint
 from pyffiops.quant.files.tensors import FLOATS, Array, CheckpointError, Entry, Header, Tensor
 
@@ -70,14 +70,15 @@ def carry_out(request: Request, plan: Plan, output: Path, other_inputs: list[Pat
         problem = f"{checkpoint.name} has no matrix that {request.format} can hold"
         raise CheckpointError("\n".join([problem, *_remarks(plan.steps)]))
     header = plan.header([entry for step in plan.steps for entry in step.entries])
-    names = [*plan.companions, "model.safetensors"] if plan.companions else []
+    files = companions.find(checkpoint.folder()) | plan.companions if plan.companions else {}
+    names = [*files, "model.safetensors"] if files else []
     total, seconds = sum(step.tensor.size for step in plan.steps), 0.0
     with (
         outputs.whole(output, checkpoint.files + other_inputs, names) as path,
         (path / names[-1] if names else path).open("wb") as file,
         tqdm(total=total, desc=request.format, unit=" weights", unit_scale=True) as progress,
     ):
-        for name, contents in plan.companions.items():
+        for name, contents in files.items():
             (path / name).write_bytes(contents)
         file.write(header.data)
         for step in plan.steps:

@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from transformers.quantizers.quantizers_utils import should_convert_module
 
 from pyffiops.quant import architectures
 from pyffiops.quant.files import safetensors_format
-from pyffiops.quant.files.checkpoints import COMPANIONS
 from pyffiops.quant.files.tensors import Array, CheckpointError, Entry, Tensor, read_json
 from pyffiops.quant.layers import is_dense_linear, is_transposed
 from pyffiops.quant.plans import Plan, Request, Step, kept, not_finite
@@ -60,7 +58,7 @@ def plan(request: Request, double_quant: bool) -> Plan:
         config["quantization_config"] = _nf4_config(left, dtype, double_quant)
     else:
         config["quantization_config"] = _fp8_config(left)
-    files = _companions(folder) | {"config.json": json.dumps(config, indent=2).encode() + b"\n"}
+    files = {"config.json": json.dumps(config, indent=2).encode() + b"\n"}
     return Plan(steps, partial(safetensors_format.header, metadata={"format": "pt"}), "", files)
 
 
@@ -78,15 +76,6 @@ def _reason_to_keep(request: Request, tensor: Tensor, layer: Any) -> str:
     if request.format == "nf4" and tensor.shape[0 if is_transposed(layer) else 1] % 64:
         return "rows are not whole blocks of 64, which bitsandbytes decodes wrongly on some CPUs"
     return ""
-
-
-def _companions(folder: Path) -> dict[str, bytes]:
-    paths = {path for pattern in COMPANIONS for path in folder.glob(pattern) if path.is_file()}
-    return {
-        path.name: path.read_bytes()
-        for path in sorted(paths)
-        if not path.name.startswith(".") and ".index." not in path.name
-    }
 
 
 def code_books(quant: Any) -> tuple[Array, Array]:
