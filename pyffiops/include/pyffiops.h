@@ -102,6 +102,9 @@ struct PfoAnyPointer_ {
 
 #define PFO_CODE_(id, version, kind, strings, run, function)                                       \
     PFO_RECORD_(id, version, kind, strings);                                                       \
+    PFO_ENTRY_(id, version, run, function)
+
+#define PFO_ENTRY_(id, version, run, function)                                                     \
     static int PFO_JOIN_(id, _run)(const PfoCall *pfo_call_) { return run(pfo_call_, function); }  \
     PFO_IN_ENTRIES_ static PfoEntry PFO_JOIN_(id, _entry) = {                                      \
         sizeof(PfoEntry), version, &id.header, PFO_JOIN_(id, _run),                                \

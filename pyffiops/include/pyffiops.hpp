@@ -17,6 +17,7 @@
 //     list[X], tuple[X, X]            pfo::List<X>
 //     Tree, Mut[Tree]                 const Tree &, Tree &
 //     an int, float or bool output    int64_t &, double &, bool &
+//     a str or bytes output           std::string &
 //     Dynamic[T[...]], a Tree output  pfo::Dynamic<T>, pfo::New<Tree>
 //
 // It may take a pfo::Context first. std::invalid_argument becomes ValueError, std::bad_alloc
@@ -48,7 +49,8 @@
 
 // Registers functions of scalars as the kernels of an elementwise op, for cpu, or as __device__
 // functions for cuda or rocm. Each takes the op's slots in order: inputs and attributes by value,
-// and Mut arrays and outputs by reference. It may return the last output instead.
+// and Mut arrays and outputs by reference. It may return the last output instead. On the CPU it may
+// also take a `const Tree &`, a `const Tree *` or a std::string_view.
 #define PFO_ELEMENTWISE(op, device, ...)                                                           \
     PFO_REGISTER_(PFO_UNIQUE_, #op "\0" #device,                                                   \
                   ::pfo::detail::ElementwiseKernels<::pfo::detail::Each_##device, __VA_ARGS__>)

@@ -302,6 +302,11 @@ def _kernels(
         else:
             binding = dict(zip(signature.variables, dtypes, strict=True))
             found[device, dtypes] = Kernel(device, binding, offset)
+            if kind == records.KERNEL and strings[2] == _ELEMENTWISE and len(strings) > 3:
+                from pyffiops.loading import elementwise
+
+                if listed := strings[3].partition("\0")[0]:
+                    elementwise.check_c_types(signature, binding, listed)
     cpu_first = sorted(found.values(), key=lambda kernel: (kernel.device != "cpu", kernel.device))
     return tuple(cpu_first), sorted(lacking)
 

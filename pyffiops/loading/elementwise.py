@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 from pyffiops.errors import LoadError
+from pyffiops.loading.kernels import in_cpp, type_prefix
 from pyffiops.signature import Expr, Parameter, Signature
 
 MAX_OPERANDS = 16
@@ -11,6 +15,9 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "float": ("float64", "float32"),
     "bool": ("bool",),
 }
+_C_TYPES = {62: "bytes", 63: "a struct"}  # PfoCType
+_READ, _WRITTEN = 1, 2
+_C_MACROS = {_READ: "PFO_IN", _WRITTEN: "PFO_OUT", _READ | _WRITTEN: "PFO_INOUT"}
 
 
 def adapt(signature: Signature) -> Signature:
@@ -26,11 +33,15 @@ def adapt(signature: Signature) -> Signature:
         raise LoadError("an elementwise op needs an output, or a Mut array.")
     every = sorted(set().union(*runs.values()))
     for slot in written:
-        if runs[slot.name] != set(every):
-            raise LoadError(
-                f"an elementwise op writes {slot.name} for each element of all its arrays, so its "
-                f"shape must be [*broadcast({', '.join(every)})]."
-            )
+        if _with_equal_runs(runs[slot.name], signature.conditions).issuperset(every):
+            continue
+        full = f"broadcast({', '.join(every)})"
+        fix = f"its shape must be [*{full}]"
+        if slot not in signature.outputs and len(runs[slot.name]) == 1:
+            fix = f"it needs `where {min(runs[slot.name])} == {full}`"
+        raise LoadError(
+            f"an elementwise op writes {slot.name} for each element of all its arrays, so {fix}."
+        )
     return signature._replace(
         parameters=tuple(map(_strided, signature.parameters)),
         outputs=tuple(map(_strided, signature.outputs)),
@@ -47,9 +58,18 @@ def read_types(signature: Signature, text: str) -> tuple[str, ...]:
         )
     given: dict[str, str] = {}
     for slot, actual in zip(slots, types, strict=True):
+        if slot.array and (actual == "str" or "object " in actual):
+            raise LoadError(f"a scalar function has the array {slot.name} as {in_cpp(actual)}.")
         if slot.array and slot.array.is_generic and not slot.array.derived:
             given.setdefault(slot.array.dtype, actual.removesuffix("&"))
     for slot, actual in zip(slots, types, strict=True):
+        if _is_in_call(slot):
+            if actual != (wanted := type_prefix(slot, is_output=False)):
+                raise LoadError(
+                    f"a scalar function has {slot.name} as {in_cpp(actual)}, but {slot.name}: "
+                    f"{slot.annotation} needs {in_cpp(wanted)}."
+                )
+            continue
         dtype, is_written = actual.removesuffix("&"), _is_written(slot, signature)
         if is_written != (dtype != actual):
             way = "by reference, or as its result" if is_written else "by value"
@@ -66,6 +86,53 @@ def read_types(signature: Signature, text: str) -> tuple[str, ...]:
     return tuple(given[variable] for variable in signature.variables)
 
 
+def check_c_types(signature: Signature, dtypes: Mapping[str, str], text: str) -> None:
+    """Compare the types that a C kernel lists, as <pyffiops/abi.h> encodes them, with its slots."""
+    numbers, slots = [ord(letter) - ord("0") for letter in text], signature.slots
+    if len(numbers) != 3 * len(slots):
+        raise LoadError(
+            f"an elementwise kernel lists {len(numbers) // 3} types, but the signature gives it "
+            f"{len(slots)}: {', '.join(slot.name for slot in slots)}."
+        )
+    for index, slot in enumerate(slots):
+        access, size, code = numbers[3 * index : 3 * index + 3]
+        subject = f"{slot.name}: {slot.annotation}"
+        if _is_in_call(slot):
+            if (access, size) != (_READ, 0):
+                raise LoadError(f"an elementwise kernel must list {subject} as PFO_IN_CALL.")
+            continue
+        wanted = _WRITTEN if slot in signature.outputs else _READ
+        wanted |= _WRITTEN * _is_written(slot, signature)
+        if not size or access not in (wanted, wanted | _READ):
+            raise LoadError(f"an elementwise kernel must list {subject} with {_C_MACROS[wanted]}.")
+        listed = NAMES_BY_CODE.get(code) or _C_TYPES.get(code, "a number")
+        allowed = (slot.array.dtype_in(dtypes),) if slot.array else _ATTRIBUTES[slot.kind]
+        if listed == "bytes" and not slot.array:
+            allowed = allowed[:1]  # four bytes would not say whether they are meant as a float
+        if not any(_holds(listed, size, dtype) for dtype in allowed):
+            found = listed if listed in DTYPES else f"{listed} of size {size}"
+            raise LoadError(
+                f"an elementwise kernel has {slot.name} as {found}, but {subject} needs "
+                f"{' or '.join(allowed)}."
+            )
+
+
+def _holds(listed: str, size: int, dtype: str) -> bool:
+    """Whether a C type may stand for a dtype. Standard C has no type for some of them."""
+    if size != DTYPES[dtype].itemsize:
+        return False
+    if dtype == "bool":
+        return listed in ("bool", "bytes", "int8", "uint8")
+    if "float" in dtype and size <= 2:
+        return listed in (dtype, "bytes", "a struct", "uint8", "uint16")
+    return listed in (dtype, "bytes") or (listed == "a struct" and "complex" in dtype)
+
+
+def _is_in_call(slot: Parameter) -> bool:
+    """Whether a loop reads it from the call, since it has no elements."""
+    return slot.is_text or slot.kind == "object"
+
+
 def _is_written(slot: Parameter, signature: Signature) -> bool:
     return slot in signature.outputs or bool(slot.array and slot.array.mutable)
 
@@ -75,25 +142,43 @@ def _check_kind(slot: Parameter, signature: Signature) -> None:
     if array := slot.array:
         is_special = array.fortran or array.host or array.zeros or array.dynamic or array.seed
         is_plain = slot.kind == "array" and not is_special
+        is_plain &= is_output or not slot.optional
+    elif _is_in_call(slot):
+        is_plain = not (is_output or slot.mutable_object or (slot.optional and slot.is_text))
     else:
-        is_plain = slot.kind in _ATTRIBUTES and not is_output
-    if not is_plain or (slot.optional and not is_output):
+        is_plain = slot.kind in _ATTRIBUTES and not (is_output or slot.optional)
+    if not is_plain:
         raise LoadError(
             f"an elementwise op cannot have {slot.name}: {slot.annotation}. It takes plain and Mut "
-            "arrays, int, float, bool and type[Q], and returns plain arrays."
+            "arrays, int, float, bool, str, bytes, type[Q] and objects that are not Mut, and "
+            "returns plain arrays."
         )
 
 
 def _runs(slot: Parameter, axes: tuple[Expr, ...]) -> set[str]:
     """Return the runs whose broadcast a shape is."""
-    if len(axes) != 1 or axes[0].operator not in ("run", "broadcast"):
+    runs = _broadcast_runs(axes[0]) if len(axes) == 1 else set()
+    if not runs:
         raise LoadError(
             f"the shape of {slot.name}: {slot.annotation} must be a run, such as [*S] or "
             "[*broadcast(A, B)], since the op is elementwise."
         )
-    if axes[0].operator == "run":
-        return {axes[0].value}
-    return set().union(*(_runs(slot, (operand,)) for operand in axes[0].operands))
+    return runs
+
+
+def _broadcast_runs(expression: Expr) -> set[str]:
+    """Return nothing unless the expression is a run, or a broadcast of runs."""
+    if any(part.operator not in ("run", "broadcast") for part in expression.walk()):
+        return set()
+    return {leaf.value for leaf in expression.leaves()}
+
+
+def _with_equal_runs(runs: set[str], conditions: tuple[Expr, ...]) -> set[str]:
+    """Add the runs that cannot enlarge the broadcast of these, as B if `S == broadcast(S, B)`."""
+    equal = [list(map(_broadcast_runs, c.operands)) for c in conditions if c.operator == "=="]
+    for _ in equal:
+        runs = runs.union(*(a | b for a, b in equal if a and b and (a <= runs or b <= runs)))
+    return runs
 
 
 def _strided(each: Parameter) -> Parameter:

@@ -47,7 +47,9 @@ class TypedKernelReader:
     def __init__(self, signature: Signature) -> None:
         self._signature, self._slots = signature, signature.slots
         first_output = len(self._slots) - len(signature.outputs)
-        self._prefixes = [_prefix(slot, i >= first_output) for i, slot in enumerate(self._slots)]
+        self._prefixes = [
+            type_prefix(slot, i >= first_output) for i, slot in enumerate(self._slots)
+        ]
 
     def read(self, text: str) -> tuple[str, ...]:
         """Return the dtype of each variable, given a record's list of parameter types."""
@@ -72,8 +74,8 @@ class TypedKernelReader:
                 expected += array.dtype_in(given) + "[]"
             if actual != expected:
                 raise LoadError(
-                    f"a kernel takes {slot.name} as {_in_cpp(actual)}, but {slot.name}: "
-                    f"{slot.annotation} needs {_in_cpp(expected)}."
+                    f"a kernel takes {slot.name} as {in_cpp(actual)}, but {slot.name}: "
+                    f"{slot.annotation} needs {in_cpp(expected)}."
                 )
         for variable in self._signature.variables:
             if variable not in given:
@@ -85,7 +87,7 @@ def _is_derived(slot: Parameter) -> bool:
     return bool(slot.array and slot.array.derived)
 
 
-def _prefix(slot: Parameter, is_output: bool) -> str:
+def type_prefix(slot: Parameter, is_output: bool) -> str:
     """Spell a slot's type as a record does, up to an array's dtype."""
     words = ["optional"] * slot.optional + ["list"] * slot.is_list
     if slot.array:
@@ -99,7 +101,9 @@ def _prefix(slot: Parameter, is_output: bool) -> str:
     return " ".join(words)
 
 
-def _in_cpp(spelling: str) -> str:
+def in_cpp(spelling: str) -> str:
+    if spelling == "out str":
+        return "std::string &"
     wrapper, _, inner = spelling.partition(" ")
     if "object " in spelling:
         name = spelling.rpartition(" ")[2]
@@ -112,7 +116,7 @@ def _in_cpp(spelling: str) -> str:
     if template := {"list": "pfo::List<{}>", "optional": "std::optional<{}>", "out": "{} &"}.get(
         wrapper
     ):
-        return template.format(_in_cpp(inner))
+        return template.format(in_cpp(inner))
     if spelling.endswith("[]"):
         return f"pfo::Array<{spelling[:-2]}>"
     return _CPP_SCALARS.get(spelling, spelling)

@@ -8,7 +8,7 @@ from pyffiops.errors import LoadError
 from pyffiops.platforms import RUNNING, format_of
 from pyffiops.platforms.files import Bytes
 
-ABI_VERSION = 2
+ABI_VERSION = 3
 PLUGIN, OP, KERNEL, TYPED_KERNEL, GRAD, SHAPE, TRAIT, DEVICE, CLASS = range(1, 10)
 
 _STRING_COUNTS = {PLUGIN: 2, OP: 3, KERNEL: 3, TYPED_KERNEL: 3, GRAD: 2, SHAPE: 1, TRAIT: 2}

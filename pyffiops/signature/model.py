@@ -159,6 +159,11 @@ class Parameter(NamedTuple):
         return self.kind.startswith("list[")
 
     @property
+    def is_text(self) -> bool:
+        """Whether it is a `str` or `bytes`. As an output, no framework can trace it."""
+        return self.kind in ("str", "bytes")
+
+    @property
     def item_kind(self) -> str:
         """The kind of a list's items, and otherwise its own."""
         return self.kind.removeprefix("list[").removesuffix("]")

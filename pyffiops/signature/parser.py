@@ -19,6 +19,7 @@ from pyffiops.signature.model import (
 from pyffiops.signature.source import Piece
 
 RESERVED_NAMES = (*CALL_KEYWORDS, "device")
+_PLAIN_OUTPUTS = ("int", "float", "bool", "str", "bytes", "object")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -127,8 +128,11 @@ def _output_fault(output: Parameter) -> str | None:
     array = output.array
     if output.mutable_object or (array and (array.mutable or array.seed)):
         return "an output is new, so it is not Mut, nor a Seed"
-    if array is None and (output.optional or output.kind not in ("int", "float", "bool", "object")):
-        return "an output is an array, a list of arrays, an int, a float, a bool or an object"
+    if array is None and (output.optional or output.choices or output.kind not in _PLAIN_OUTPUTS):
+        return (
+            "an output is an array, a list of arrays, an int, a float, a bool, a str, bytes or an "
+            "object, and only an array may be None"
+        )
     if output.is_list and array and (output.optional or array.dynamic):
         return "a list of outputs is neither optional nor Dynamic"
     if array and array.strided and (array.zeros or array.dynamic):

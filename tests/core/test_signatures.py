@@ -50,7 +50,7 @@ FAULTS = [
     ("(⚑x: real(T)[N])", "nothing binds the dtype T"),
     ("(n: int) -> (⚑y: int8[n] if n else None)", "must be a bool parameter"),
     ("(x: T[N]) -> (a: Dynamic[T[K]], b: T[⚑K])", "nothing binds K"),
-    ("(x: T[N]) -> (⚑s: str)", "an output is an array"),
+    ("(x: T[N]) -> (⚑s: list[str])", "an output is an array"),
     ("(f: float) where ⚑f + 1 > 0", "f is declared as float"),
     ("(s: str) where ⚑s < 'a'", "a string can only be =="),
     ("(x: T[N]) -> (⚑y: Mut[T[N]])", "not Mut"),

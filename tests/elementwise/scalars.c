@@ -8,7 +8,6 @@ PFO_PLUGIN(scalars_c, "1");
 PFO_OP(mix, "(a: T[*A], b: T[*B], t: float = 0.5) -> (y: T[*broadcast(A, B)])");
 static float mix(float a, float b, double t) { return (float)(a + t * (b - a)); }
 PFO_ELEMENTWISE_KERNEL(mix, "T=float32", mix, float, float, float, double);
-PFO_ELEMENTWISE_KERNEL(mix, "T=float64", mix, float, float, float, double); /* the wrong types */
 
 PFO_OP(divide, "(a: int32[*A], b: int32[*B]) -> "
                "(quotient: int32[*broadcast(A, B)], rest: int32[*broadcast(A, B)])");
@@ -30,6 +29,25 @@ static int address(const PfoCall *call, int64_t count, void *const *data) {
     return PFO_OK;
 }
 PFO_ELEMENTWISE_LOOP(address, "", address, PFO_IN(int64_t), PFO_OUT(int64_t));
+
+PFO_TYPE(Factor, free);
+PFO_OP(factor, "(value: float) -> (made: Factor)");
+static int factor(const PfoCall *call) {
+    double *value = malloc(sizeof *value);
+    if (!value) return PFO_MEMORY_ERROR;
+    *value = pfo_float(call, 0);
+    return pfo_set_object(call, 1, value);
+}
+PFO_KERNEL(factor, cpu, "", factor);
+
+PFO_OP(apply, "(by: Factor, x: float64[*S], how: str) -> (y: float64[*S])");
+static int apply(const PfoCall *call, int64_t count, void *const *data) {
+    double by = *(const double *)pfo_data(call, 0);
+    if (strcmp(pfo_str(call, 2), "divide") == 0) by = 1 / by;
+    for (int64_t i = 0; i < count; i++) ((double *)data[3])[i] = ((const double *)data[1])[i] * by;
+    return PFO_OK;
+}
+PFO_ELEMENTWISE_LOOP(apply, "", apply, PFO_IN_CALL, PFO_IN(double), PFO_IN_CALL, PFO_OUT(double));
 
 /* Does what a GPU would with each piece, and holds the host to what abi.h says of them. */
 static int launch(const PfoCall *call, const PfoPiece *piece) {
@@ -64,7 +82,8 @@ static int launch(const PfoCall *call, const PfoPiece *piece) {
 
 PFO_OP(subtract, "(a: float32[*A], b: float32[*B]) -> (y: float32[*broadcast(A, B)])");
 static int subtract(const PfoCall *call) {
-    static const uint8_t operands[] = {PFO_IN(float), PFO_IN(float), PFO_OUT(float), 0};
+    static const uint8_t operands[] = {4 | PFO_OPERAND_READ, 4 | PFO_OPERAND_READ,
+                                       4 | PFO_OPERAND_WRITTEN, 0};
     return call->host->for_each_piece(call, operands, 4, launch);
 }
 PFO_CODE_(pieces, 2, PFO_RECORD_KERNEL, "subtract\0cpu\0\0elementwise", pfo_run_cpu_, subtract);

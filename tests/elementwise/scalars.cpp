@@ -46,6 +46,10 @@ PFO_OP(accumulate_, "(total: Mut[float32[*S]], x: float32[*S])");
 SCALAR void accumulate(float &total, float x) { total += x; }
 ELEMENTWISE(accumulate_, accumulate);
 
+PFO_OP(add_, "(x: Mut[T[*S]], y: T[*B]) where S == broadcast(S, B)");
+template <class T> SCALAR void add(T &x, T y) { x += y; }
+ELEMENTWISE(add_, add<float>, add<pfo::bfloat16>);
+
 PFO_OP(parts, "(z: T[*A], scale: real(T)[*B]) -> (x: real(T)[*broadcast(A, B)] | None, "
               "y: real(T)[*broadcast(A, B)] | None)");
 SCALAR void parts(Complex z, double scale, double &x, double &y) {
@@ -60,4 +64,27 @@ static float positive(float x) {
     return x > 0 ? x : throw std::invalid_argument("x must be above 0");
 }
 ELEMENTWISE(positive, positive);
+
+struct Parabola {
+    double a, b;
+};
+PFO_CLASS(Parabola);
+PFO_OP(parabola, "(a: float, b: float) -> (made: Parabola)");
+static void parabola(double a, double b, pfo::New<Parabola> made) { made.emplace(a, b); }
+PFO_KERNELS(parabola, cpu, parabola);
+
+PFO_OP(height, "(curve: Parabola, x: float64[*S]) -> (y: float64[*S])");
+static double height(const Parabola &curve, double x) { return curve.a * x * x + curve.b; }
+ELEMENTWISE(height, height);
+PFO_GRAD(height, slope);
+PFO_OP(slope, "(x: float64[*S], d_y: float64[*S], curve: Parabola) -> (d_x: float64[*S])");
+static double slope(double x, double d_y, const Parabola &curve) { return 2 * curve.a * x * d_y; }
+ELEMENTWISE(slope, slope);
+
+PFO_OP(pick, "(a: float64[*A], b: float64[*B], which: Literal['a', 'b'], "
+             "lift: Parabola | None = None) -> (y: float64[*broadcast(A, B)])");
+static double pick(double a, double b, std::string_view which, const Parabola *lift) {
+    return (which == "a" ? a : b) + (lift ? lift->b : 0);
+}
+ELEMENTWISE(pick, pick);
 #endif

@@ -118,6 +118,21 @@ def test_any_other_overlap_is_as_if_copied(on_cpu):
         assert_array_equal(on_cpu.subtract(a, np.ones_like(out), out=out), wanted)
 
 
+def test_objects_and_strings_reach_every_run(on_cpu, in_c):
+    curve, by = on_cpu.parabola(2, 1), in_c.factor(4)
+    long = np.arange(150_000.0).reshape(-1, 5)
+    for x in (long, long[::-3, 1:], long[0], long[:0], 3.0):
+        assert_array_equal(curve.height(x), 2 * x * x + 1)
+        assert_array_equal(on_cpu.slope(x, np.ones_like(x), curve), 4 * x)
+        assert_array_equal(by.apply(x, "divide"), x / 4)
+        for which in "abab":
+            assert_array_equal(on_cpu.pick(x, 7, which), x if which == "a" else x * 0 + 7)
+        assert_array_equal(on_cpu.pick(7, x, "b", curve), x + 1)
+    curve.close()
+    with pytest.raises(ValueError, match="curve is closed"):
+        curve.height(long)
+
+
 def test_the_description(on_cpu):
     description = on_cpu.order.description
     assert description.is_elementwise
@@ -130,7 +145,10 @@ FAULTS = {
     "shape must be [*broadcast(A, B)]": "(a: T[*A], b: T[*B]) -> (y: T[*A])",
     "cannot have x: list[T[*S]]": "(x: list[T[*S]]) -> (y: list[T[*S]])",
     "cannot have b: T[*S] | None": "(a: T[*S], b: T[*S] | None) -> (y: T[*S])",
-    "cannot have how: str": "(x: T[*S], how: str) -> (y: T[*S])",
+    "cannot have how: list[str]": "(x: T[*S], how: list[str]) -> (y: T[*S])",
+    "cannot have text: str": "(x: T[*S]) -> (y: T[*S], text: str)",
+    "cannot have tree: Mut[Tree]": "(tree: Mut[Tree], x: T[*S]) -> (y: T[*S])",
+    "needs `where S == broadcast(B, S)`": "(x: Mut[T[*S]], y: T[*B]) where B == broadcast(S, B)",
     "needs an output": "(x: T[*S])",
     "the signature gives it 3: x, t, y": "(x: T[*S], t: float) -> (y: T[*S])",
     "must take x: Mut[T[*S]] by reference": "(x: Mut[T[*S]]) -> (y: T[*S])",

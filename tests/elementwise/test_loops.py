@@ -221,8 +221,6 @@ def test_an_exception_fails_the_call(on_cpu):
 def test_a_function_in_c(in_c):
     a, b = filled((3, 1)), filled(200)[::-2]
     assert_array_equal(in_c.mix(a, b, 0.25), a + 0.25 * (b - a), strict=True)
-    with pytest.raises(pyffiops.KernelError, match="types of its elementwise kernel do not fit"):
-        in_c.mix(np.ones(3), np.ones(3))
 
 
 def test_a_loop_in_c(in_c):

@@ -11,7 +11,7 @@
 
 /* The newest version that these headers know. A host knows its own and every earlier one. Records,
  * entries and the table each state the lowest version that they need, which may be less. */
-#define PFO_ABI_VERSION 2
+#define PFO_ABI_VERSION 3
 
 #define PFO_MAX_AXES 32
 #define PFO_MAX_SLOTS 64
@@ -87,7 +87,8 @@ enum PfoKind {
  *
  * An array's data is on the call's device, aligned to its element size and in native byte order.
  * An empty array's data is not NULL, but points to nothing. A Host array's is on the host. A
- * Dynamic output's, and an object output's, is NULL until the kernel has made it. */
+ * Dynamic output's, and an object output's, is NULL until the kernel has made it. A STR or BYTES
+ * output's is always NULL. */
 typedef struct PfoValue {
     uint32_t size;
     uint32_t kind; /* a PfoKind */
@@ -113,10 +114,17 @@ typedef int (*PfoFunction)(const PfoCall *call);
 typedef int (*PfoLoopBody)(const PfoCall *call, int64_t begin, int64_t end, void *context);
 
 /* Elementwise kernels; see <pyffiops/elementwise.h>. Such a kernel describes each slot by a byte,
- * the size of its element with one or both of these flags, and ends the list with 0. */
+ * the size of its element with one or both of these flags, and ends the list with 0. From version
+ * 3, an object, a str or bytes has the size 0: the loop reads it from the call. */
 #define PFO_MAX_OPERANDS 16
 #define PFO_OPERAND_READ 0x40
 #define PFO_OPERAND_WRITTEN 0x80
+
+/* Beside the PfoDTypes, what a C kernel's element may be. */
+enum PfoCType {
+    PFO_C_BYTES = 62, /* an array of char, which stands for any dtype of its size */
+    PFO_C_STRUCT = 63 /* any other type that is no number */
+};
 
 /* Handles `count` elements, and returns a PfoStatus. data[slot] points to that many dense elements
  * of each slot, attributes too. Two may be one pointer, but none overlap otherwise. */
@@ -162,6 +170,8 @@ typedef struct PfoHost {
                         PfoDenseLoop repeating);
     int (*for_each_piece)(const PfoCall *call, const uint8_t *operands, int width,
                           PfoLaunch launch);
+    /* From version 3. */
+    int (*set_bytes)(const PfoCall *call, const PfoValue *output, const void *data, size_t length);
 } PfoHost;
 
 struct PfoCall {
@@ -185,11 +195,13 @@ struct PfoCall {
  *   GRAD           op, gradient op
  *   SHAPE          op
  *   TRAIT          op, trait
- *   CLASS          name, documentation; its entry's function is a void (*)(void *) that destroys
- * one DEVICE         name; see <pyffiops/device.h>
+ *   CLASS          name, documentation; its entry's function is the destructor, void (*)(void *)
+ *   DEVICE         name; see <pyffiops/device.h>
  *
  * From version 2, a kernel's further string may be "elementwise". Its parameter types are then
- * those of a scalar function, with its result last: "float32,float64,float32&".
+ * those of a scalar function, with its result last: "float32,float64,float32&". A KERNEL may give
+ * its C types in one more string, which has three characters for each slot. Each is '0' plus a
+ * number: the slot's PFO_OPERAND_ flags over 64, its element's size, and its PfoDType or PfoCType.
  *
  * A kind keeps these strings in every version, and the first string of any kind is the name that it
  * is about. A reader ignores further strings, and kinds and traits it does not know, and skips

@@ -109,6 +109,17 @@ PFO_INLINE_ void pfo_set_bool(const PfoCall *call, int slot, bool value) {
     pfo_set_int(call, slot, value);
 }
 
+/* A str or bytes output begins empty. These replace it with a copy of `length` bytes, which for a
+ * str must be UTF-8, and need no NUL after them. They return a status. If it is not PFO_OK the call
+ * has already failed: return it. */
+PFO_INLINE_ int pfo_set_bytes(const PfoCall *call, int slot, const void *data, size_t length) {
+    if (!PFO_NEED_(call, set_bytes)) return PFO_RUNTIME_ERROR;
+    return call->host->set_bytes(call, call->slots[slot], data, length);
+}
+PFO_INLINE_ int pfo_set_str(const PfoCall *call, int slot, const char *text, size_t length) {
+    return pfo_set_bytes(call, slot, text, length);
+}
+
 /* Allocates a Dynamic output from the caller's framework, once, on the thread that runs the kernel.
  * The slot then describes it. On NULL the call has already failed: return PFO_MEMORY_ERROR. */
 PFO_INLINE_ void *pfo_allocate(const PfoCall *call, int slot, int ndim, const int64_t *shape) {

@@ -7,29 +7,44 @@
 #define PYFFIOPS_ELEMENTWISE_H
 
 #include "binary.h"
+#include "c_types.h"
 #include "call.h"
 #include "launch.h"
 
-/* Registers a function of up to eight scalars as the CPU kernel of an op with one output:
+/* Registers a function of scalars as the CPU kernel of an op with one output:
  *
  *     static float mix(float a, float b, float t) { return a + t * (b - a); }
  *     PFO_ELEMENTWISE_KERNEL(mix, "T=float32", mix, float, float, float, float);
  *
- * The types are the result's, and then each parameter's. An attribute is an int64_t, a bool, a
- * double or a float. */
+ * The types are the result's, and then each parameter's, exactly as the function declares them. An
+ * attribute is an int64_t, a bool, a double or a float. */
 #define PFO_ELEMENTWISE_KERNEL(op, binding, function, Result, ...)                                 \
+    PFO_REQUIRE_TYPES_(function, Result (*)(__VA_ARGS__));                                         \
     PFO_SCALAR_KERNEL_(PFO_UNIQUE_, #op, binding, function, Result, __VA_ARGS__)
 
 /* Registers a PfoDenseLoop, which may have several outputs, update Mut arrays, or fail. After it
- * come PFO_IN, PFO_INOUT or PFO_OUT of each slot's type. */
+ * come PFO_IN, PFO_INOUT or PFO_OUT of each slot's type, which pyffiops.register compares with the
+ * signature. A float of 16 bits or fewer may be an unsigned integer or a struct, a complex number a
+ * struct, and any element a char[N]. */
 #define PFO_ELEMENTWISE_LOOP(op, binding, loop, ...)                                               \
     PFO_LOOP_KERNEL_(PFO_UNIQUE_, #op, binding, loop, __VA_ARGS__)
 
-#define PFO_IN(Type) (sizeof(Type) | PFO_OPERAND_READ)
-#define PFO_OUT(Type) (sizeof(Type) | PFO_OPERAND_WRITTEN)
-#define PFO_INOUT(Type) (PFO_IN(Type) | PFO_OUT(Type))
+#define PFO_IN(Type) PFO_OPERAND_(Type, PFO_OPERAND_READ)
+#define PFO_OUT(Type) PFO_OPERAND_(Type, PFO_OPERAND_WRITTEN)
+#define PFO_INOUT(Type) PFO_OPERAND_(Type, PFO_OPERAND_READ | PFO_OPERAND_WRITTEN)
+
+/* Stands for an object, a str or bytes, which the loop reads with pfo_data(call, slot). */
+#define PFO_IN_CALL PFO_OPERAND_READ
 
 /* Names that end in an underscore are private. */
+
+/* The byte that describes an operand to the host, and above it the element's type. */
+#define PFO_OPERAND_(Type, flags)                                                                  \
+    ((sizeof(Type) < 64 ? sizeof(Type) : 63) | (flags) | (size_t)PFO_C_TYPE_(Type) << 8)
+#define PFO_OPERAND_BYTE_(slot, operand) (uint8_t)((operand) & 0xff)
+#define PFO_OPERAND_TEXT_(slot, operand)                                                           \
+    (char)('0' + ((operand) >> 6 & 3)), (char)('0' + ((operand) & 63)),                            \
+        (char)('0' + ((operand) >> 8))
 
 /* No iteration of the next loop touches another's memory. */
 #if defined(__clang__) && !defined(__NVCC__)
@@ -114,11 +129,21 @@ PFO_INLINE_ int pfo_for_each_run_(const PfoCall *call, const uint8_t *operands, 
 #define PFO_LOOP_KERNEL_(id, op, binding, loop, ...)                                               \
     PFO_VECTORISED_(id, loop)                                                                      \
     static int PFO_JOIN_(id, _kernel)(const PfoCall *pfo_call_) {                                  \
-        static const uint8_t pfo_operands_[] = {__VA_ARGS__, 0};                                   \
+        static const uint8_t pfo_operands_[] = {PFO_MAP_(PFO_OPERAND_BYTE_, __VA_ARGS__), 0};      \
         return pfo_for_each_run_(pfo_call_, pfo_operands_, PFO_JOIN_(id, _fastest), NULL);         \
     }                                                                                              \
-    PFO_CODE_(id, 2, PFO_RECORD_KERNEL, op "\0cpu\0" binding "\0elementwise", pfo_run_cpu_,        \
-              PFO_JOIN_(id, _kernel))
+    PFO_LOOP_RECORD_(id, op "\0cpu\0" binding "\0elementwise", __VA_ARGS__);                       \
+    PFO_ENTRY_(id, 2, pfo_run_cpu_, PFO_JOIN_(id, _kernel))
+
+#define PFO_LOOP_RECORD_(id, strings, ...)                                                         \
+    PFO_IN_RECORDS_ static const struct PFO_JOIN_(id, _type) {                                     \
+        PfoRecord header;                                                                          \
+        char text[sizeof(strings)], types[3 * PFO_COUNT_(__VA_ARGS__) + 1];                        \
+    } id = {{PFO_RECORD_MAGIC,                                                                     \
+             sizeof(PfoRecord) + sizeof(strings) + 3 * PFO_COUNT_(__VA_ARGS__) + 1, 2,             \
+             PFO_RECORD_KERNEL},                                                                   \
+            strings,                                                                               \
+            {PFO_MAP_(PFO_OPERAND_TEXT_, __VA_ARGS__), 0}}
 
 #define PFO_SCALAR_KERNEL_(id, op, binding, function, Result, ...)                                 \
     PFO_QUIET_ static inline int PFO_JOIN_(id, _loop)(                                             \
@@ -139,8 +164,9 @@ PFO_INLINE_ int pfo_for_each_run_(const PfoCall *call, const uint8_t *operands, 
 #define PFO_INPUT_(slot, Type) PFO_IN(Type)
 
 /* PFO_MAP_(f, a, b) is f(0, a), f(1, b). */
-#define PFO_COUNT_(...) PFO_EXPAND_(PFO_NINTH_(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, ~))
-#define PFO_NINTH_(a, b, c, d, e, f, g, h, ninth, ...) ninth
+#define PFO_COUNT_(...)                                                                            \
+    PFO_EXPAND_(PFO_17TH_(__VA_ARGS__, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, ~))
+#define PFO_17TH_(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, wanted, ...) wanted
 #define PFO_MAP_(f, ...)                                                                           \
     PFO_EXPAND_(PFO_JOIN_(PFO_JOIN_(PFO_MAP, PFO_COUNT_(__VA_ARGS__)), _)(f, 0, __VA_ARGS__))
 #define PFO_MAP1_(f, n, a) f(n, a)
@@ -151,5 +177,13 @@ PFO_INLINE_ int pfo_for_each_run_(const PfoCall *call, const uint8_t *operands, 
 #define PFO_MAP6_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP5_(f, n + 1, __VA_ARGS__))
 #define PFO_MAP7_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP6_(f, n + 1, __VA_ARGS__))
 #define PFO_MAP8_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP7_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP9_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP8_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP10_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP9_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP11_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP10_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP12_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP11_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP13_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP12_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP14_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP13_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP15_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP14_(f, n + 1, __VA_ARGS__))
+#define PFO_MAP16_(f, n, a, ...) f(n, a), PFO_EXPAND_(PFO_MAP15_(f, n + 1, __VA_ARGS__))
 
 #endif

@@ -18,16 +18,48 @@ template <size_t Slot, class T, int Access> struct Operand {
     using Element = T;
     enum : size_t { slot = Slot, code = sizeof(T) | Access };
     enum : bool {
+        has_elements = true,
         is_read = Access != PFO_OPERAND_WRITTEN,
         is_written = Access != PFO_OPERAND_READ
     };
+
+    static constexpr void write(Writer &out) {
+        out.put(dtype_name(DTypeOf<T>::value));
+        out.put(is_written ? "&" : "");
+    }
 };
 
+// A slot that the loop reads from the call, once: an object or a string.
+template <size_t Slot, class T> struct OperandInCall {
+    enum : size_t { slot = Slot, code = PFO_OPERAND_READ };
+    enum : bool { has_elements = false, is_read = false, is_written = false };
+
+    struct Reference {
+        std::remove_reference_t<T> *pointer;
+        operator T() const { return *pointer; }
+    };
+    using Element = std::conditional_t<std::is_reference_v<T>, Reference, T>;
+
+    static constexpr void write(Writer &out) { Parameter<T>::write(out); }
+
+    static Element read(const PfoCall *call) {
+        if constexpr (std::is_reference_v<T>)
+            return {Parameter<std::remove_reference_t<T> *>::read(call, int{Slot})};
+        else
+            return Parameter<T>::read(call, int{Slot});
+    }
+};
+
+template <class T, class = void> constexpr bool is_in_call = std::is_same_v<T, std::string_view>;
+template <class T>
+constexpr bool is_in_call<T, std::void_t<ClassName<std::remove_pointer_t<T>>>> = true;
+
 template <size_t Slot, class T>
-using OperandFor =
+using OperandFor = std::conditional_t<
+    is_in_call<std::decay_t<T>>, OperandInCall<Slot, typename Plain<T>::type>,
     Operand<Slot, std::decay_t<T>,
             std::is_same_v<T, std::decay_t<T> &> ? PFO_OPERAND_READ | PFO_OPERAND_WRITTEN
-                                                 : PFO_OPERAND_READ>;
+                                                 : PFO_OPERAND_READ>>;
 
 // An element for each operand. The function sees only these copies, so `out=x` cannot upset it.
 template <class Each> struct ElementOf {
@@ -39,11 +71,10 @@ template <class... Each> struct Operands {
                   "an elementwise op has at most 16 parameters and outputs");
     struct Elements : ElementOf<Each>... {};
 
+    enum : uint16_t { version = (bool{Each::has_elements} && ...) ? 2 : 3 };
+
     static constexpr void write(Writer &out) {
-        ((out.put(size_t{Each::slot} ? "," : ""),
-          out.put(dtype_name(DTypeOf<typename Each::Element>::value)),
-          out.put(Each::is_written ? "&" : "")),
-         ...);
+        ((out.put(size_t{Each::slot} ? "," : ""), Each::write(out)), ...);
     }
 };
 
@@ -83,8 +114,10 @@ struct DenseLoop<Function, Repeated, Operands<Inputs...>, Operands<Each...>> {
     using Output = typename ScalarTypesOf<decltype(Function)>::Output;
 
     template <class One, bool Once>
-    static void load(ElementOf<One> &element, void *data, int64_t i) {
-        if constexpr (One::is_read && Once == (One::slot == Repeated))
+    static void load(ElementOf<One> &element, const PfoCall *call, void *data, int64_t i) {
+        if constexpr (Once && !One::has_elements)
+            element.value = One::read(call);
+        else if constexpr (One::is_read && Once == (One::slot == Repeated))
             element.value = static_cast<typename One::Element *>(data)[i];
     }
 
@@ -94,13 +127,13 @@ struct DenseLoop<Function, Repeated, Operands<Inputs...>, Operands<Each...>> {
     }
 
     PFO_QUIET_
-    static int loop(const PfoCall *, int64_t count, void *const *data) {
+    static int loop(const PfoCall *call, int64_t count, void *const *data) {
         void *const at[] = {data[Each::slot]...};
         typename Operands<Each...>::Elements all;
-        (load<Each, true>(all, at[Each::slot], 0), ...);
+        (load<Each, true>(all, call, at[Each::slot], 0), ...);
         PFO_INDEPENDENT_
         for (int64_t i = 0; i < count; ++i) {
-            (load<Each, false>(all, at[Each::slot], i), ...);
+            (load<Each, false>(all, call, at[Each::slot], i), ...);
             if constexpr (std::is_void_v<Output>)
                 Function(static_cast<ElementOf<Inputs> &>(all).value...);
             else
@@ -121,7 +154,7 @@ struct EachOnCpu;
 template <auto Function, class... Each> struct EachOnCpu<Function, Operands<Each...>> {
     static constexpr size_t last_input() {
         size_t last = 0;
-        ((last = Each::is_written ? last : size_t{Each::slot}), ...);
+        ((last = Each::is_written || !Each::has_elements ? last : size_t{Each::slot}), ...);
         return last;
     }
 
@@ -139,7 +172,8 @@ template <auto Function> struct Each_cpu : EachOnCpu<Function> {};
 
 // The records and entries of one PFO_ELEMENTWISE.
 template <template <auto> class Device, auto... Functions> struct ElementwiseKernels {
-    enum : uint16_t { version = 2 };
+    template <class Function>
+    static constexpr uint16_t version = ScalarTypesOf<Function>::All::version;
 
     template <class Function> static constexpr size_t write(Writer out) {
         ScalarTypesOf<Function>::All::write(out);
@@ -157,7 +191,7 @@ template <template <auto> class Device, auto... Functions> struct ElementwiseKer
     template <class Made, class Function, size_t Prefix>
     static constexpr Made record(const char (&prefix)[Prefix]) {
         Made made{};
-        made.header = {PFO_RECORD_MAGIC, sizeof made, version, PFO_RECORD_TYPED_KERNEL};
+        made.header = {PFO_RECORD_MAGIC, sizeof made, version<Function>, PFO_RECORD_TYPED_KERNEL};
         Writer out{made.text, 0};
         for (char letter : prefix) out.put(letter);
         write<Function>(out);
@@ -173,8 +207,8 @@ template <template <auto> class Device, auto... Functions> struct ElementwiseKer
     template <class Records> static constexpr auto entries(const Records &records) {
         size_t index = 0;
         return Table<PfoEntry, sizeof...(Functions)>{
-            {{sizeof(PfoEntry), version, &records.items[index++].header, Device<Functions>::run,
-              nullptr}...}};
+            {{sizeof(PfoEntry), version<decltype(Functions)>, &records.items[index++].header,
+              Device<Functions>::run, nullptr}...}};
     }
 };
 
@@ -182,6 +216,10 @@ template <template <auto> class Device, auto... Functions> struct ElementwiseKer
 } // namespace detail
 } // namespace v1
 } // namespace pfo
+
+template <PfoDType Code, class Format> struct PfoCTypeOf_<pfo::Narrow<Code, Format>> {
+    enum { code = Code };
+};
 
 #if defined(__CUDACC__) || defined(__HIPCC__)
 #include "elementwise_gpu.hpp"

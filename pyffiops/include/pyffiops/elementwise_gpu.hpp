@@ -253,6 +253,9 @@ template <auto Function, class All = typename ScalarTypesOf<decltype(Function)>:
 struct EachOnGpu;
 
 template <auto Function, class... Each> struct EachOnGpu<Function, Operands<Each...>> {
+    static_assert((bool{Each::has_elements} && ...),
+                  "only on the CPU can an elementwise function take an object or a string");
+
 #ifdef __HIPCC__
     using Queue = hipStream_t;
 #else

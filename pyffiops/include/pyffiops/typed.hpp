@@ -3,6 +3,7 @@
 #define PYFFIOPS_TYPED_HPP
 
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "views.hpp"
@@ -176,6 +177,21 @@ template <class T> struct Parameter<T &, std::enable_if_t<std::is_arithmetic_v<T
     }
 };
 
+// It lives until the kernel has returned, and then gives its text to the host.
+template <class String> struct TextOutput {
+    const PfoCall *call;
+    int slot;
+    String text;
+    operator String &() { return text; }
+    ~TextOutput() { pfo_set_bytes(call, slot, text.data(), text.size()); }
+};
+
+template <class T>
+struct Parameter<T &, std::enable_if_t<std::is_same_v<T, std::string>>> : Since<3> {
+    static constexpr void write(Writer &out) { out.put("out str"); }
+    static TextOutput<T> read(const PfoCall *call, int slot) { return {call, slot, {}}; }
+};
+
 template <class T> using ClassName = decltype(pfo_class_name_(static_cast<T *>(nullptr)));
 
 template <class T> struct Parameter<T &, std::void_t<ClassName<T>>> : Since<2> {
@@ -216,8 +232,14 @@ template <class T> struct Plain<const T &, std::void_t<ClassName<T>>> {
     using type = const T &;
 };
 
+constexpr int newest(std::initializer_list<int> versions) {
+    int found = 1;
+    for (int version : versions) found = version > found ? version : found;
+    return found;
+}
+
 template <class... Slots> struct SlotTypes {
-    static constexpr int version = (1 | ... | Parameter<Slots>::version) > 1 ? 2 : 1;
+    static constexpr int version = newest({Parameter<Slots>::version...});
 
     static constexpr void write(Writer &out) {
         [[maybe_unused]] int index = 0;

@@ -1,10 +1,17 @@
-/* The outputs that a kernel makes for itself: scalars, objects and Dynamic arrays. */
+/* The outputs that a kernel makes for itself: scalars, text, objects and Dynamic arrays. */
 #include "../arrays/array.h"
 #include "objects.h"
+
+/* A str or bytes output, until there is a GIL to make it with. */
+typedef struct Text {
+    size_t length;
+    char bytes[];
+} Text;
 
 typedef struct Made {
     Array array; /* first, so that a slot leads back here. Its object is set once it is made. */
     int index;
+    _Atomic(Text *) text;
 } Made;
 
 static Frame *frame_of(Invocation *invocation) {
@@ -92,16 +99,42 @@ static int set_object(Invocation *invocation, const PfoValue *slot, void *pointe
     return made ? PFO_OK : PFO_RUNTIME_ERROR;
 }
 
+static bool is_text(const PfoValue *slot) {
+    return slot->kind == PFO_KIND_STR || slot->kind == PFO_KIND_BYTES;
+}
+
+static int set_bytes(Invocation *invocation, const PfoValue *slot, const void *data,
+                     size_t length) {
+    Frame *frame = frame_of(invocation);
+    int kind = is_text(slot) ? (int)slot->kind : PFO_KIND_BYTES;
+    Made *made = awaited(frame, slot, kind, "pfo_set_str or pfo_set_bytes");
+    if (!made) return PFO_RUNTIME_ERROR;
+    if (!data && length)
+        return invocation_fail(invocation, PFO_RUNTIME_ERROR,
+                               "the kernel gave NULL for its output %s.", name_of(frame, made));
+    Text *text = length <= PY_SSIZE_T_MAX - sizeof *text ? malloc(sizeof *text + length) : NULL;
+    if (!text)
+        return invocation_fail(invocation, PFO_MEMORY_ERROR,
+                               "out of memory for the %zu bytes of its output %s.", length,
+                               name_of(frame, made));
+    text->length = length;
+    if (length) memcpy(text->bytes, data, length);
+    free(atomic_exchange(&made->text, text));
+    return PFO_OK;
+}
+
 PfoValue *await_output(Frame *frame, int index, const PfoValue *sketch) {
-    static const OutputMaker maker = {allocate, set_object};
+    static const OutputMaker maker = {allocate, set_object, set_bytes};
     Made *made = frame_take(frame, sizeof *made);
     if (!made) return NULL;
     PfoValue *value = &made->array.value;
     *value =
         sketch ? *sketch : (PfoValue){sizeof *value, .kind = frame->plan->parameters[index].kind};
-    value->data = sketch || value->kind == PFO_KIND_OBJECT ? NULL : &value->scalar;
+    value->data =
+        sketch || value->kind == PFO_KIND_OBJECT || is_text(value) ? NULL : &value->scalar;
     made->array.object = NULL;
     made->index = index;
+    atomic_init(&made->text, NULL);
     frame->invocation.maker = &maker;
     return value;
 }
@@ -119,18 +152,40 @@ static PyObject *object_of(Frame *frame, const Made *made) {
     }
 }
 
+/* Returns -1 with a Python error, or leaves a failure in the invocation. */
+static int make_text(Frame *frame, Made *made, const Text *text) {
+    const char *bytes = text ? text->bytes : "";
+    Py_ssize_t length = text ? (Py_ssize_t)text->length : 0;
+    made->array.object = frame_hold(frame, made->array.value.kind == PFO_KIND_STR
+                                               ? PyUnicode_DecodeUTF8(bytes, length, NULL)
+                                               : PyBytes_FromStringAndSize(bytes, length));
+    if (made->array.object) return 0;
+    if (!PyErr_ExceptionMatches(PyExc_UnicodeDecodeError)) return -1;
+    PyErr_Clear();
+    invocation_fail(&frame->invocation, PFO_RUNTIME_ERROR,
+                    "its output %s is not UTF-8. To return other text, declare it as bytes.",
+                    name_of(frame, made));
+    return 0;
+}
+
 int adopt_outputs(Frame *frame) {
     const Plan *plan = frame->plan;
     int result = 0;
     for (int i = plan->parameter_count; i < plan->parameter_count + plan->output_count; i++) {
         Made *made = (Made *)frame->values[i];
         if (!plan->parameters[i].is_made || made->array.value.kind == PFO_KIND_ABSENT) continue;
-        if (!made->array.value.data)
+        if (is_text(&made->array.value)) {
+            Text *text = atomic_load(&made->text);
+            if (!PyErr_Occurred() && frame->invocation.status == PFO_OK)
+                result = make_text(frame, made, text);
+            free(text);
+        } else if (!made->array.value.data) {
             invocation_fail(&frame->invocation, PFO_RUNTIME_ERROR,
                             "the kernel returned without making its output %s.",
                             name_of(frame, made));
-        else if (!(made->array.object = frame_hold(frame, object_of(frame, made))))
+        } else if (!(made->array.object = frame_hold(frame, object_of(frame, made)))) {
             result = -1;
+        }
     }
     if (!frame->error[0]) return result;
     PyErr_Restore(frame->error[0], frame->error[1], frame->error[2]);

@@ -134,8 +134,9 @@ static int host_set_dim(const PfoCall *call, const PfoValue *output, int axis, i
 
 static const OutputMaker *maker_of(Invocation *invocation) {
     if (invocation->maker && !invocation->shaping) return invocation->maker;
-    invocation_fail(invocation, PFO_RUNTIME_ERROR,
-                    "only the kernel of an op with a Dynamic or an object output can make one.");
+    invocation_fail(
+        invocation, PFO_RUNTIME_ERROR,
+        "only the kernel of an op with a Dynamic, object, str or bytes output can make one.");
     return NULL;
 }
 
@@ -150,9 +151,16 @@ static int host_set_object(const PfoCall *call, const PfoValue *slot, void *poin
     return maker ? maker->set_object((Invocation *)call, slot, pointer) : PFO_RUNTIME_ERROR;
 }
 
+static int host_set_bytes(const PfoCall *call, const PfoValue *slot, const void *data,
+                          size_t length) {
+    const OutputMaker *maker = maker_of((Invocation *)call);
+    return maker ? maker->set_bytes((Invocation *)call, slot, data, length) : PFO_RUNTIME_ERROR;
+}
+
 static const PfoHost host = {
-    sizeof host, PFO_ABI_VERSION, host_fail,     pool_run,        host_num_threads, host_scratch,
-    host_axis,   host_set_dim,    host_allocate, host_set_object, for_each_run,     for_each_piece,
+    sizeof host,  PFO_ABI_VERSION, host_fail,      pool_run,      host_num_threads,
+    host_scratch, host_axis,       host_set_dim,   host_allocate, host_set_object,
+    for_each_run, for_each_piece,  host_set_bytes,
 };
 
 void invocation_begin(Invocation *invocation) {

@@ -13,10 +13,11 @@ typedef struct Binding {
 
 typedef struct Invocation Invocation;
 
-/* pfo_allocate and pfo_set_object, for a caller that can take such outputs. */
+/* pfo_allocate, pfo_set_object and pfo_set_bytes, for a caller that can take such outputs. */
 typedef struct OutputMaker {
     void *(*allocate)(Invocation *invocation, const PfoValue *slot, int ndim, const int64_t *shape);
     int (*set_object)(Invocation *invocation, const PfoValue *slot, void *pointer);
+    int (*set_bytes)(Invocation *invocation, const PfoValue *slot, const void *data, size_t length);
 } OutputMaker;
 
 struct Invocation {

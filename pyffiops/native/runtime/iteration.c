@@ -46,6 +46,11 @@ static int read_operand(Iteration *iteration, const PfoCall *call, int slot) {
         if (size != sizeof(bool)) break;
         *element = value->scalar.integer != 0;
         return PFO_OK;
+    case PFO_KIND_OBJECT:
+    case PFO_KIND_STR:
+    case PFO_KIND_BYTES:
+        if (size != 0) break;
+        return PFO_OK;
     case KIND_ELEMENT:
         if (size != dtype_sizes[value->dtype]) break;
         memcpy(element, value->data ? value->data : &value->scalar, size);

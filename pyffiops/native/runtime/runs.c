@@ -185,7 +185,9 @@ static bool has_stride(const Runs *runs, int slot, int64_t stride) {
 static void share_buffer(Runs *runs, PfoDenseLoop loop, PfoDenseLoop repeating) {
     const Iteration *iteration = &runs->iteration;
     int bytes = 0, repeated = iteration->operand_count - 1;
-    while (repeated >= 0 && iteration->operands[repeated] & PFO_OPERAND_WRITTEN) repeated--;
+    while (repeated >= 0 && (iteration->operands[repeated] & PFO_OPERAND_WRITTEN ||
+                             !size_of_operand(iteration, repeated)))
+        repeated--;
     if (!repeating || repeated < 0 || !has_stride(runs, repeated, 0)) repeated = -1;
     runs->loop = repeated < 0 ? loop : repeating;
     runs->buffered = 0;

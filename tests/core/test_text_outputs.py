@@ -1,0 +1,91 @@
+"""Outputs that are a str or bytes."""
+
+import contextlib
+import inspect
+import re
+import sys
+
+import numpy as np
+import pytest
+from core.building import PLUGINS, WARNINGS, compile_files
+from core.test_leaks import in_use
+
+import pyffiops
+from pyffiops import stubs
+from pyffiops.signature import parse
+
+
+@pytest.fixture(scope="module")
+def text(built):
+    source = PLUGINS / "text.cpp"
+    return pyffiops.register(compile_files(built / "libtext.so", source, "-std=c++17", *WARNINGS))
+
+
+@pytest.mark.parametrize("word", ["", "a\0b\0", "wörd 🙂", "long" * 100_000], ids=len)
+def test_text_arrives_whole(text, word):
+    assert text.echo(word.encode()) == (word, word.encode())
+
+
+def test_bytes_may_be_anything(text):
+    assert text.raw(np.arange(256, dtype="uint8")) == bytes(range(256))
+
+
+@pytest.mark.parametrize("given", [b"\xff", b"w\xc3", b"\xed\xa0\x80"])
+def test_a_str_must_be_utf8(text, given):
+    with pytest.raises(pyffiops.KernelError, match=r"text\.echo\(\): its output text is not UTF-8"):
+        text.echo(given)
+    with pytest.raises(ValueError, match="told to fail"):
+        text.echo(given, fails=True)
+
+
+def test_the_functions_for_c(text):
+    assert [text.in_c(how) for how in ("twice", "never", "threads")] == ["fir", "", "each"]
+    with pytest.raises(MemoryError, match="bytes of its output text"):
+        text.in_c("huge")
+    with pytest.raises(pyffiops.KernelError, match="NULL for its output text"):
+        text.in_c("null")
+    with pytest.raises(pyffiops.KernelError, match="no such output"):
+        text.in_c("slot")
+
+
+def test_beside_an_array(text):
+    x, y = np.float32([1, 2, 3]), np.zeros(3, "float32")
+    for _ in range(2):
+        assert text.square(x, out=(y, None)).note == "3 squares"
+    assert y.tolist() == [1, 4, 9]
+    with pytest.raises(TypeError, match="the kernel makes note itself"):
+        text.square(x, out=(y, "note"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks glibc")
+def test_nothing_leaks(text):
+    good, bad = b"a" * 100_000, b"\xff" * 100_000
+    used = []
+    for _ in range(4):
+        for given, fails in [(good, False), (good, True), (bad, False)] * 20:
+            with contextlib.suppress(ValueError, pyffiops.KernelError):
+                text.echo(given, fails)
+        used.append(in_use()[1])
+    assert np.diff(used).min() < len(good)
+
+
+def test_help_and_stubs_show_them(text):
+    assert str(inspect.signature(text.echo)).endswith("-> tuple[str, bytes]")
+    stub = stubs.render(pyffiops.describe(text.__file__))
+    assert "    text: str\n    data: bytes\n" in stub
+    assert ") -> bytes:" in stub
+
+
+@pytest.mark.parametrize("kind", ["str | None", "Literal['a']", "list[str]"])
+def test_other_text_is_no_output(kind):
+    with pytest.raises(pyffiops.LoadError, match="an output is an array"):
+        parse(f"() -> (text: {kind})")
+
+
+def test_a_kernel_takes_a_string(text, tmp_path):
+    with open(text.__file__, "rb") as file:
+        (tmp_path / "libother.so").write_bytes(
+            file.read().replace(b"(data: bytes)", b"(data: float)")
+        )
+    with pytest.raises(pyffiops.LoadError, match=re.escape("takes data as std::string &")):
+        pyffiops.describe(tmp_path / "libother.so")
