@@ -1,9 +1,12 @@
 // Narrow floating-point elements for host and device code. Include <pyffiops.hpp>.
 //
 // Each converts to and from float as ml_dtypes does: to nearest, ties to even, and overflow to
-// infinity, or to NaN in a format without one. Arithmetic happens in float. `bits` is the encoding.
+// infinity, or to NaN in a format without one. Doubles and integers are rounded once too.
+// Arithmetic happens in float. `bits` is the encoding. limits.hpp has their std::numeric_limits.
 #ifndef PYFFIOPS_FLOATS_HPP
 #define PYFFIOPS_FLOATS_HPP
+
+#include <type_traits>
 
 #include "abi.h"
 
@@ -43,6 +46,7 @@ enum class Specials {
 
 template <class Bits, int Mantissa, int Bias, Specials Kind> struct Format {
     using Storage = Bits;
+    enum : int { mantissa = Mantissa, bias = Bias };
     enum : uint32_t {
         width = 8 * sizeof(Bits),
         sign = 1u << (width - 1),
@@ -87,8 +91,7 @@ template <class Bits, int Mantissa, int Bias, Specials Kind> struct Format {
     }
 };
 
-struct Bfloat16Format {
-    using Storage = uint16_t;
+struct Bfloat16Format : Format<uint16_t, 7, 127, Specials::ieee> {
     PFO_HOST_DEVICE static uint16_t encode(float value) {
         uint32_t all = bit_cast<uint32_t>(value);
         if ((all & 0x7fffffffu) > 0x7f800000u)
@@ -103,6 +106,9 @@ struct Bfloat16Format {
 // Powers of two alone, from 2^-127. Zero and negative numbers become NaN, and ties round up.
 struct E8M0Format {
     using Storage = uint8_t;
+    enum : int { mantissa = 0, bias = 127 };
+    enum : uint32_t { sign = 0, largest = 0xfe, nan = 0xff, overflow = nan };
+
     PFO_HOST_DEVICE static uint8_t encode(float value) {
         uint32_t all = bit_cast<uint32_t>(value);
         if (all == 0 || all >= 0x7f400000u) return 0xff;
@@ -115,6 +121,32 @@ struct E8M0Format {
     }
 };
 
+// The numbers that a float does not always hold.
+template <class T>
+constexpr bool is_wide = std::is_same_v<T, double> || std::is_same_v<T, long double>;
+template <class T> constexpr bool is_long = std::is_integral_v<T> && sizeof(T) > 2;
+template <class T> using IfWide = std::enable_if_t<is_wide<T>, int>;
+template <class T> using IfLong = std::enable_if_t<is_long<T>, int>;
+
+// A value between two floats becomes the one whose last bit is set. That is never a tie in a
+// narrower format, so rounding it again gives what rounding the value would.
+template <class T, IfWide<T> = 0> PFO_HOST_DEVICE inline float round_to_odd(T value) {
+    float rounded = static_cast<float>(value);
+    T back = rounded;
+    uint32_t is_beyond = value < 0 ? back < value : back > value;
+    return bit_cast<float>((bit_cast<uint32_t>(rounded) - is_beyond) |
+                           (back < value || back > value));
+}
+
+template <class T, IfLong<T> = 0> PFO_HOST_DEVICE inline float round_to_odd(T value) {
+    bool is_negative = value < 1 && value != 0;
+    auto size = static_cast<std::make_unsigned_t<T>>(value);
+    if (is_negative) size = ~size + 1;
+    float scale = is_negative ? -1.0f : 1.0f;
+    for (; size >> 24; scale *= 256) size = size >> 8 | ((size & 0xff) != 0);
+    return static_cast<float>(size) * scale;
+}
+
 } // namespace detail
 
 template <PfoDType Code, class Format> struct Narrow {
@@ -122,16 +154,35 @@ template <PfoDType Code, class Format> struct Narrow {
 
     Narrow() = default;
     PFO_HOST_DEVICE Narrow(float value) : bits(Format::encode(value)) {}
+    template <class T, std::enable_if_t<detail::is_wide<T> || detail::is_long<T>, int> = 0>
+    PFO_HOST_DEVICE Narrow(T value) : bits(Format::encode(detail::round_to_odd(value))) {}
     PFO_HOST_DEVICE operator float() const { return Format::decode(bits); }
 
-    PFO_HOST_DEVICE static Narrow from_bits(typename Format::Storage bits) {
-        return bit_cast<Narrow>(bits);
+    PFO_HOST_DEVICE static constexpr Narrow from_bits(typename Format::Storage bits) {
+        return Narrow(bits, nullptr);
     }
 
     PFO_HOST_DEVICE Narrow &operator+=(float other) { return *this = float(*this) + other; }
     PFO_HOST_DEVICE Narrow &operator-=(float other) { return *this = float(*this) - other; }
     PFO_HOST_DEVICE Narrow &operator*=(float other) { return *this = float(*this) * other; }
     PFO_HOST_DEVICE Narrow &operator/=(float other) { return *this = float(*this) / other; }
+
+    template <class T, detail::IfWide<T> = 0> PFO_HOST_DEVICE Narrow &operator+=(T other) {
+        return *this = T{float(*this)} + other;
+    }
+    template <class T, detail::IfWide<T> = 0> PFO_HOST_DEVICE Narrow &operator-=(T other) {
+        return *this = T{float(*this)} - other;
+    }
+    template <class T, detail::IfWide<T> = 0> PFO_HOST_DEVICE Narrow &operator*=(T other) {
+        return *this = T{float(*this)} * other;
+    }
+    template <class T, detail::IfWide<T> = 0> PFO_HOST_DEVICE Narrow &operator/=(T other) {
+        return *this = T{float(*this)} / other;
+    }
+
+  private:
+    PFO_HOST_DEVICE constexpr Narrow(typename Format::Storage encoding, decltype(nullptr))
+        : bits(encoding) {}
 };
 
 namespace detail {

@@ -8,13 +8,6 @@
 
 #include "views.hpp"
 
-#ifndef __HIPCC__
-struct __half;
-struct __nv_bfloat16;
-struct __nv_fp8_e4m3;
-struct __nv_fp8_e5m2;
-#endif
-
 namespace pfo {
 inline namespace v1 {
 

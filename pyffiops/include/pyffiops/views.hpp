@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "call.h"
-#include "floats.hpp"
+#include "limits.hpp"
 
 namespace pfo {
 inline namespace v1 {
