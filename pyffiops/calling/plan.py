@@ -51,11 +51,13 @@ def make(
     parameters += [tables.parameter(output, is_output=True) for output in signature.outputs]
     conditions = [tables.condition(condition) for condition in signature.conditions]
     solutions = [tables.solution(*solution) for solution in signature.solutions]
+    prechecks = op.prechecks() if any(row["zeros"] for row in parameters) else {}
     kernels = [
         {
             "device": runtime.KINDS[kernel.device].type if kernel.device in runtime.KINDS else 0,
             "device_name": tables.new("char[]", kernel.device.encode()),
             "function": ffi.cast("PfoFunction", code[kernel.record]),
+            "precheck": ffi.cast("PfoFunction", code.get(prechecks.get(kernel.record, -1), 0)),
             "dtypes": tables.new("char[]", bytes(DTYPES[d].code for d in kernel.dtypes.values())),
         }
         for kernel in op.kernels

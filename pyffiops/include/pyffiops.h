@@ -61,6 +61,13 @@
 
 /* Names that end in an underscore are private. A `version` is the lowest that a record needs. */
 
+/* Belongs to the PFO_KERNEL with the same first three arguments. The host runs it before it zeroes
+ * an array that the caller gave, so that a refused call leaves that alone. It reads only attributes
+ * and shapes. A host may skip it, so the kernel must make the same checks. */
+#define PFO_PRECHECK_(op, device, binding, function)                                               \
+    PFO_CODE_(PFO_UNIQUE_, 1, PFO_RECORD_PRECHECK, #op "\0" #device "\0" binding, pfo_run_cpu_,    \
+              function)
+
 #define PFO_UNIQUE_ PFO_JOIN_(pfo_declared_, __COUNTER__)
 #define PFO_QUOTE2_(text) #text
 #define PFO_QUOTE_(text) PFO_QUOTE2_(text)

@@ -124,6 +124,14 @@ class OpDescription:
 
         return elementwise.adapt(signature)
 
+    def prechecks(self) -> dict[int, int]:
+        """Return the place of each kernel's record that has a precheck, with that of the latter."""
+        found = {
+            tuple(r.strings[:2]): r.offset for r in self.declared if r.kind == records.PRECHECK
+        }
+        keys = {r.offset: tuple(r.strings[:2]) for r in self.declared if r.kind == records.KERNEL}
+        return {offset: found[key] for offset, key in keys.items() if key in found}
+
     @cached_property
     def kernels(self) -> tuple[Kernel, ...]:
         signature = self.signature

@@ -9,10 +9,10 @@ from pyffiops.platforms import RUNNING, format_of
 from pyffiops.platforms.files import Bytes
 
 ABI_VERSION = 3
-PLUGIN, OP, KERNEL, TYPED_KERNEL, GRAD, SHAPE, TRAIT, DEVICE, CLASS = range(1, 10)
+PLUGIN, OP, KERNEL, TYPED_KERNEL, GRAD, SHAPE, TRAIT, DEVICE, CLASS, PRECHECK = range(1, 11)
 
 _STRING_COUNTS = {PLUGIN: 2, OP: 3, KERNEL: 3, TYPED_KERNEL: 3, GRAD: 2, SHAPE: 1, TRAIT: 2}
-_STRING_COUNTS |= {DEVICE: 1, CLASS: 2}
+_STRING_COUNTS |= {DEVICE: 1, CLASS: 2, PRECHECK: 3}
 _HEADER = struct.Struct("<4sIHH")
 
 

@@ -211,3 +211,21 @@ def test_narrow_floats_convert_as_ml_dtypes_does(language, name):
         known = ~np.isnan(theirs.astype("float32"))
         np.testing.assert_array_equal(~np.isnan(ours.astype("float32")), known)
     np.testing.assert_array_equal(ours.view(unsigned)[known], theirs.view(unsigned)[known])
+
+
+def test_a_precheck_refuses_a_call_before_its_output_is_zeroed(tmp_path):
+    text = """
+    #include <pyffiops.h>
+    PFO_OP(mark, "(k: int, dtype: type[T]) -> (h: Zeros[T[2]])");
+    static int check(const PfoCall *call) { return pfo_int(call, 0) > 1 ? PFO_VALUE_ERROR : 0; }
+    static int mark(const PfoCall *call) { ((char *)pfo_data(call, 1))[0] = 1; return PFO_OK; }
+    PFO_KERNEL(mark, cpu, "T=uint8", mark);
+    PFO_KERNEL(mark, cpu, "T=int8", mark);
+    PFO_PRECHECK_(mark, cpu, "T=int8", check);
+    """
+    mark, out = pyffiops.register(compile_text(tmp_path / "libpre.so", text)).mark, np.int8([7, 7])
+    with pytest.raises(ValueError, match="status 2"):
+        mark(2, "int8", out=out)
+    assert out.tolist() == [7, 7]
+    assert mark(1, "int8", out=out).tolist() == [1, 0]
+    assert mark(2, "uint8", out=np.uint8([7, 7])).tolist() == [1, 0]

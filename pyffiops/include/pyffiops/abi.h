@@ -197,6 +197,7 @@ struct PfoCall {
  *   TRAIT          op, trait
  *   CLASS          name, documentation; its entry's function is the destructor, void (*)(void *)
  *   DEVICE         name; see <pyffiops/device.h>
+ *   PRECHECK       as its KERNEL; its entry's function may refuse a call before outputs are zeroed
  *
  * From version 2, a kernel's further string may be "elementwise". Its parameter types are then
  * those of a scalar function, with its result last: "float32,float64,float32&". A KERNEL may give
@@ -229,7 +230,8 @@ enum PfoRecordKind {
     PFO_RECORD_SHAPE = 6,
     PFO_RECORD_TRAIT = 7,
     PFO_RECORD_DEVICE = 8,
-    PFO_RECORD_CLASS = 9
+    PFO_RECORD_CLASS = 9,
+    PFO_RECORD_PRECHECK = 10
 };
 
 /* The code of one KERNEL, TYPED_KERNEL or SHAPE record. Entries lie in any order, with zero bytes

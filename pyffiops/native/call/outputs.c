@@ -225,7 +225,14 @@ int zero_array(Frame *frame, const Array *array) {
     return invocation_zero(&frame->invocation, (PfoMemory){value->data, value->offset}, bytes);
 }
 
+static int precheck(Frame *frame) {
+    const Kernel *kernel = frame->plan->kernels;
+    while (kernel->function != frame->kernel) kernel++;
+    return kernel->precheck ? invocation_run(&frame->invocation, kernel->precheck) : PFO_OK;
+}
+
 void zero_outputs(Frame *frame) {
+    if (frame->out && precheck(frame) != PFO_OK) return;
     for (const Array *array = frame->arrays; array; array = array->next)
         if (frame->plan->parameters[array->parameter].zeros && zero_array(frame, array) != PFO_OK)
             return;

@@ -110,7 +110,8 @@ typedef struct Kernel {
     int device; /* 0 if no plugin had brought it when the plan was made */
     const char *device_name;
     PfoFunction function;
-    const char *dtypes; /* a PfoDType for each variable */
+    PfoFunction precheck; /* may be NULL */
+    const char *dtypes;   /* a PfoDType for each variable */
 } Kernel;
 
 typedef struct Plan {
