@@ -9,6 +9,7 @@
 #include "../devices/driver.h"
 #include "../runtime/invocation.h"
 #include "staging.h"
+#include "subnormals.h"
 #include "translations.h"
 #include "xla_abi.h"
 
@@ -280,7 +281,11 @@ static XlaError *handle(const XlaFrame *frame, int device) {
         *(const int64_t *)call->data < 1 || *(const int64_t *)call->data > NEWEST_FORMAT)
         return failure(frame, PFO_VALUE_ERROR, "pyffiops",
                        "this program was made by a newer pyffiops. Upgrade pyffiops.");
-    return dispatch(frame, device, call);
+    /* XLA's threads flush subnormals. The pool's threads take their mode from this one. */
+    uint64_t mode = keep_subnormals();
+    XlaError *error = dispatch(frame, device, call);
+    set_float_mode(mode);
+    return error;
 }
 
 #define HANDLER(name, type)                                                                        \
