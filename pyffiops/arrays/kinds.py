@@ -10,8 +10,10 @@ define any of these:
 | `check_attribute(given, subject)`    | raises `Reroute` for a symbolic number                   |
 | `is_out_of_memory(error, array)`     | judges an error in allocating like `array`               |
 | `before_draw(op)`                    | hears of a `PFO_RANDOM` call, and may refuse it          |
+| `before_host_draw(subject)`          | raises if its trace would keep this one draw for good    |
 | `before_autocast(op)`                | hears of a `PFO_AUTOCAST` call, and may raise `Reroute`  |
 | `make_seed(given, array)`            | an `int64[1]` like `array`, of None, int or generator    |
+| `seed_number(given, subject)`        | gives the 64 bits of its own kind of seed, or None       |
 | `trace(op, args, kwargs)`            | takes a call that its compiler sees; or `NotImplemented` |
 """
 
@@ -38,6 +40,9 @@ IMMUTABLE = frozenset({"mlx", "pyarrow", "tensorflow"})
 
 TRACERS = ("torch",)
 """The frameworks whose compilers read Python's bytecode, and so never reach C."""
+
+WATCHERS = ("jax", "paddle")
+"""The frameworks that hear of every draw once they are imported, whatever the call's arrays."""
 
 
 def __getattr__(name: str) -> Any:
@@ -72,6 +77,18 @@ def hook(kind: Any, name: str) -> Any:
 
 def announce(kind: type, event: str, op: object) -> None:
     hook(kind, event)(op)
+
+
+def before_host_draw(subject: str) -> bool:
+    """Let the watchers refuse or take over a draw. Return whether any of them is imported."""
+    imported = [each for each in WATCHERS if sys.modules.get(each) is not None]
+    for framework in imported:
+        _arrays_of(framework).before_host_draw(subject)
+    return bool(imported)
+
+
+def before_random_call(op: Any) -> bool:
+    return before_host_draw(f"{op.full_name}(): its result")
 
 
 def permuted(array: Any, axes: tuple[int, ...]) -> Any:

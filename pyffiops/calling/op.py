@@ -36,6 +36,8 @@ class Op(native.Op):  # type: ignore[misc]
         self.__module__ = library.__name__
         self.__doc__ = description.help_text
         self._identity = f"{id(self):x}"
+        if "random" in description.traits:
+            self._mark_random()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Only a compiler comes here: `op(...)` goes straight to C, which it cannot trace."""

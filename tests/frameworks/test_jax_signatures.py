@@ -205,7 +205,11 @@ def test_mut_arrays_beside_a_gradient(sample):
     tally = pyffiops.to_jax(sample.tally)
 
     def loss(x):
-        total, ys = jax.lax.scan(lambda total, _: tally(x, total)[::-1], jnp.zeros(3), None, 2)
+        def step(total, _):
+            y, total = tally(x, total)
+            return jax.lax.stop_gradient(total), y
+
+        total, ys = jax.lax.scan(step, jnp.zeros(3), None, 2)
         return ys.sum(), total
 
     with jax.enable_x64():

@@ -22,6 +22,7 @@ from pyffiops.frameworks.jax import (
     lowering,
     operands,
     results,
+    tracing,
 )
 from pyffiops.signature.model import CALL_KEYWORDS
 
@@ -61,17 +62,23 @@ class Function:
         self._refuse_traced_attributes(values)
         values = operands.convert(self.op, arguments.check_attributes(self.op, values))
         arrays = [array for _, array in arguments.arrays(self._parameters, values)]
-        device = _device_of([like, *arrays])
-        if self._runs_plainly and not operands.is_traced(arrays):
+        device = operands.device_of([like, *arrays])
+        if self._runs_plainly and not self._is_transformed(arrays):
             return results.pack(self.op, eager.call(self.op, values, out, device))
+        arrays = list(map(operands.snapshot, arrays))
         if self._obstacle:
-            raise TypeError(self._obstacle)
+            values = arguments.with_arrays(self._parameters, values, arrays)
+            return results.pack(self.op, autodiff.apply(self.op, values, out=out))
         static = _Static(
             arguments.map_arrays(self._parameters, values, lambda _: True) | {"out": out},
             lowering.kind_of(device) if device else None,
         )
         with jax.default_device(device) if like is not None and device else nullcontext():
             return results.pack(self.op, self._compiled(static)(*arrays))
+
+    def _is_transformed(self, arrays: list[Any]) -> bool:
+        is_random = "random" in self.op.description.traits
+        return tracing.is_traced(arrays) or (is_random and tracing.stands_for_many())
 
     def _compile(self, static: _Static) -> Callable[..., Any]:
         def run(*arrays: Any) -> Values:
@@ -114,15 +121,6 @@ class _Static:
         return isinstance(other, _Static) and self._key == other._key
 
 
-def _device_of(arrays: list[Any]) -> Any:
-    """Return the device that an eager call will run on, or None if only JAX can tell."""
-    if any(isinstance(array, jax.core.Tracer) for array in arrays):
-        return None
-    own = [array for array in arrays if isinstance(array, jax.Array)]
-    own.sort(key=lambda array: not array.committed)
-    return next(iter(own[0].devices())) if own else None
-
-
 @functools.cache
 def convert(op: Op) -> Function:
     # An exported program may be run without any op being traced, and may hold gradient ops.
@@ -137,10 +135,10 @@ def convert(op: Op) -> Function:
 
 
 def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Make a plain call that was given a JAX array."""
+    """Make a plain call that was given a JAX array, or that draws while JAX traces."""
     if written := results.updated(op):
         raise ValueError(
-            f"{op.full_name}(): {written[0].name} is written in place, but JAX arrays are "
-            "immutable. Call pyffiops.to_jax(op), which returns the new values."
+            f"{reason}. {written[0].name} is written in place, but JAX arrays are immutable. "
+            "Call pyffiops.to_jax(op), which returns the new values."
         )
     return convert(op)(*args, **kwargs)

@@ -7,12 +7,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, inference
-from pyffiops.frameworks.arguments import Values, arrays, map_arrays, with_arrays
+from pyffiops.frameworks.arguments import Place, Values, arrays, map_arrays, with_arrays
 from pyffiops.frameworks.gradients import Gradient
-from pyffiops.frameworks.jax import lowering, results
+from pyffiops.frameworks.jax import lowering, results, uncompiled
 from pyffiops.signature import Parameter
 
 _FIX = "Pass it through jax.lax.stop_gradient."
@@ -24,41 +25,55 @@ def apply(
 ) -> Values:
     """Return an op's results. With a `refusal`, differentiating them raises it."""
     signature, gradient = op.description.signature, gradients.gradient_of(op)
+    emit = lowering.emit
+    if lowering.obstacle(op):
+        uncompiled.require_only_arrays(op)
+        emit = uncompiled.emit
     values = _with_dtypes(op, _stop([p for p in signature.parameters if _is_no_grad(p)], values))
     places = [place for place, _ in arrays(signature.parameters, values)]
     operands = [place.get(values) for place in places]
     types = [jax.typeof(operand) for operand in operands]
     # The rules below may outlive this trace, so they must not hold its tracers.
     attributes = map_arrays(signature.parameters, values, lambda array: array.shape)
+    saved_objects = [p.name for p in gradient.saved if p.class_name] if gradient else []
+    versions = {name: values[name]._version for name in saved_objects if values[name] is not None}
+
+    # JAX remembers one structure of residuals for a traced call, whichever inputs later passes
+    # differentiate, and loses it if `forward` raises. So each pass leaves its findings here, and
+    # gives their index to `backward` as the shape of an empty array.
+    findings: list[set[str] | str] = []
 
     @jax.custom_vjp
     def call(*operands: Any) -> Values:
-        return lowering.emit(op, with_arrays(signature.parameters, attributes, operands), out)
+        return emit(op, with_arrays(signature.parameters, attributes, operands), out)
 
-    def forward(*primals: Any) -> tuple[Values, tuple[Values, Values]]:
-        operands = [primal.value for primal in primals]
+    def forward(*primals: Any) -> tuple[Values, tuple[Values, Any]]:
+        operands = [_as_array(primal.value) for primal in primals]
         inputs = with_arrays(signature.parameters, attributes, operands)
-        needed: Values = {}  # a set that JAX can carry to the backward rule
-        for place, primal in zip(places, primals, strict=True):
-            if primal.perturbed and jnp.issubdtype(primal.value.dtype, jnp.inexact):
-                if refusal:
-                    raise TypeError(refusal)
-                state, layouts = "is being differentiated", lowering.layouts(op, inputs)
-                if gradients.require_gradient(op, place, state, _FIX, layouts):
-                    needed[place.name] = ()
-        made = call(*operands)
-        if gradient is None or not needed:
-            return made, ({}, {})
-        _refuse_saved_scalars(op, gradient)
-        # A second derivative that does not exist must reach the gradient op, which refuses it.
-        known = inputs | (made if gradient.no_second_derivative else _hold_constants(op, made))
-        return made, ({p.name: known[p.name] for p in gradient.saved if p.array}, needed)
+        perturbed = [at for at, primal in zip(places, primals, strict=True) if primal.perturbed]
+        findings.append(finding := _needed(op, inputs, perturbed, refusal))
+        made, saved = call(*operands), {}
+        if gradient:
+            # A second derivative that does not exist must reach the gradient op, which refuses it.
+            known = inputs | (made if gradient.no_second_derivative else _hold_constants(op, made))
+            saved = {p.name: known[p.name] for p in gradient.saved if p.array}
+        return made, (saved, np.empty((0, findings.index(finding)), np.bool_))
 
-    def backward(residuals: tuple[Values, Values], cotangents: Values) -> tuple[Any, ...]:
-        saved, needed = residuals
-        _refuse_scalar_cotangents(op, cotangents)
+    def backward(residuals: tuple[Values, Any], cotangents: Values) -> tuple[Any, ...]:
+        saved, needed = residuals[0], findings[residuals[1].shape[-1]]
+        if all(isinstance(cotangent, _Zero) for cotangent in jax.tree.leaves(cotangents)):
+            return (None,) * len(places)
+        if isinstance(needed, str):
+            raise TypeError(needed)
+        _refuse_lost_cotangents(op, cotangents)
         if gradient is None or not needed:
             return (None,) * len(places)
+        _refuse_saved_scalars(op, gradient)
+        for name, version in versions.items():
+            if attributes[name]._version != version:
+                raise RuntimeError(
+                    f"{op.full_name}(): its gradient needs {name}, which has changed since."
+                )
         dense = map_arrays(gradient.outputs, cotangents, _as_gradient)
         found = _by_input(gradient, attributes | saved, dense, needed)
         is_broadcast = op.description.is_elementwise or gradient.op.description.is_elementwise
@@ -73,6 +88,25 @@ def apply(
     if not operands:
         made = map_arrays(results.traced(op), made, lambda result: _vary(result, axes))
     return _hold_constants(op, made)
+
+
+def _as_array(operand: Any) -> Any:
+    """Outside `jit`, what is differentiated may be a Python number."""
+    return operand if hasattr(operand, "shape") else jnp.asarray(operand)
+
+
+def _needed(op: Op, inputs: Values, perturbed: list[Place], refusal: str | None) -> set[str] | str:
+    """Name the inputs whose gradients are needed, or return why one of them cannot be had."""
+    places = [at for at in perturbed if jnp.issubdtype(at.get(inputs).dtype, jnp.inexact)]
+    if places and refusal:
+        return refusal
+    state, layouts = "is being differentiated", lowering.layouts(op, inputs)
+    try:
+        return {
+            at.name for at in places if gradients.require_gradient(op, at, state, _FIX, layouts)
+        }
+    except TypeError as error:
+        return str(error)
 
 
 def _with_dtypes(op: Op, values: Values) -> Values:
@@ -92,18 +126,20 @@ def _refuse_saved_scalars(op: Op, gradient: Gradient) -> None:
             )
 
 
-def _refuse_scalar_cotangents(op: Op, cotangents: Values) -> None:
-    """A traced `float` output is an array, whose gradient would otherwise be a silent zero."""
-    for output in results.scalars(op):
-        cotangent = cotangents[output.name]
-        if output.kind == "float" and not isinstance(cotangent, (_Zero, type(None))):
-            raise TypeError(
-                f"{op.full_name}(): {output.name} is being differentiated, but a float output has "
-                f"no gradient. {_FIX}"
-            )
+def _refuse_lost_cotangents(op: Op, cotangents: Values) -> None:
+    """A traced `float` output and a `Mut` array's new value would get a silent zero otherwise."""
+    for result in (*results.scalars(op), *results.updated(op)):
+        for place, cotangent in arrays([results.as_array(result)], cotangents):
+            is_zero = isinstance(cotangent, (_Zero, type(None)))
+            if not is_zero and jnp.issubdtype(cotangent.dtype, jnp.inexact):
+                what = "the new value of a Mut array" if result.array else "a float output"
+                raise TypeError(
+                    f"{op.full_name}(): {place} is being differentiated, but {what} has no "
+                    f"gradient. {_FIX}"
+                )
 
 
-def _by_input(gradient: Gradient, saved: Values, cotangents: Values, needed: Values) -> Values:
+def _by_input(gradient: Gradient, saved: Values, cotangents: Values, needed: set[str]) -> Values:
     """Run the gradient op, and return the gradients that are needed."""
     op, given = gradient.op, gradient.arguments(saved, cotangents)
     for place, array in arrays(op.description.signature.parameters, given):
@@ -149,14 +185,14 @@ def _stop(parameters: Iterable[Parameter], values: Values) -> Values:
 def _hold_constants(op: Op, made: Values) -> Values:
     """Stop the gradients of the results that have none."""
     gradient = gradients.gradient_of(op)
-    constants = (*gradient.constants, *results.updated(op)) if gradient else ()
+    constants = gradient.constants if gradient else ()
     return _stop([p for p in results.returned(op) if p in constants or _is_no_grad(p)], made)
 
 
 def _as_gradient(cotangent: Any) -> Any:
     if isinstance(cotangent, _Zero):
         return jnp.zeros(cotangent.shape, cotangent.dtype)
-    return _conjugate(cotangent)
+    return _conjugate(_as_array(cotangent))
 
 
 def _as_cotangent(gradient: Any, kind: Any, is_broadcast: bool) -> Any:

@@ -31,7 +31,7 @@ def join(
         return None
     rows = list(zip(declared, operands, dims, strict=True))
     if op.description.is_elementwise:
-        return Joined(_elementwise(rows, size), [0] * len(returned))
+        return Joined(_elementwise(op, rows, size), [0] * len(returned))
     run = op.description.batched
     places = [place for array in returned if (place := _place(array, run)) is not None]
     if run is None or len(places) < len(returned):
@@ -57,13 +57,14 @@ def _batch_at(array: Any, dim: int | None, place: int, size: int) -> Any:
     return jnp.moveaxis(array, dim, place)
 
 
-def _elementwise(rows: list[tuple[ArrayType, Any, int | None]], size: int) -> list[Any]:
+def _elementwise(op: Op, rows: list[tuple[ArrayType, Any, int | None]], size: int) -> list[Any]:
     rank = max(operand.ndim - (dim is not None) for _, operand, dim in rows)
     # The call must still fit the signature, so only an array with a run of its own may stay small.
     runs = {array.axes[0].value for array, _, _ in rows if array.axes[0].operator == "run"}
+    are_free = len(runs) == len(rows) and not op.description.signature.conditions
     joined = []
-    for _, operand, dim in rows:
-        if dim is None and len(runs) == len(rows):
+    for array, operand, dim in rows:
+        if dim is None and are_free and not array.mutable:
             joined.append(operand)
         else:
             batch = _batch_at(operand, dim, 0, size)

@@ -36,6 +36,17 @@ Primitive = _find("extend.core", "Primitive")
 batching_rules = _find("interpreters.batching", "fancy_primitive_batchers")
 lower_fun = _find("interpreters.mlir", "lower_fun")
 register_lowering = _find("interpreters.mlir", "register_lowering")
+_find_top_trace = _find("extend.core", "find_top_trace")
+
+_DIFFERENTIATING = ("JVPTrace", "LinearizeTrace", "JaxprTrace")
+
+
+def innermost_trace() -> str | None:
+    """Name the class of the innermost transformation that does more than differentiate, if any."""
+    trace = _find_top_trace(())
+    while (name := type(trace).__name__) in _DIFFERENTIATING:
+        trace = trace.parent_trace
+    return None if name == "EvalTrace" else name
 
 
 def allow_effect(kind: type[Any]) -> bool:

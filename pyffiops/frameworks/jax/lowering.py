@@ -51,20 +51,24 @@ def refuse_narrowing(op: Op, subject: object, dtype: Any) -> None:
         )
 
 
+@functools.cache
 def obstacle(op: Op) -> str | None:
     """Return why an op cannot be a custom call, if it cannot."""
-    for slot in op.description.signature.slots:
+    signature = op.description.signature
+    for slot in signature.slots:
         if slot.class_name:
             reason = "is an object, which an XLA program cannot hold"
-            fix = "or on NumPy arrays in a jax.pure_callback"
+            fix = ", or on NumPy arrays in a jax.pure_callback"
         elif slot.array and slot.array.dynamic:
             reason = "is Dynamic, but XLA must know every size beforehand"
-            fix = "or write an op that returns a padded array and a count"
+            fix = ", or write an op that returns a padded array and a count"
+        elif slot in signature.outputs and not results.as_array(slot).array:
+            reason, fix = f"is {slot.annotation}, which an XLA program cannot return", ""
         else:
             continue
         return (
-            f"{op.full_name}(): JAX cannot trace it, because {slot.name} {reason}. Call it "
-            f"outside jit, grad and vmap, {fix}."
+            f"{op.full_name}(): JAX cannot compile it, because {slot.name} {reason}. Call it "
+            f"outside jit, scan and whatever else compiles{fix}."
         )
     return None
 

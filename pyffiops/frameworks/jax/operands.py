@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Iterable
+import weakref
 from typing import Any
 
 import jax
@@ -11,31 +10,66 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyffiops.arrays import dtype_names
-from pyffiops.calling import seeds
 from pyffiops.calling.op import Op
 from pyffiops.dtypes import DTYPES
 from pyffiops.frameworks import arguments, inference
 from pyffiops.frameworks.arguments import Place, Values
-from pyffiops.frameworks.jax import lowering
+from pyffiops.frameworks.jax import internals, lowering, seeds
 
-_increment = jax.jit(lambda number: number + 1)
+_ALIGNMENT = 64
+"""XLA takes a NumPy array on such a boundary as it is, and copies any other."""
 
-
-def is_traced(arrays: Iterable[Any]) -> bool:
-    """Whether a call on these arrays is transformed. `jit` records even one on constants."""
-    return any(isinstance(array, jax.core.Tracer) for array in (*arrays, _increment(0)))
+_traced_copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""By the id of the original, so that a program that uses a constant twice holds it once."""
 
 
 def convert(op: Op, values: Values) -> Values:
     """Return the values with a JAX or NumPy array for each array. A seed is `uint32[2]`."""
     signature = op.description.signature
-    values = values | {name: _seed(op, name, values) for name in arguments.seeds(signature)}
+    values = values | {
+        name: seeds.as_halves(values[name], f"{op.full_name}(): {name}", name)
+        for name in arguments.seeds(signature)
+    }
     if op.description.is_elementwise:
         values = _with_numbers(op, values)
     on_host = [p for p in signature.parameters if p.array and p.array.host]
     values |= arguments.map_arrays(on_host, values, _without_device)
     found = [_array(op, *each) for each in arguments.arrays(signature.parameters, values)]
     return arguments.with_arrays(signature.parameters, values, found)
+
+
+def device_of(arrays: list[Any]) -> Any:
+    """Return the device that an eager call will run on, or None if only JAX can tell."""
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        return None
+    own = [array for array in arrays if isinstance(array, jax.Array)]
+    own.sort(key=lambda array: not array.committed)
+    return next(iter(own[0].devices())) if own else None
+
+
+def snapshot(array: Any) -> Any:
+    """Copy a NumPy array, which its owner may change before XLA or a backward pass reads it."""
+    if not isinstance(array, np.ndarray):
+        return array
+    if internals.innermost_trace() is None:
+        return _copy(array)
+    copy = _traced_copies.get(id(array))
+    if copy is None or _content(copy) != _content(array):
+        copy = _traced_copies[id(array)] = _copy(array)
+    return copy
+
+
+def _content(array: Any) -> tuple[Any, ...]:
+    return array.dtype, array.shape, array.tobytes()
+
+
+def _copy(array: Any) -> Any:
+    if array.nbytes < 2**15:  # a second copy costs less than aligning the first
+        return array.copy()
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    copy[...] = array
+    return copy
 
 
 def _without_device(array: Any) -> Any:
@@ -51,45 +85,9 @@ def _array(op: Op, place: Place, array: Any) -> Any:
         raise inference.refuse_non_array(
             op, place, array, "a JAX or NumPy array", "jax.numpy.asarray"
         )
-    native = np.asarray(array, array.dtype.newbyteorder("="))
+    native = np.asarray(array, None if array.dtype.isnative else array.dtype.newbyteorder("="))
     lowering.refuse_narrowing(op, place, native.dtype)
     return native
-
-
-def _seed(op: Op, name: str, values: Values) -> Any:
-    """Return a seed's 64 bits as two halves, which need no `jax_enable_x64`."""
-    given, subject = values[name], f"{op.full_name}(): {name}"
-    if isinstance(given, (jax.Array, np.ndarray)):
-        return _seed_of_array(subject, given)
-    number = seeds.as_number(np.random if given is None else given, subject)
-    if number is None:
-        raise TypeError(
-            f"{subject} must be a JAX key, an int, or NumPy's or Python's generator here, "
-            f"not {type(given).__name__}."
-        )
-    if not isinstance(given, numbers.Integral) and is_traced(jax.tree.leaves(values)):
-        raise TypeError(
-            f"{subject} would be drawn only once, while JAX traces. Pass a key, as in "
-            f"{name}=jax.random.key(0)."
-        )
-    return np.array([number], np.int64).view(np.uint32)
-
-
-def _seed_of_array(subject: str, given: Any) -> Any:
-    is_key = jnp.issubdtype(given.dtype, jax.dtypes.prng_key) and given.shape == ()
-    if is_key or (given.shape == (2,) and given.dtype == np.uint32):
-        return jax.random.bits(given, (2,), np.uint32)
-    if given.shape not in ((), (1,)) or not jnp.issubdtype(given.dtype, np.integer):
-        raise TypeError(
-            f"{subject} must be one key or one integer, not {given.dtype}{list(given.shape)}. "
-            "Map over several with jax.vmap."
-        )
-    if isinstance(given, np.ndarray):
-        return given.astype(np.int64).reshape(1).view(np.uint32)
-    if given.dtype.itemsize == 8:
-        return given.reshape(1).view(np.uint32)
-    low, high = given.reshape(()), -(given.reshape(()) < 0).astype(np.int32)
-    return jnp.stack([low.astype(np.uint32), high.astype(np.uint32)])
 
 
 def _with_numbers(op: Op, values: Values) -> Values:

@@ -66,6 +66,14 @@ def before_draw(op: Any) -> None:
     tape.refuse_to_draw_again(op, private.RECOMPUTING_FUNCTIONS, private.BACKWARD_FUNCTIONS)
 
 
+def before_host_draw(subject: str) -> None:
+    if private.is_building_graph():
+        raise TypeError(
+            f"{subject} would be drawn only once, while Paddle builds a static graph. Call "
+            "pyffiops.to_paddle(op) there."
+        )
+
+
 def make_seed(given: Any, like: Any) -> Any:
     """Draw from Paddle's generator, whose state `recompute` restores, or place a number."""
     if given is not None and not isinstance(given, int):

@@ -38,6 +38,11 @@ set_frame_hook: Any = getattr(paddle.base.core, "set_eval_frame", lambda hook: N
 """Sets what `to_static` has Python call for each new frame, and returns the one before."""
 
 
+def is_building_graph() -> bool:
+    """Whether `to_static` is running a function once, for all of its later calls."""
+    return not paddle.in_dynamic_mode() and bool(paddle.base.dygraph.base.in_to_static_mode())
+
+
 def new_static_context() -> Any:
     """Return what carries saved values from a static layer's forward block to its backward."""
     return paddle.jit.dy2static.py_layer.StaticPyLayerContext()

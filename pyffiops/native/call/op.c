@@ -117,6 +117,31 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_f
     return result || PyErr_Occurred() ? result : call_in_full(self, given, count, keywords);
 }
 
+static PyObject *imported_modules; /* sys.modules */
+
+/* A framework that is tracing would keep one draw for good, even in a call with none of its arrays.
+ * While none is imported, the question is asked again only after the next import. */
+static PyObject *call_random(PyObject *self, PyObject *const *given, size_t count_and_flag,
+                             PyObject *keywords) {
+    static _Atomic Py_ssize_t modules_when_unwatched;
+    Py_ssize_t modules = PyDict_Size(imported_modules); /* none, late in Python's exit */
+    if (modules > 0 && modules != modules_when_unwatched) {
+        PyObject *is_watched = call_python("arrays.kinds", "before_random_call", "(O)", self);
+        if (!is_watched)
+            return PyErr_ExceptionMatches(Reroute)
+                       ? reroute(self, given, PyVectorcall_NARGS(count_and_flag), keywords)
+                       : NULL;
+        if (is_watched == Py_False) modules_when_unwatched = modules;
+        Py_DECREF(is_watched);
+    }
+    return call(self, given, count_and_flag, keywords);
+}
+
+static PyObject *mark_random(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    ((Op *)self)->vectorcall = call_random;
+    Py_RETURN_NONE;
+}
+
 static PyObject *output_shapes(PyObject *self, PyObject *const *given, Py_ssize_t count,
                                PyObject *keywords) {
     const Plan *plan = ((Op *)self)->plan;
@@ -161,6 +186,7 @@ static PyMethodDef methods[] = {
     {"_output_shapes", (PyCFunction)(void (*)(void))output_shapes, METH_FASTCALL | METH_KEYWORDS,
      "Check a call as if its arrays were on the PfoDevice given first, run the shape function\n"
      "but no kernel, and return a list with the shape, or list of shapes, of each output."},
+    {"_mark_random", mark_random, METH_NOARGS, "Tell tracing frameworks of each later call."},
     {0},
 };
 
@@ -176,6 +202,7 @@ static PyTypeObject OpType = {
 };
 
 int op_install(PyObject *module) {
+    imported_modules = Py_NewRef(PyImport_GetModuleDict());
     return attributes_install() < 0 || objects_install(module) < 0
                ? -1
                : PyModule_AddType(module, &OpType);
