@@ -8,6 +8,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from pyffiops import forking  # noqa: F401 (it must be in place before the first lazy import)
 from pyffiops.errors import BuildError, Error, KernelError, LoadError
 
 if TYPE_CHECKING:

@@ -79,8 +79,7 @@ class Op(native.Op):  # type: ignore[misc]
         return result_type(tuple(output.name for output in self.description.signature.outputs))
 
     def _plan(self) -> tuple[int, object]:
-        from pyffiops.calling import plan
-
+        plan = _planner()
         classes = {
             name: (getattr(self.library, name), record.offset)
             for name, record in self.library.__description__.classes.items()
@@ -96,6 +95,12 @@ class Op(native.Op):  # type: ignore[misc]
         """
         shapes: list[Any] = self._output_shapes(runtime.KINDS[device].type, *args, **kwargs)
         return shapes
+
+
+@functools.cache
+def _planner() -> Any:
+    """Kept, since nothing can be imported when a `__del__` makes an op's first call at exit."""
+    return importlib.import_module("pyffiops.calling.plan")
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The size of the thread pool behind `pfo_parallel_for`."""
+"""The size of the thread pool behind `pfo_parallel_for`, and OpenMP's pools at a fork."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from pyffiops.core import lib
 from pyffiops.platforms import system
 
 MAX_THREADS = 4096
+
+system.at_fork(before=lib.pfo_openmp_before_fork)
 
 
 def get_num_threads() -> int:

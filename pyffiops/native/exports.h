@@ -45,6 +45,7 @@ bool pfo_process_has_symbol(const char *name);
 const PfoTable *pfo_library_table(void *handle);
 bool pfo_library_detach(void *handle, int descriptor);
 
+void pfo_openmp_before_fork(void);
 int pfo_pool_size(void);
 void pfo_pool_resize(int threads);
 

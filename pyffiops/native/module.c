@@ -29,6 +29,11 @@ PyObject *call_python(const char *module, const char *function, const char *form
     return result;
 }
 
+static void restore(void *thread) { PyEval_RestoreThread(thread); }
+
+/* A framework's C++ may be further up the stack. */
+void restore_thread_at_exit(PyThreadState *thread) { call_without_unwinding(restore, thread); }
+
 int raised(PyObject *result) {
     if (result) PyErr_SetString(PyExc_SystemError, "pyffiops refused a call but found no cause");
     Py_XDECREF(result);

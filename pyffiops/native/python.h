@@ -21,6 +21,22 @@
 /* On macOS int64_t is `long long` and npy_intp is `long`: the same size, but another type. */
 #define numpy_shape(array) ((const int64_t *)PyArray_DIMS(array))
 
+#if PY_VERSION_HEX >= 0x030d0000
+#define is_finalizing Py_IsFinalizing
+#else
+#define is_finalizing _Py_IsFinalizing
+#endif
+
+COLD void restore_thread_at_exit(PyThreadState *thread);
+
+/* Takes the GIL back after work that may have lasted until Python began to exit. */
+static inline void restore_thread(PyThreadState *thread) {
+    if (UNLIKELY(is_finalizing()))
+        restore_thread_at_exit(thread);
+    else
+        PyEval_RestoreThread(thread);
+}
+
 /* Guards what the core adds to its caches. No Python code may run under it. */
 extern Mutex cache_lock;
 

@@ -38,7 +38,7 @@ static COLD PyObject *device_failed(int type, const char *action, int error) {
 int wait_for_device(const Device *device) {
     PyThreadState *thread = PyEval_SaveThread();
     int error = device->table->synchronize(device->index);
-    PyEval_RestoreThread(thread);
+    restore_thread(thread);
     return error;
 }
 
@@ -195,7 +195,7 @@ static PyObject *copy(PyObject *self, PyObject *arguments) {
         error = device->table->copy(device->index, device->default_stream,
                                     to_device ? PFO_COPY_TO_DEVICE : PFO_COPY_TO_HOST,
                                     to_device ? own : host, to_device ? host : own, array->bytes);
-        PyEval_RestoreThread(thread);
+        restore_thread(thread);
     }
     device_leave(&scope);
     return error ? device_failed(device->type, "copying a DeviceArray", error) : Py_NewRef(Py_None);

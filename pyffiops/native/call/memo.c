@@ -280,7 +280,7 @@ static inline PyObject *run(Memo *memo, PyObject *const *given, PyObject **outpu
     PyThreadState *thread = PyEval_SaveThread();
     int status = invocation_run(&memo->invocation, memo->kernel);
     invocation_end(&memo->invocation);
-    PyEval_RestoreThread(thread);
+    restore_thread(thread);
     int count = memo->plan->output_count;
     if (LIKELY(status == PFO_OK && count <= 1)) return count ? outputs[0] : Py_NewRef(Py_None);
     PyObject *result = status == PFO_OK ? named_outputs(memo->plan, outputs) : NULL;

@@ -1,46 +1,52 @@
 #include "objects.h"
 
 #include "../arrays/device_array.h"
+#include "claims.h"
 
 typedef struct Object {
     PyObject_HEAD
     void (*destroy)(void *);
-    Mutex lock; /* guards the rest */
-    ConditionVariable released;
+    Queue queue;          /* whose lock guards the rest */
     void *pointer;        /* NULL once it is closed */
-    int users;            /* calls that read it, or -1 for one that changes or closes it */
-    int waiting_writers;  /* who go before new readers */
     uint64_t version;     /* how many kernels have been given it as Mut */
     const Device *device; /* where work that uses it may still be queued */
+    bool is_captured;     /* by a graph, which may use it again at any time */
 } Object;
 
 /* Sorted by address, so that two calls never each wait for an object that the other has. */
 typedef struct ObjectUse {
     struct ObjectUse *next;
     Object *object;
-    const Parameter *parameter;
+    const Parameter *parameter; /* NULL for close() */
     PfoValue value;
-    bool is_taken;
+    Claim *claim;
+    Answer answer;
 } ObjectUse;
 
-static bool try_to_take(Object *object, bool writes) {
-    if (writes ? object->users != 0 : object->users < 0 || object->waiting_writers) return false;
-    object->users = writes ? -1 : object->users + 1;
-    return true;
+/* Takes the objects in order. Returns the first use that cannot have its own yet, or NULL. */
+static ObjectUse *try_to_take(ObjectUse *use) {
+    for (; use; use = use->next) {
+        if (use->claim)
+            use->answer = claim_try(use->claim);
+        else
+            use->claim = claim_new(&use->object->queue, !use->parameter || use->parameter->written,
+                                   &use->answer);
+        if (!use->claim || use->answer != GRANTED) break;
+    }
+    return use;
 }
 
-static void take(Object *object, bool writes) {
-    mutex_lock(&object->lock);
-    bool is_taken = try_to_take(object, writes);
-    mutex_unlock(&object->lock);
-    if (is_taken) return;
-    PyThreadState *thread = PyEval_SaveThread();
-    mutex_lock(&object->lock);
-    object->waiting_writers += writes;
-    while (!try_to_take(object, writes)) condition_wait(&object->released, &object->lock);
-    object->waiting_writers -= writes;
-    mutex_unlock(&object->lock);
-    PyEval_RestoreThread(thread);
+/* Returns NULL once it has every object. Otherwise the use that failed: with an error set if its
+ * answer is BUSY, as it is after Ctrl-C. */
+static ObjectUse *take(ObjectUse *uses) {
+    ObjectUse *blocked;
+    while ((blocked = try_to_take(uses)) && blocked->claim && blocked->answer == BUSY) {
+        claim_wait(blocked->claim);
+        /* A signal's handler may use these very objects. */
+        for (ObjectUse *use = uses; use != blocked->next; use = use->next) claim_pause(use->claim);
+        if (PyErr_CheckSignals() < 0) break;
+    }
+    return blocked;
 }
 
 /* Calls `then`, if any, with the device current and idle. In a forked child it is neither. */
@@ -51,20 +57,18 @@ static void after_work_on(const Device *device, void (*then)(void *), void *poin
         device->table->synchronize(device->index);
     if (then && (!device || scope.device)) then(pointer);
     device_leave(&scope);
-    PyEval_RestoreThread(thread);
+    restore_thread(thread);
 }
 
 /* An object remembers one device, so the work on an earlier one is waited for here. */
-static void release(Object *object, const Device *device) {
-    mutex_lock(&object->lock);
+static void note_device(Object *object, const Invocation *invocation) {
+    bool is_captured = device_is_capturing(invocation->device, invocation->call.stream);
+    mutex_lock(&object->queue.lock);
     const Device *earlier = object->device;
-    if (device) object->device = device;
-    mutex_unlock(&object->lock);
-    if (device && earlier && earlier != device) after_work_on(earlier, NULL, NULL);
-    mutex_lock(&object->lock);
-    object->users = object->users < 0 ? 0 : object->users - 1;
-    if (object->users == 0) condition_broadcast(&object->released);
-    mutex_unlock(&object->lock);
+    object->device = invocation->device;
+    object->is_captured |= is_captured;
+    mutex_unlock(&object->queue.lock);
+    if (earlier && earlier != invocation->device) after_work_on(earlier, NULL, NULL);
 }
 
 PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given) {
@@ -85,17 +89,31 @@ PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given)
     ObjectUse *use = frame_take(frame, sizeof *use);
     if (!use) return NULL;
     *use = (ObjectUse){
-        *link, (Object *)given, parameter, {sizeof(PfoValue), .kind = PFO_KIND_OBJECT}, false};
+        *link, (Object *)given, parameter, {sizeof(PfoValue), .kind = PFO_KIND_OBJECT}, NULL, BUSY};
     *link = use;
     return &use->value;
 }
 
+static COLD int refuse(Frame *frame, const ObjectUse *use) {
+    if (use->answer == BUSY) return -1;
+    return frame_fail(frame, PyExc_RuntimeError,
+                      use->answer == HELD_AT_EXIT
+                          ? "%U is in use by a daemon thread, and Python is exiting."
+                          : "%U is in use by an unfinished call of this same thread.",
+                      use->parameter->name);
+}
+
 int take_objects(Frame *frame) {
+    const ObjectUse *refused = take(frame->objects);
+    if (refused) return refuse(frame, refused);
     for (ObjectUse *use = frame->objects; use; use = use->next) {
-        take(use->object, use->parameter->written);
-        use->is_taken = true;
         if (!(use->value.data = use->object->pointer))
             return frame_fail(frame, PyExc_ValueError, "%U is closed.", use->parameter->name);
+        if (use->object->queue.is_torn)
+            return frame_fail(frame, PyExc_RuntimeError,
+                              "another thread was changing %U when this process was forked, so its "
+                              "state here is unknown. Make it again, or fork between such calls.",
+                              use->parameter->name);
     }
     return 0;
 }
@@ -103,15 +121,19 @@ int take_objects(Frame *frame) {
 void note_object_writes(Frame *frame) {
     for (ObjectUse *use = frame->objects; use; use = use->next) {
         if (!use->parameter->written) continue;
-        mutex_lock(&use->object->lock);
+        mutex_lock(&use->object->queue.lock);
         use->object->version++;
-        mutex_unlock(&use->object->lock);
+        use->claim->state = WRITING;
+        mutex_unlock(&use->object->queue.lock);
     }
 }
 
 void release_objects(Frame *frame) {
-    for (ObjectUse *use = frame->objects; use && use->is_taken; use = use->next)
-        release(use->object, frame->invocation.device);
+    for (ObjectUse *use = frame->objects; use && use->claim; use = use->next) {
+        if (use->value.data && frame->invocation.device)
+            note_device(use->object, &frame->invocation);
+        claim_end(use->claim);
+    }
 }
 
 PyObject *new_object(const Parameter *output, void *pointer, const Device *device) {
@@ -122,44 +144,55 @@ PyObject *new_object(const Parameter *output, void *pointer, const Device *devic
         return NULL;
     }
     object->destroy = output->destroy;
-    object->lock = (Mutex)MUTEX_INITIALIZER;
-    object->released = (ConditionVariable)CONDITION_INITIALIZER;
+    queue_begin(&object->queue);
     object->pointer = pointer;
     object->device = device;
     return (PyObject *)object;
 }
 
+/* What a thread that is gone was changing, or is still using at exit, cannot be destroyed. */
 static PyObject *close_object(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     Object *object = (Object *)self;
-    take(object, true);
-    void *pointer = object->pointer;
-    if (pointer) after_work_on(object->device, object->destroy, pointer);
-    mutex_lock(&object->lock);
-    object->pointer = NULL;
-    mutex_unlock(&object->lock);
-    release(object, NULL);
-    Py_RETURN_NONE;
+    ObjectUse use = {.object = object, .answer = BUSY};
+    take(&use);
+    bool closes = use.answer == GRANTED || use.answer == HELD_AT_EXIT;
+    if (closes) {
+        mutex_lock(&object->queue.lock);
+        void *pointer = object->pointer;
+        object->pointer = NULL; /* first, so that a child forked meanwhile finds it closed */
+        mutex_unlock(&object->queue.lock);
+        if (pointer && use.answer == GRANTED && !object->queue.is_torn)
+            after_work_on(object->device, object->destroy, pointer);
+    } else if (use.answer == HELD_BY_ITSELF) {
+        PyErr_Format(PyExc_RuntimeError,
+                     "this %s cannot be closed during a call of the same thread that uses it.",
+                     Py_TYPE(self)->tp_name);
+    }
+    if (use.claim) claim_end(use.claim);
+    return closes ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *is_closed(PyObject *self, void *Py_UNUSED(closure)) {
     Object *object = (Object *)self;
-    mutex_lock(&object->lock);
+    mutex_lock(&object->queue.lock);
     bool closed = !object->pointer;
-    mutex_unlock(&object->lock);
+    mutex_unlock(&object->queue.lock);
     return PyBool_FromLong(closed);
 }
 
 static PyObject *version_of(PyObject *self, void *Py_UNUSED(closure)) {
     Object *object = (Object *)self;
-    mutex_lock(&object->lock);
+    mutex_lock(&object->queue.lock);
     uint64_t version = object->version;
-    mutex_unlock(&object->lock);
+    mutex_unlock(&object->queue.lock);
     return PyLong_FromUnsignedLongLong(version);
 }
 
 static void dealloc(PyObject *self) {
     Object *object = (Object *)self;
-    if (object->pointer) after_work_on(object->device, object->destroy, object->pointer);
+    queue_end(&object->queue);
+    if (object->pointer && !object->queue.is_torn && !object->is_captured)
+        after_work_on(object->device, object->destroy, object->pointer);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -183,4 +216,7 @@ static PyTypeObject ObjectType = {
     .tp_getset = properties,
 };
 
-int objects_install(PyObject *module) { return PyModule_AddType(module, &ObjectType); }
+int objects_install(PyObject *module) {
+    claims_install();
+    return PyModule_AddType(module, &ObjectType);
+}

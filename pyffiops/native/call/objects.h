@@ -9,7 +9,8 @@ int objects_install(PyObject *module);
 /* Checks an object's class. Its pointer is there only after take_objects. */
 PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given);
 
-/* Waits until no other call excludes this one from its objects, which must be open. */
+/* Waits until no other call excludes this one from its objects, which must be open.
+ * A signal whose handler raises ends the wait. */
 int take_objects(Frame *frame);
 void note_object_writes(Frame *frame); /* just before the kernel runs */
 void release_objects(Frame *frame);

@@ -69,7 +69,7 @@ static int run(Frame *frame) {
     if (UNLIKELY(frame->plan->has_zeros)) zero_outputs(frame);
     invocation_run(invocation, frame->kernel);
     invocation_end(invocation);
-    PyEval_RestoreThread(frame->thread);
+    restore_thread(frame->thread);
     /* Even a kernel that failed may have queued work, and made objects. */
     int ordered = invocation->device ? order_after(frame) : 0;
     if ((UNLIKELY(invocation->maker) && adopt_outputs(frame) < 0) || ordered < 0) return -1;

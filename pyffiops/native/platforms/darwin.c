@@ -4,6 +4,9 @@
 
 void thread_name_self(const char *name) { pthread_setname_np(name); }
 
+/* The OpenMP of macOS's compilers is LLVM's, which prepares for a fork by itself. */
+void pfo_openmp_before_fork(void) {}
+
 /* Each reference in a Mach-O library names the library that it is to come from. */
 bool pfo_process_has_symbol(UNUSED const char *name) { return false; }
 

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,6 +19,31 @@ const PfoTable *pfo_library_table(void *handle) {
     Dl_info info;
     if (!table || dlinfo(handle, RTLD_DI_LINKMAP, &own) != 0) return NULL;
     return dladdr1(table, &info, &holder, RTLD_DL_LINKMAP) && holder == own ? table : NULL;
+}
+
+typedef struct Search {
+    int to_skip;
+    const char *path;
+} Search;
+
+/* Wheels bring copies of their own, with names such as libgomp-a34b3233.so.1. */
+static int find_gnu_openmp(struct dl_phdr_info *library, UNUSED size_t size, void *context) {
+    Search *search = context;
+    search->path = library->dlpi_name;
+    return strstr(search->path, "/libgomp") && search->to_skip-- == 0;
+}
+
+/* Each thread has workers of its own, so those of other threads mean nothing to the child. Each
+ * search ends before its library is opened, since the two take the linker's locks in turn. */
+void pfo_openmp_before_fork(void) {
+    enum { OMP_PAUSE_SOFT = 1 };
+    for (int i = 0; plugins_use_openmp; i++) {
+        Search search = {i, NULL};
+        if (!dl_iterate_phdr(find_gnu_openmp, &search)) return;
+        void *handle = library_if_open(search.path);
+        int (*pause_all)(int) = handle ? dlsym(handle, "omp_pause_resource_all") : NULL;
+        if (pause_all) pause_all(OMP_PAUSE_SOFT);
+    }
 }
 
 static uintptr_t page_start(uintptr_t address) { return address & -(uintptr_t)getpagesize(); }

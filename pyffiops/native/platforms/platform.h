@@ -41,11 +41,23 @@ typedef pthread_cond_t ConditionVariable;
 #define CUDA_DRIVER "libcuda.so.1"
 #endif
 
+/* condition_wait, for at most about this long. */
+void condition_wait_for(ConditionVariable *condition, Mutex *mutex, int milliseconds);
+
+/* Before 3.14, an exiting Python ends a daemon thread that asks for the GIL. That unwinds its
+ * stack, which aborts the process at the first C++ `noexcept` or `catch (...)`. A thread that is
+ * ended inside this call sleeps here until the process ends, as it does in later Pythons. */
+void call_without_unwinding(void (*function)(void *), void *argument);
+
 /* Starts a thread that is never joined, and leaves signals to Python's threads. */
 bool thread_start(void (*work)(void));
 int64_t monotonic_nanoseconds(void);
 void spin_pause(void);
 void *aligned_allocate(size_t alignment, size_t bytes);
+
+/* Ends the calling thread's idle GNU OpenMP workers, if a plugin uses OpenMP. A forked child would
+ * wait for them for ever. They start again when they are needed. */
+void pfo_openmp_before_fork(void);
 
 /* Libraries are never closed, since their ops and results may live on. */
 

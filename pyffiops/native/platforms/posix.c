@@ -7,12 +7,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #ifndef RTLD_FIRST /* dyld's: dlsym is to search this library alone */
 #define RTLD_FIRST 0
 #endif
 
 enum { STACK_BYTES = 8 << 20 }; /* a main thread's. macOS gives other threads 512 KiB */
+
+atomic_bool plugins_use_openmp;
 
 static void *run_thread(void *work) {
     thread_name_self("pyffiops");
@@ -38,6 +41,25 @@ bool thread_start(void (*work)(void)) {
     if (started) pthread_detach(thread);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return started;
+}
+
+void condition_wait_for(ConditionVariable *condition, Mutex *mutex, int milliseconds) {
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    int64_t nanoseconds = end.tv_nsec + milliseconds * INT64_C(1000000);
+    end.tv_sec += nanoseconds / 1000000000;
+    end.tv_nsec = nanoseconds % 1000000000;
+    pthread_cond_timedwait(condition, mutex, &end);
+}
+
+static void sleep_for_ever(UNUSED void *nothing) {
+    for (;;) pause();
+}
+
+void call_without_unwinding(void (*function)(void *), void *argument) {
+    pthread_cleanup_push(sleep_for_ever, NULL);
+    function(argument);
+    pthread_cleanup_pop(0);
 }
 
 int64_t monotonic_nanoseconds(void) {
@@ -68,6 +90,7 @@ void *pfo_library_open(const char *path, char *error, size_t error_size) {
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_FIRST);
     fesetenv(&environment);
     if (!handle) snprintf(error, error_size, "%s", dlerror());
+    if (handle && dlsym(handle, "GOMP_parallel")) plugins_use_openmp = true;
     return handle;
 }
 

@@ -17,6 +17,10 @@ void mutex_unlock(Mutex *mutex) { ReleaseSRWLockExclusive((SRWLOCK *)mutex); }
 void condition_wait(ConditionVariable *condition, Mutex *mutex) {
     SleepConditionVariableSRW((CONDITION_VARIABLE *)condition, (SRWLOCK *)mutex, INFINITE, 0);
 }
+void condition_wait_for(ConditionVariable *condition, Mutex *mutex, int milliseconds) {
+    SleepConditionVariableSRW((CONDITION_VARIABLE *)condition, (SRWLOCK *)mutex,
+                              (DWORD)milliseconds, 0);
+}
 void condition_signal(ConditionVariable *condition) {
     WakeConditionVariable((CONDITION_VARIABLE *)condition);
 }
@@ -36,6 +40,10 @@ bool thread_start(void (*work)(void)) {
     if (thread) CloseHandle((HANDLE)thread);
     return thread != 0;
 }
+
+/* Ending a thread unwinds nothing here, and there is no fork. */
+void call_without_unwinding(void (*function)(void *), void *argument) { function(argument); }
+void pfo_openmp_before_fork(void) {}
 
 int64_t monotonic_nanoseconds(void) {
     const int64_t billion = 1000000000;

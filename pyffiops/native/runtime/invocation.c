@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../platforms/platform.h"
 #include "elementwise.h"
 #include "pool.h"
 
@@ -140,10 +141,25 @@ static const OutputMaker *maker_of(Invocation *invocation) {
     return NULL;
 }
 
+typedef struct Allocation {
+    Invocation *invocation;
+    const PfoValue *slot;
+    int ndim;
+    const int64_t *shape;
+    void *data;
+} Allocation;
+
+static void allocate(void *context) {
+    Allocation *job = context;
+    job->data = job->invocation->maker->allocate(job->invocation, job->slot, job->ndim, job->shape);
+}
+
+/* The maker enters Python from inside the kernel, which may be C++. */
 static void *host_allocate(const PfoCall *call, const PfoValue *slot, int ndim,
                            const int64_t *shape) {
-    const OutputMaker *maker = maker_of((Invocation *)call);
-    return maker ? maker->allocate((Invocation *)call, slot, ndim, shape) : NULL;
+    Allocation job = {(Invocation *)call, slot, ndim, shape, NULL};
+    if (maker_of(job.invocation)) call_without_unwinding(allocate, &job);
+    return job.data;
 }
 
 static int host_set_object(const PfoCall *call, const PfoValue *slot, void *pointer) {
