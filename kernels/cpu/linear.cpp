@@ -9,25 +9,50 @@
 namespace quant::cpu {
 namespace {
 
-// Whether every value is zero, or from 2^-100 to 2^100 in size.
-template <class F> bool is_ordinary(Context context, const F *x, int64_t size) {
-    std::atomic<bool> ordinary = true;
+struct Sizes {
+    float least, most; // zeros apart; NaN is the most
+};
+
+template <class F> Sizes sizes_of(Context context, const F *x, int64_t size) {
+    // Less one, so that zero does not count.
+    std::atomic<uint32_t> least_of_all = infinity_bits - 1, most_of_all = 0;
     parallel(context, size, 4 * task_elements, [&](int64_t begin, int64_t end) {
+        uint32_t least = UINT32_MAX, most = 0;
         for (float buffer[1024]; begin < end; begin += std::size(buffer)) {
             int64_t count = lesser<int64_t>(std::size(buffer), end - begin);
             const float *values = as_floats(x + begin, count, buffer);
-            vectorised([&ordinary, values, count] {
-                uint32_t most = 0, least = UINT32_MAX; // less one, so that zero does not count
+            vectorised([&least, &most, values, count] {
+                uint32_t low = least, high = most;
                 for (int64_t i = 0; i < count; ++i) {
                     uint32_t bits = magnitude_bits(values[i]);
-                    most = greater(most, bits), least = lesser(least, bits - 1);
+                    high = greater(high, bits), low = lesser(low, bits - 1);
                 }
-                if (most > magnitude_bits(0x1p100f) || least < magnitude_bits(0x1p-100f) - 1)
-                    ordinary = false;
+                least = low, most = high;
             });
         }
+        for (uint32_t seen = least_of_all; least < seen;)
+            least_of_all.compare_exchange_weak(seen, lesser(seen, least));
+        for (uint32_t seen = most_of_all; most > seen;)
+            most_of_all.compare_exchange_weak(seen, greater(seen, most));
     });
-    return ordinary;
+    return {bit_cast<float>(least_of_all + 1), bit_cast<float>(most_of_all.load())};
+}
+
+template <class Format> bool has_no_scale_below(Context context, const Matrix &w, float bound) {
+    if constexpr (std::is_same_v<Format, Nf4>) {
+        return sizes_of(context, w.absmax, cdiv(w.N * w.K, 1 << w.shift)).least >= bound;
+    } else if constexpr (std::is_same_v<Format, Mxfp4>) {
+        std::atomic<bool> found = false;
+        uint32_t least_exponent = (bit_cast<uint32_t>(bound) >> 23) + 2;
+        parallel(context, w.N * w.K / 32, task_elements, [&](int64_t begin, int64_t end) {
+            for (auto at = w.bytes + begin * Mxfp4::bytes; begin < end; ++begin, at += Mxfp4::bytes)
+                for (int i = 1; at[0] < least_exponent && i < Mxfp4::bytes; ++i)
+                    if (at[i] & 0x77) found = true;
+        });
+        return !found;
+    } else {
+        return bound <= 0x1p-24f; // the least float16
+    }
 }
 
 template <class F> Operands operands_of(Context context, const Product<F> &p, int64_t columns) {
@@ -37,9 +62,10 @@ template <class F> Operands operands_of(Context context, const Product<F> &p, in
     auto write = [](const float *from, int64_t count, void *array, int64_t at) {
         convert(from, count, static_cast<F *>(array) + at);
     };
-    bool ordinary = is_ordinary(context, p.in, p.rows * columns);
-    return {p.in,    p.bias, p.out, p.rows, read, write, sizeof(F), std::is_same_v<F, bfloat16>,
-            ordinary};
+    auto [least, most] = sizes_of(context, p.in, p.rows * columns);
+    bool is_bfloat16 = std::is_same_v<F, bfloat16>,
+         is_ordinary = least >= 0x1p-100f && most <= 0x1p100f;
+    return {p.in, p.bias, p.out, p.rows, read, write, sizeof(F), is_bfloat16, is_ordinary, least};
 }
 
 template <class Format> const Methods &methods_of() {
@@ -49,12 +75,14 @@ template <class Format> const Methods &methods_of() {
 
 template <class Format> auto prepare(GgufWeights<Format> weights, int64_t N, int64_t K) {
     return std::pair(methods_of<Format>(),
-                     Matrix{weights.blocks, nullptr, 0, N, K, K / Format::values * Format::bytes});
+                     Matrix{weights.blocks, nullptr, 0, N, K, K / Format::values * Format::bytes,
+                            has_no_scale_below<Format>});
 }
 
 auto prepare(nf4::Encoded weights, int64_t N, int64_t K) {
     return std::pair(K % 32 ? methods_of<RaggedNf4>() : methods_of<Nf4>(),
-                     Matrix{weights.packed, weights.absmax, weights.shift, N, K, K / 2});
+                     Matrix{weights.packed, weights.absmax, weights.shift, N, K, K / 2,
+                            has_no_scale_below<Nf4>});
 }
 
 template <Precision precision> struct Cpu {

@@ -66,6 +66,13 @@ template <class F> float dot(const F *a, const F *b, int64_t size) {
     return static_cast<float>(total);
 }
 
+// No product of two floats overflows or underflows a double.
+template <class F> double wide_dot(const F *a, const F *b, int64_t size) {
+    double total = 0;
+    for (int64_t i = 0; i < size; ++i) total += double{widen(a[i])} * widen(b[i]);
+    return total;
+}
+
 // Memory would idle in this pass, so it also fetches the next row and the output ahead.
 template <class F, class Rule>
 void combine_floats(const float *left, const float *right, int64_t count, float *__restrict result,
@@ -102,9 +109,15 @@ void weight_norm(Context context, Array<const F> v, Array<const F> g, Array<F> w
     parallel(context, g.size(), grain_for(K), [&](int64_t begin, int64_t end) {
         for (int64_t n = begin; n < end; ++n) {
             const F *row = &v[n * K];
-            norms[n] = sqrtf(dot(row, row, K));
-            float factor = widen(g[n]) / norms[n];
-            combine(row, row, K, &w[n * K], [=](float value, float) { return value * factor; });
+            float squares = dot(row, row, K), length = widen(g[n]);
+            auto write = [&](auto slice) {
+                norms[n] = static_cast<float>(slice.norm);
+                combine(row, row, K, &w[n * K], [=](float value, float) { return slice.w(value); });
+            };
+            if (Normalizer<float> slice(squares, length); slice.suits(squares, length))
+                write(slice);
+            else
+                write(Normalizer<double>(wide_dot(row, row, K), length));
         }
     });
 }
@@ -115,10 +128,19 @@ void weight_norm_backward(Context context, Array<const F> d_w, Array<const F> v,
     int64_t K = g.size() ? v.size() / g.size() : 0;
     parallel(context, g.size(), grain_for(K), [&](int64_t begin, int64_t end) {
         for (int64_t n = begin; n < end; ++n) {
-            NormGradient slice(dot(&d_w[n * K], &v[n * K], K), widen(g[n]), norms[n], K == 0);
-            d_g[n] = narrow<F>(slice.d_g);
-            combine(&d_w[n * K], &v[n * K], K, &d_v[n * K],
-                    [=](float d, float value) { return slice.d_v(d, value); });
+            const F *d_row = &d_w[n * K], *row = &v[n * K];
+            float along = dot(d_row, row, K), length = widen(g[n]);
+            auto write = [&](auto slice) {
+                d_g[n] = narrow<F>(static_cast<float>(slice.d_g));
+                combine(d_row, row, K, &d_v[n * K],
+                        [=](float d, float value) { return slice.d_v(d, value); });
+            };
+            NormGradient<float> slice(along, length, norms[n], K == 0);
+            if (slice.suits(along, length, norms[n]))
+                write(slice);
+            else
+                write(NormGradient<double>(wide_dot(d_row, row, K), length,
+                                           sqrt(wide_dot(row, row, K)), K == 0));
         }
     });
 }

@@ -2,17 +2,23 @@
 //
 // A row op has inputs `a` and maybe `b`, and an output `out`. add() takes an element into a running
 // total and join() merges two totals. finish() turns a row's total into what apply() needs, and one
-// thread of the row calls record().
+// thread of the row calls record(). An op that `may_redo` is asked whether float32 suits() the row,
+// and otherwise starts again from its sums in float64.
 #include "../formats/rows.hpp"
 #include "launch.cuh"
 
 namespace quant::cuda {
 namespace {
 
+// Of a row: a * a, or a * b and b * b.
+struct WideSums {
+    double products, squares;
+};
+
 template <class Q, class F> struct QuantizeRows {
     using In = F;
     using Out = Q;
-    static constexpr bool has_b = false;
+    static constexpr bool has_b = false, may_redo = false;
     const F *a, *b;
     Q *out;
     float *scale;
@@ -31,28 +37,35 @@ template <class Q, class F> struct QuantizeRows {
 template <class F> struct WeightNorm {
     using In = F;
     using Out = F;
-    static constexpr bool has_b = false;
+    static constexpr bool has_b = false, may_redo = true;
     const F *a, *b;
     F *out;
     const F *g;
     float *norms;
 
-    struct Slice {
-        float norm, factor;
-    };
     QUANT_DEVICE static float add(float total, float v, float) { return fmaf(v, v, total); }
     QUANT_DEVICE static float join(float total, float other) { return total + other; }
-    QUANT_DEVICE Slice finish(int64_t row, float squares) const {
-        return {sqrtf(squares), widen(g[row]) / sqrtf(squares)};
+    QUANT_DEVICE Normalizer<float> finish(int64_t row, float squares) const {
+        return {squares, widen(g[row])};
     }
-    QUANT_DEVICE void record(int64_t row, const Slice &done) const { norms[row] = done.norm; }
-    QUANT_DEVICE static float apply(const Slice &done, float v, float) { return v * done.factor; }
+    QUANT_DEVICE Normalizer<double> finish(int64_t row, WideSums sums) const {
+        return {sums.squares, widen(g[row])};
+    }
+    QUANT_DEVICE bool suits(int64_t row, float squares, const Normalizer<float> &done) const {
+        return done.suits(squares, widen(g[row]));
+    }
+    template <class T> QUANT_DEVICE void record(int64_t row, const Normalizer<T> &done) const {
+        norms[row] = static_cast<float>(done.norm);
+    }
+    template <class T> QUANT_DEVICE static float apply(const Normalizer<T> &done, float v, float) {
+        return done.w(v);
+    }
 };
 
 template <class F> struct WeightNormBackward {
     using In = F;
     using Out = F;
-    static constexpr bool has_b = true;
+    static constexpr bool has_b = true, may_redo = true;
     const F *a, *b; // d_w and v
     F *out;
     const F *g;
@@ -62,13 +75,20 @@ template <class F> struct WeightNormBackward {
 
     QUANT_DEVICE static float add(float total, float d_w, float v) { return fmaf(d_w, v, total); }
     QUANT_DEVICE static float join(float total, float other) { return total + other; }
-    QUANT_DEVICE NormGradient finish(int64_t row, float dot) const {
-        return NormGradient(dot, widen(g[row]), norms[row], is_empty);
+    QUANT_DEVICE NormGradient<float> finish(int64_t row, float dot) const {
+        return {dot, widen(g[row]), norms[row], is_empty};
     }
-    QUANT_DEVICE void record(int64_t row, const NormGradient &done) const {
-        d_g[row] = narrow<F>(done.d_g);
+    QUANT_DEVICE NormGradient<double> finish(int64_t row, WideSums sums) const {
+        return {sums.products, widen(g[row]), sqrt(sums.squares), is_empty};
     }
-    QUANT_DEVICE static float apply(const NormGradient &done, float d_w, float v) {
+    QUANT_DEVICE bool suits(int64_t row, float dot, const NormGradient<float> &done) const {
+        return done.suits(dot, widen(g[row]), norms[row]);
+    }
+    template <class T> QUANT_DEVICE void record(int64_t row, const NormGradient<T> &done) const {
+        d_g[row] = narrow<F>(static_cast<float>(done.d_g));
+    }
+    template <class T>
+    QUANT_DEVICE static float apply(const NormGradient<T> &done, float d_w, float v) {
         return done.d_v(d_w, v);
     }
 };
@@ -143,6 +163,40 @@ template <class Op, int N> struct Held {
     }
 };
 
+// Sums a whole row in float64, and writes its elements from `begin` to `end`. Other teams in the
+// warp may not be here.
+template <class Op>
+QUANT_DEVICE void redo_row(const Op &op, int64_t row, int64_t K, int64_t begin, int64_t end,
+                           int team, int member) {
+    __shared__ WideSums of_warp[most_threads / 32];
+    const auto *a = op.a + row * K, *b = Op::has_b ? op.b + row * K : a;
+    WideSums sums = {};
+#pragma unroll 4
+    for (int64_t i = member; i < K; i += team) {
+        double y = widen(b[i]);
+        sums = {fma(double{widen(a[i])}, y, sums.products), fma(y, y, sums.squares)};
+    }
+    int lanes = lesser(team, 32);
+    unsigned mask = whole_warp >> (32 - lanes) << (threadIdx.x % 32 & -lanes);
+    for (int distance = lanes / 2; distance; distance /= 2) {
+        sums.products += __shfl_xor_sync(mask, sums.products, distance);
+        sums.squares += __shfl_xor_sync(mask, sums.squares, distance);
+    }
+    if (team > 32) {
+        if (member % 32 == 0) of_warp[member / 32] = sums;
+        __syncthreads();
+        sums = {};
+#pragma unroll 1
+        for (int i = 0; i < team / 32; ++i)
+            sums.products += of_warp[i].products, sums.squares += of_warp[i].squares;
+    }
+    auto done = op.finish(row, sums);
+    if (member == 0 && begin == 0) op.record(row, done);
+#pragma unroll 1
+    for (int64_t i = begin + member; i < end; i += team)
+        op.out[row * K + i] = narrow<typename Op::Out>(Op::apply(done, widen(a[i]), widen(b[i])));
+}
+
 template <class Op, int N>
 __global__ __launch_bounds__(most_threads) void reduce_and_scale(Op op, Plan plan) {
     int team = plan.team, member = team <= 32 ? threadIdx.x & (team - 1) : threadIdx.x;
@@ -175,6 +229,10 @@ __global__ __launch_bounds__(most_threads) void reduce_and_scale(Op op, Plan pla
     }
 
     auto done = op.finish(row, total);
+    if constexpr (Op::may_redo)
+        if (!op.suits(row, total, done))
+            return redo_row(op, row, plan.row_packs * N, skipped * N, (skipped + packs) * N, team,
+                            member);
     if (member == 0 && blockIdx.y == 0) op.record(row, done);
     for (;;) {
         held.store(op, done, begin + at, packs - at - member, team);

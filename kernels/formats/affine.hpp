@@ -37,12 +37,15 @@ struct Dequantize {
 template <bool Backward> struct FakeQuantize {
     static constexpr bool takes_gradient = Backward;
     struct Step {
-        float scale, reciprocal, zero;
+        float scale, boost, reciprocal, zero;
     };
     float low, high;
-    QUANT_SHARED Step step(float scale, float zero) const { return {scale, 1 / scale, zero}; }
+    QUANT_SHARED Step step(float scale, float zero) const {
+        float boost = fabsf(scale) > tiny_scale ? 1 : tiny_scale_boost;
+        return {scale, boost, 1 / (scale * boost), zero};
+    }
     QUANT_SHARED float apply(const Step &step, float x, float gradient) const {
-        float level = rintf(x * step.reciprocal) + step.zero;
+        float level = rintf(x * step.boost * step.reciprocal) + step.zero;
         if (Backward) return level >= low && level <= high ? gradient : 0;
         return (clamp(level, low, high) - step.zero) * step.scale;
     }

@@ -44,18 +44,21 @@ struct CodeSearch {
 };
 
 // What takes a block to the range -1 to 1. A block that is not finite becomes zeros.
+// bitsandbytes divides by least_absmax at the least, which shrinks a block below it; here only
+// zeros are.
 struct BlockScale {
-    float absmax, floored;
-    bool is_short;
+    float absmax, divisor;
+    bool divides; // rather than multiplying by the reciprocal
 
     QUANT_SHARED BlockScale(float largest, bool is_short)
-        : floored(greater(least_absmax, largest)), is_short(is_short) {
-        absmax = is_short ? floored : largest;
+        : divisor(largest == 0 ? least_absmax : largest),
+          divides(is_short || divisor < least_absmax) {
+        absmax = is_short ? divisor : largest;
     }
-    QUANT_SHARED bool is_ordinary() const { return !is_short && is_finite(floored); }
-    QUANT_SHARED float factor() const { return 1 / floored; }
+    QUANT_SHARED bool is_ordinary() const { return !divides && is_finite(divisor); }
+    QUANT_SHARED float factor() const { return 1 / divisor; }
     QUANT_SHARED float apply(float x) const {
-        return !is_finite(floored) ? 0 : is_short ? x / floored : x * factor();
+        return !is_finite(divisor) ? 0 : divides ? x / divisor : x * factor();
     }
 };
 

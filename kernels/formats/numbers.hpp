@@ -112,6 +112,10 @@ template <class T> QUANT_SHARED T narrow(float x) {
     }
 }
 
+// The reciprocal of a scale overflows from here down, so both the scale and what it divides are
+// first multiplied by a power of two.
+constexpr float tiny_scale = 0x1p-128f, tiny_scale_boost = 0x1p64f;
+
 // Divides many values by one. A quotient between 2^-20 and 2^60 is correctly rounded, and any other
 // stays on its side of that range, where every quantized type has run out.
 class Divisor {

@@ -94,7 +94,7 @@ template <class Block, int Groups, int Padding = 0> class Tile {
 
     // Importance counts only within a group. NaN, or too little of it, becomes the floor.
     QUANT_SHARED void weigh(int g, float emphasis) {
-        float largest = 0x1p-100f, total = 0, moment = 0;
+        float largest = 0x1p-127f, total = 0, moment = 0;
         QUANT_UNROLLED
         for (int j = 0; j < size; ++j) largest = greater(weight[j][g], largest);
         float factor = 1 / largest;

@@ -17,7 +17,9 @@ def check(quant, x, block):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_data_matches_bitsandbytes(quant, kind, dtype):
-    check(quant, sample(kind, (301, 128), dtype), 64)
+    x = sample(kind, (301, 128), dtype).reshape(-1, 64)
+    x[abs(x.astype("f4")).max(1) < 1e-38] = 0  # which bitsandbytes shrinks; see test_ranges.py
+    check(quant, x, 64)
 
 
 @pytest.mark.parametrize("block", [32, 64, 128, 256, 512, 1024, 2048, 4096])

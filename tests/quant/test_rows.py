@@ -21,8 +21,15 @@ def by_definition(x, dtype):
 def check(quant, x, dtype):
     q, scale = quant.quantize_rows(x, dtype=dtype)
     expected_q, expected_scale = by_definition(x, dtype)
-    assert_same_bits(scale, expected_scale)
-    assert_same_bits(q, expected_q)
+    # test_ranges.py has the rows that the definition spoils.
+    largest = abs(x.astype(np.float32)).max(axis=-1)
+    if dtype == "int8":
+        sound = np.isfinite(np.float32(127) / largest) & np.isfinite(expected_scale * 127)
+    else:
+        sound = largest >= 2**-24
+    sound |= largest == 0
+    assert_same_bits(scale[sound], expected_scale[sound])
+    assert_same_bits(q[sound], expected_q[sound])
     decoded = (q.astype(np.float32) * scale[..., None]).astype(x.dtype)
     assert_same_bits(quant.dequantize_rows(q, scale, dtype=x.dtype.name), decoded)
 

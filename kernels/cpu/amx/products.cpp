@@ -197,15 +197,15 @@ template <int Parts, bool Backward> struct Product {
 };
 
 // With few rows, AVX-512 alone is as fast.
-bool suits(const Matrix &w, const Operands &p) {
-    return p.rows > few_rows && p.is_bfloat16 && p.is_ordinary && w.N && w.K && is_permitted();
+bool suits(Context context, const Matrix &w, const Operands &p) {
+    return p.rows > few_rows && w.N && w.K && suits_bfloat16(context, w, p) && is_permitted();
 }
 
 } // namespace
 
 bool try_forward(Amx, Context context, const Method &decoded, const Matrix &w, const Operands &p) {
-    if (!suits(w, p)) return false;
-    if (p.may_round())
+    if (!suits(context, w, p)) return false;
+    if (p.rows > most_exact_rows)
         Product<1, false>{decoded, w, p}.run(context);
     else
         Product<exact_parts, false>{decoded, w, p}.run(context);
@@ -213,7 +213,7 @@ bool try_forward(Amx, Context context, const Method &decoded, const Matrix &w, c
 }
 
 bool try_backward(Amx, Context context, const Method &decoded, const Matrix &w, const Operands &p) {
-    if (!suits(w, p)) return false;
+    if (!suits(context, w, p)) return false;
     Product<1, true>{decoded, w, p}.run(context);
     return true;
 }

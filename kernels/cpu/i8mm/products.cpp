@@ -53,9 +53,10 @@ template <int Top, int Parts, bool HasOffset> struct BySquares {
                     Vector rows = load(x + 2 * i * tile_rows);
                     QUANT_EXTENSION(vmmlaq_s32, 0x4e80a400, dots, codes[c][i], signed_bytes(rows));
                 }
-                Vector sum = multiply(vcvtq_f32_s32(dots), scales[c]);
-                if (HasOffset) sum = multiply_add(offsets[c], x_sums, sum);
-                totals.sums[c][v] = multiply_add(sum, x_scales, totals.sums[c][v]);
+                Vector sum = vcvtq_f32_s32(dots);
+                if (HasOffset) sum = multiply_add(offsets[c], x_sums, multiply(sum, scales[c]));
+                Vector scale = HasOffset ? x_scales : multiply(scales[c], x_scales);
+                totals.sums[c][v] = multiply_add(sum, scale, totals.sums[c][v]);
             }
         }
     }

@@ -128,7 +128,8 @@ void decode_nf4(Portable, const nf4::Encoded from, int64_t begin, int64_t end, F
     for (int64_t i = begin; i < end; ++i) out[i - begin] = narrow<F>(from.at(nf4_book.value, i));
 }
 
-// Quantizes each 32 values as quantize_rows does a row, and sums each 16 codes.
+// Quantizes each 32 values as quantize_rows does a row, and sums each 16 codes. Only this version
+// takes values near the ends of float32's range.
 inline void quantize_groups(Portable, const float *x, int groups, int8_t *codes, float *scales,
                             int32_t *sums) {
     for (int g = 0; g < groups; ++g, x += 32, codes += 32, sums += 2) {

@@ -75,9 +75,10 @@ void multiply_strip(const Method &decoded, const GradientMethod &method, const M
 void backward(Context context, const Methods &methods, const Matrix &w, const Operands &p) {
     if (dispatch([&](auto set) { return try_backward(set, context, *methods.decoded, w, p); }))
         return;
-    const GradientMethod &method = p.may_round() && methods.rounded_gradient
-                                       ? *methods.rounded_gradient
-                                       : *methods.decoded_gradient;
+    bool may_round =
+        methods.rounded_gradient && p.rows > most_exact_rows && suits_bfloat16(context, w, p);
+    const GradientMethod &method =
+        *(may_round ? methods.rounded_gradient : methods.decoded_gradient);
     // Narrow matrices have too few strips for many threads, so their rows are cut finer.
     int64_t strips = cdiv(w.K, strip_width);
     int64_t for_threads = lesser(cdiv(2 * context.num_threads() - 1, strips), cdiv(p.rows, 48));

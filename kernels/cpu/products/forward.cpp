@@ -77,12 +77,13 @@ void multiply_rows(Context context, const Layout &x, const Matrix &w, const Oper
 }
 
 // The fastest method that is precise enough.
-const Method &choose(const Methods &methods, const Operands &p, Precision precision, bool tiled) {
+const Method &choose(const Methods &methods, const Operands &p, Precision precision,
+                     bool may_round_weights, bool tiled) {
     bool in_pairs = p.is_bfloat16 && precision != Precision::int8_x;
     bool may_round = in_pairs && precision == Precision::rounded_weights;
     for (const Method *method :
          {precision == Precision::int8_x ? methods.int8_codes : nullptr,
-          in_pairs && p.may_round() ? methods.rounded : nullptr,
+          may_round_weights ? methods.rounded : nullptr,
           in_pairs ? methods.bfloat16_codes : nullptr, may_round ? methods.rounded_codes : nullptr,
           methods.float32_codes})
         if (p.is_ordinary && method && (tiled ? !!method->multiply_tiles : !!method->multiply_rows))
@@ -97,8 +98,10 @@ void forward(Context context, const Methods &methods, const Matrix &w, const Ope
     if (precision != Precision::int8_x &&
         dispatch([&](auto set) { return try_forward(set, context, *methods.decoded, w, p); }))
         return;
-    const Method &for_tiles = choose(methods, p, precision, true);
-    const Method &for_rows = choose(methods, p, precision, false);
+    bool may_round = methods.rounded && precision != Precision::int8_x &&
+                     p.rows > most_exact_rows && suits_bfloat16(context, w, p);
+    const Method &for_tiles = choose(methods, p, precision, may_round, true);
+    const Method &for_rows = choose(methods, p, precision, may_round, false);
     // No layout has more than a word for each value. The copy of x is 16 MB at most, or one tile.
     int64_t padded = greater<int64_t>(cdiv(w.K, 512), 1) * 512;
     int64_t block = lesser<int64_t>(most_rows, cdiv(1 << 22, padded * tile_rows) * tile_rows);

@@ -17,8 +17,9 @@ struct Quantized {
     float scales[chunk / 32];
     int32_t sums[chunk / 16];
 
-    explicit Quantized(const float *x) {
-        dispatch([&](auto set) { quantize_groups(set, x, chunk / 32, codes, scales, sums); });
+    Quantized(const float *x, bool is_ordinary) {
+        auto quantize = [&](auto set) { quantize_groups(set, x, chunk / 32, codes, scales, sums); };
+        is_ordinary ? dispatch(quantize) : quantize(Portable());
     }
 };
 
@@ -156,7 +157,7 @@ inline void lay_out(Context context, const Layout &layout, const Operands &p, in
                 if (present) p.read(p.in, at, present, x[r]), p.prefetch(p.in, at + chunk, chunk);
                 memset(x[r] + present, 0, (chunk - present) * sizeof(float));
                 if (!quantized) continue;
-                Quantized q(x[r]);
+                Quantized q(x[r], p.is_ordinary);
                 if (layout.method.word == int8_word)
                     layout.place(q, row, k);
                 else

@@ -21,7 +21,8 @@ struct Matrix {
     const uint8_t *bytes;
     const float *absmax;
     int shift;
-    int64_t N, K, row_bytes; // the last is rounded down
+    int64_t N, K, row_bytes;                                    // the last is rounded down
+    bool (*has_no_scale_below)(Context, const Matrix &, float); // blocks of zeros apart
 };
 
 // The value is how many operands a word holds.

@@ -158,11 +158,12 @@ template <Word word, int Top, int Parts, bool HasOffset> struct ByCodes {
                            scale = broadcast(scales[half][step * lanes + lane]);
                     if constexpr (word == int8_word) {
                         const float *of_x = about + dots.place(i % V, gap);
-                        sum = multiply(integers_to_floats(sum), scale);
+                        sum = integers_to_floats(sum);
                         if (HasOffset)
                             sum = multiply_add(broadcast(scales[1][4 * group]),
-                                               load(of_x + tile_rows), sum);
-                        scale = load(of_x);
+                                               load(of_x + tile_rows), multiply(sum, scale));
+                        // A scale of mxfp4 could overflow the sum that x's scale brings back.
+                        scale = HasOffset ? load(of_x) : multiply(scale, load(of_x));
                     }
                     totals.sums[i / V][i % V] = multiply_add(sum, scale, totals.sums[i / V][i % V]);
                 }

@@ -30,6 +30,8 @@ QUANT_SIMD_INLINE Eight apply(const RowScale<e4m3> &row, Eight x) { return x / a
 
 template <class Q, class F>
 QUANT_SIMD void scale_span(Set, const RowScale<Q> row, const F *x, int64_t count, Q *q) {
+    if constexpr (std::is_same_v<Q, int8_t>)
+        if (row.boost != 1) return scale_span(Portable(), row, x, count, q);
     for (const F *end = x + (count & ~31); x < end; x += 32, q += 32) {
         // Memory would idle in this pass, so it fetches the next row.
         prefetch<32 * sizeof(F)>(x + count);
@@ -65,7 +67,9 @@ QUANT_SIMD_INLINE Eight apply(Dequantize, Eight scale, Eight zero, Eight q, Eigh
 template <bool Backward>
 QUANT_SIMD_INLINE Eight apply(FakeQuantize<Backward> rule, Eight scale, Eight zero, Eight x,
                               Eight gradient) {
-    Eight level = rne(x * (all(1) / scale)) + zero;
+    Words is_normal = is_above(floats_of(magnitude_bits(scale)), all(tiny_scale));
+    Eight boost = floats_of(select(is_normal, bits_of(all(1)), bits_of(all(tiny_scale_boost))));
+    Eight level = rne(x * boost * (all(1) / (scale * boost))) + zero;
     Eight clamped = clamp(level, rule.low, rule.high);
     if (Backward) return if_equal(level, clamped, gradient);
     return (clamped - zero) * scale;
@@ -95,7 +99,7 @@ template <class Map> void map_span(Set, const Map &map, const Span &span) {
     span.scales ? map_groups<true>(map, span) : map_groups<false>(map, span);
 }
 
-// `groups` is a multiple of eight.
+// `groups` is a multiple of eight, and x is ordinary.
 QUANT_SIMD inline void quantize_groups(Set, const float *x, int groups, int8_t *codes,
                                        float *scales, int32_t *sums) {
     for (int first = 0; first < groups; first += batch) {

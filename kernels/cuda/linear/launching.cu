@@ -1,5 +1,6 @@
 // Queues a product on tensor cores, first copying `in` if the kernel cannot read it where it is.
 #include <cuda.h>
+#include <string.h>
 
 #include "../launch.cuh"
 #include "parts.cuh"
@@ -43,8 +44,8 @@ decltype(&cuTensorMapEncodeTiled) find_map_encoder() {
 
 // Describes a strand of a matrix to the copy engine, in units of two bytes. Its rows are taken to
 // begin at the multiple of 16 bytes before them.
-TensorMap map(const Matrix &matrix, int strand, int strands, cuuint32_t box_bytes,
-              cuuint32_t box_rows, CUtensorMapSwizzle swizzle) {
+void map(TensorMap &to, const Matrix &matrix, int strand, int strands, cuuint32_t box_bytes,
+         cuuint32_t box_rows, CUtensorMapSwizzle swizzle) {
     static const auto encode = find_map_encoder();
     uint8_t *first = const_cast<uint8_t *>(matrix.data) + strand * matrix.row_bytes;
     cuuint64_t skew = reinterpret_cast<uintptr_t>(first) % 16, pitch = strands * matrix.row_bytes;
@@ -57,7 +58,7 @@ TensorMap map(const Matrix &matrix, int strand, int strands, cuuint32_t box_byte
                CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
         throw std::runtime_error("the driver's cuTensorMapEncodeTiled failed");
-    return bit_cast<TensorMap>(result);
+    memcpy(&to, &result, sizeof to); // MSVC cannot pass so aligned a type by value
 }
 #endif
 
@@ -69,15 +70,15 @@ void launch_job(Context context, const Plan &plan, Job &job) {
     job.band = cdiv(down, bands); // so the first band, at least, is whole
 #if CUDART_VERSION >= 12000
     if (plan.variant.is_for_hopper)
-        job.in_map =
-            map(job.in, 0, 1, box_row_bytes, lesser(job.in.rows, rows), CU_TENSOR_MAP_SWIZZLE_128B);
+        map(job.in_map, job.in, 0, 1, box_row_bytes, lesser(job.in.rows, rows),
+            CU_TENSOR_MAP_SWIZZLE_128B);
     for (int i = 0; job.is_mapped && i < job.strands(); ++i)
-        job.weight_maps[i] = map(job.weights, i, job.strands(), job.window_pitch, job.window_rows,
-                                 CU_TENSOR_MAP_SWIZZLE_NONE);
+        map(job.weight_maps[i], job.weights, i, job.strands(), job.window_pitch, job.window_rows,
+            CU_TENSOR_MAP_SWIZZLE_NONE);
     if (job.maps_scales) {
         Matrix scales = {reinterpret_cast<const uint8_t *>(job.absmax),
                          8 * job.weights.row_bytes >> job.shift, job.weights.rows};
-        job.scale_map = map(scales, 0, 1, scale_pitch, job.window_rows, CU_TENSOR_MAP_SWIZZLE_NONE);
+        map(job.scale_map, scales, 0, 1, scale_pitch, job.window_rows, CU_TENSOR_MAP_SWIZZLE_NONE);
     }
 #endif
     dim3 blocks(grid_for(cdiv(job.out_columns, job.outputs) * job.band * job.cluster, 1), bands);

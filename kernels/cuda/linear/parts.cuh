@@ -9,6 +9,10 @@ namespace quant::cuda {
 template <class F> using Operand = std::conditional_t<std::is_same_v<F, float>, bfloat16, F>;
 template <class F> constexpr int part_count = std::is_same_v<F, float> ? 3 : 1;
 
+// Each part is this much too large, relative to the one before. Otherwise the low bits of a value
+// below 2^-110 would fall under bfloat16's range.
+constexpr float part_gain = 64;
+
 // A pair of operands for each part of two values, the largest first. A 16-bit F is just rounded.
 template <class F> QUANT_DEVICE void split(const float *values, uint32_t (&pairs)[part_count<F>]) {
     using Pair = Pack<Operand<F>, 2>;
@@ -21,7 +25,7 @@ template <class F> QUANT_DEVICE void split(const float *values, uint32_t (&pairs
 #pragma unroll
         for (int part = 1; part < 3; ++part) {
             Pair{pairs[part - 1]}.widen_to(taken);
-            rest[0] -= taken[0], rest[1] -= taken[1];
+            for (int i = 0; i < 2; ++i) rest[i] = (rest[i] - taken[i]) * part_gain;
             pairs[part] = Pair::narrowed(rest).bits;
         }
     }

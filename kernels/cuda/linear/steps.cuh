@@ -120,13 +120,17 @@ QUANT_DEVICE void mma_step(float (&sums)[2][RowTiles][4], Window<Format> window,
             for (int tile = 0; tile < 2; ++tile) {
                 float apart[4] = {};
 #pragma unroll
-                for (int order = parts - 1; order >= 0; --order)
+                for (int order = parts - 1; order >= 0; --order) {
 #pragma unroll
                     for (int i = 0; i < 2 * (order + 1); ++i) {
                         const uint32_t *x = b[order - i / 2] + i % 2 * 2;
                         mma<Operand<F>>(parts == 1 ? sums[tile][j] : apart, a[tile][i / 2][i % 2],
                                         x[0], x[1]);
                     }
+#pragma unroll
+                    for (int i = 0; i < 4; ++i)
+                        if (order) apart[i] *= 1 / part_gain;
+                }
 #pragma unroll
                 for (int i = 0; i < 4; ++i)
                     if constexpr (parts > 1) sums[tile][j][i] += apart[i];
