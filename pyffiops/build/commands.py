@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -10,12 +9,14 @@ from typing import NamedTuple
 
 import pyffiops
 from pyffiops.build.cache.snapshots import is_within
+from pyffiops.build.recipe import LANGUAGES
 from pyffiops.build.toolchain import Toolchain
 from pyffiops.platforms import linker, system
-from pyffiops.toolchains.host import Compiler
+from pyffiops.toolchains.host import KEEP_LINKS, Compiler
 from pyffiops.toolchains.variables import from_environment
 
 _PLAIN = re.compile(r"[\w./+=@-]*", re.ASCII)
+_X_NAMES = {"cuda": "cu", "rocm": "hip"}
 
 Spelling = Callable[[str], str]
 """Turns a path into the text that stands for it in a command."""
@@ -109,6 +110,8 @@ class Commands:
         host_flags = [*linker.COMPILE_FLAGS, *linker.target_flags()]
         host_flags += [f"-ffile-prefix-map={spell(folder)}={name}" for folder, name in self._roots]
         compiler = self.tools(language)[0]
+        if compiler.family == "gcc":
+            host_flags.append(KEEP_LINKS)
         if toolkit := self.toolkits.get(language):
             host_flags = _for(toolkit.host, host_flags, language)
             flags = [*toolkit.compile_flags(host_flags), *toolkit.architecture_flags]
@@ -117,16 +120,12 @@ class Commands:
         else:
             flags = ["-O3", "-std=gnu11", *host_flags, "-Werror=implicit-function-declaration"]
         flags += [f"-I{spell(folder)}" for folder in self.include_dirs(source)]
+        if language in ("c", "c++") and not compiler.is_msvc:
+            first = os.path.join(pyffiops.get_include(), "pyffiops", "no_pch.h")
+            flags += ["-include", spell(first)]
+        if os.path.splitext(source.path)[1] not in LANGUAGES and not compiler.is_msvc:
+            flags += ["-x", _X_NAMES.get(language, language)]
         if on_host:
             flags += [f"-isystem{spell(folder)}" for folder in self.toolkit_include_dirs()]
         flags += [f"-D{n}={b}" for n, b in self.macros(source) if on_host or _survives(n + b)]
         return [*compiler.command, *_for(compiler, [*flags, *self.user_flags(source)], language)]
-
-
-def searched_folders(flags: Sequence[str]) -> list[str]:
-    """Return the include folders that flags name."""
-    found = []
-    for flag, following in itertools.pairwise((*flags, "")):
-        if match := re.fullmatch(r"(?:[-/]I|-isystem|-iquote|--include-path)=?(.*)", flag):
-            found.append(system.tidy(os.path.join(os.getcwd(), match[1] or following)))
-    return found

@@ -13,7 +13,7 @@ from pyffiops.build import inputs
 from pyffiops.build.cache import requests
 from pyffiops.build.cache.snapshots import Snapshot
 from pyffiops.build.cache.store import key_of
-from pyffiops.build.commands import Commands, Source, is_plain, searched_folders
+from pyffiops.build.commands import Commands, Source, is_plain
 from pyffiops.build.runner import Outcome, job_limit
 from pyffiops.build.steps import BuildContext, Links, Product, Step
 from pyffiops.devices.gpus import gpus
@@ -22,6 +22,7 @@ from pyffiops.platforms import binary, files, system
 from pyffiops.toolchains import discovery, variables
 
 _COMPILER_FAILED = {b"compile_failed", b"preprocessor_error"}
+_UNSETTLED = "or its headers kept changing during compilation"
 _FRAMEWORK_HEADER = re.compile(r"\b(torch|ATen|c10|paddle|pybind11)/[\w/]+\.h\b")
 
 
@@ -89,6 +90,7 @@ class _Job:
         use_ccache &= self.toolkit is None or self.toolkit.uses_ccache
         ccache = discovery.which("ccache") if use_ccache else None
         before: Snapshot | None = None
+        fault = _UNSETTLED
         embeds = not is_msvc and inputs.may_embed(files.read(self.source.path))
         for _ in range(5):
             folder = self.context.folder()
@@ -105,7 +107,7 @@ class _Job:
                 embeds = True
                 continue
             unlisted = self._unlisted(texts, folder, embeds)
-            candidates = {*self._earlier_candidates(read), *unlisted}.difference(read)
+            candidates = {*self._rivals(read, texts), *unlisted}.difference(read)
             absent = inputs.first_missing(candidates)
             was_reused = ccache and not embeds and b"cache_miss" not in _ccache_results(folder)
             if was_reused and (unlisted or any(map(os.path.isfile, candidates))):
@@ -115,13 +117,14 @@ class _Job:
             try:
                 snapshot = self.context.tracker.collect(read, absent, self._system_folders())
                 settled = not any(self._was_edited(path, began) for path in read)
-            except FileNotFoundError:
+            except FileNotFoundError as error:
+                fault = f"read {error.filename}, which cannot be found"
                 continue
             if settled or (before and _contents(before) == _contents(snapshot)):
                 self.context.runner.say(outcome.output.strip())
                 return self.context.record(self.step, output, snapshot)
-            before, ccache = snapshot, None
-        raise BuildError(f"{self.source.label} or its headers kept changing during compilation.")
+            before, ccache, fault = snapshot, None, _UNSETTLED
+        raise BuildError(f"{self.source.label} {fault}.")
 
     def _command(self, links: Links, folder: str) -> list[str]:
         """Return the command up to its outputs. GPU compilers get awkward paths through links."""
@@ -165,7 +168,7 @@ class _Job:
             if outcome.status:
                 break
             if os.path.exists(rule) or source.language != "assembler":
-                read += [_anchored(links.restore(path)) for path in inputs.prerequisites(rule)]
+                read += map(inputs.anchored, map(links.restore, inputs.prerequisites(rule)))
         read = [path for path in dict.fromkeys(read) if not self._is_generated(path)]
         return outcome._replace(output=links.restore(outcome.output)), read
 
@@ -178,7 +181,7 @@ class _Job:
         outcome = self.context.runner.run(source.label, command, folder, compiler.environment)
         read = [source.path, *inputs.named_by(self.flags, for_compiler=True)]
         if not outcome.status:
-            read += map(_anchored, msvc.headers(compiler, output, inputs.prerequisites))
+            read += map(inputs.anchored, msvc.headers(compiler, output, inputs.prerequisites))
         words = outcome.output.removeprefix(f"{os.path.basename(source.path)}\n")  # which cl echoes
         read = [path for path in dict.fromkeys(read) if not self._is_generated(path)]
         return outcome._replace(output=words), read
@@ -190,12 +193,13 @@ class _Job:
 
     def _unlisted(self, texts: dict[str, bytes], folder: str, embeds: bool) -> list[str]:
         """Return the paths that `__has_include` or the assembler may have tried."""
-        parts = [part for flag in self.flags for part in flag.split(",")]
-        folders = [*self.commands.include_dirs(self.source), *searched_folders(parts)]
-        found = []
+        folders, found = self._chosen_folders(), []
+        given = [*map(" ".join, self.commands.macros(self.source))]
+        given += inputs.values_of("[-/]D", self.flags)
+        macros = [*texts.values(), *(os.fsencode(f"#define {each}") for each in given)]
         for path, text in texts.items():
             beside = [] if self._is_generated(path) else [os.path.dirname(path)]
-            found += inputs.probed(text, [*beside, *folders, *self.tools[0].include_dirs])
+            found += inputs.probed(text, [*beside, *folders, *self.tools[0].include_dirs], macros)
         if embeds:
             links, text = Links(self.context.folder()), texts[self.source.path]
             if not self.source.path.endswith(".s"):
@@ -245,37 +249,44 @@ class _Job:
         if self.is_gpu:  # their drivers spell folders as TOOL/bin/../include
             programs = self.tools[0].programs
             own += [f"{os.path.dirname(path)}/.." for path in programs if "/bin/" in path]
-        return list(dict.fromkeys(own))
+        return list(dict.fromkeys(map(inputs.anchored, own)))
 
-    def _earlier_candidates(self, read: Sequence[str]) -> Iterator[str]:
-        """Yield the paths that an #include may have tried before the file that it found."""
-        inherited = os.pathsep.join(os.environ.get(name, "") for name in variables.INCLUDE_PATHS)
-        chosen = [*self.commands.include_dirs(self.source), *searched_folders(self.flags)]
-        chosen += map(os.path.abspath, filter(None, inherited.split(os.pathsep)))
-        chosen = list(dict.fromkeys(folder.rstrip(os.sep) for folder in chosen))
+    def _chosen_folders(self) -> list[str]:
+        """Return the folders of headers that are not the compiler's own."""
+        folders = [*self.commands.include_dirs(self.source), *inputs.searched_folders(self.flags)]
+        folders += inputs.inherited_folders(*variables.INCLUDE_PATHS)
+        return list(dict.fromkeys(map(inputs.anchored, folders)))
+
+    def _rivals(self, read: Sequence[str], texts: dict[str, bytes]) -> Iterator[str]:
+        """Yield the paths that an #include may have tried before the file that it found.
+
+        Each compiler orders the kinds of folder in its own way, so any may come before another.
+        """
+        chosen = self._chosen_folders()
         theirs = tuple(folder + os.sep for folder in self._system_folders())
+        local = [os.path.join(prefix, "include") for prefix in system.LOCAL_PREFIXES]
         ours = os.path.dirname(os.path.dirname(__file__))
         # `#include "x.h"` looks beside the including file first.
         beside = {os.path.dirname(path) for path in read if not path.startswith((*theirs, ours))}
+        for path, text in texts.items():
+            if not self._is_generated(path):
+                yield from inputs.quoted(text, os.path.dirname(path))
+        yield from map(inputs.anchored, inputs.values_of("-include|-imacros", self.flags))
         for path in read:
             if path == self.source.path:
                 continue
-            for index, folder in enumerate(chosen):
+            for folder in chosen:
                 if path.startswith(folder + os.sep):
-                    yield from (other + path[len(folder) :] for other in (*beside, *chosen[:index]))
+                    yield from (other + path[len(folder) :] for other in (*beside, *chosen))
             if homes := [folder for folder in theirs if path.startswith(folder)]:
                 name = path[len(max(homes, key=len)) :]
-                yield from (
-                    os.path.join(other, name) for other in chosen if not other.startswith(ours)
-                )
+                others = [other for other in chosen if not other.startswith(ours)]
+                others += local if "/c++/" not in path and "/lib/" not in path else ()
+                yield from (os.path.join(other, name) for other in others)
 
 
 def _ccache_results(folder: str) -> set[bytes]:
     return set(files.read(os.path.join(folder, "ccache.log")).splitlines())
-
-
-def _anchored(path: str) -> str:
-    return system.tidy(path if os.path.isabs(path) else os.path.join(os.getcwd(), path))
 
 
 def _contents(snapshot: Snapshot) -> list[list[str]]:

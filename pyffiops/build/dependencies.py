@@ -6,10 +6,12 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pyffiops.build import inputs
 from pyffiops.build.cache.snapshots import is_within
 from pyffiops.build.toolchain import Toolchain
 from pyffiops.devices.gpus import gpus
-from pyffiops.platforms import libraries, linker
+from pyffiops.platforms import binary, libraries, linker, system
+from pyffiops.toolchains.variables import from_environment
 
 
 class Placement(NamedTuple):
@@ -33,6 +35,8 @@ class Dependencies(NamedTuple):
     """Paths that would have been used, had they existed."""
     in_place: tuple[list[str], list[str]]
     """What it is to use where it lies: its own libraries, and those that others may load too."""
+    watched: list[str]
+    """Other shared libraries that it uses, and that a user may rebuild."""
 
 
 def belongs_to(project: str, path: str) -> bool:
@@ -65,7 +69,8 @@ def resolve(shared: Sequence[str], toolchain: Toolchain, place: Placement) -> De
             runpath += _homes(name, path, in_toolkit, toolchain, place)
             outside += [path] * (not in_toolkit)
     carried += libraries.needed_beside(carried, place.vendored is not None, tried)
-    kept = [*carried, *libraries.needed_beside(outside, False, tried, carried)]
+    kept = [*carried, *_needed_indirectly(outside, carried, options.library_dirs, tried)]
+    watched = _watched(names, [*carried, *outside], toolchain, toolkit_dirs, tried)
     vendored = libraries.by_name(carried)
     if place.vendored is None:
         runpath[:0] = libraries.folders_of(vendored)
@@ -78,7 +83,62 @@ def resolve(shared: Sequence[str], toolchain: Toolchain, place: Placement) -> De
     absent = [path for path in tried if not os.path.exists(path)]
     others = [] if place.site else [*outside, *kept[len(carried) :]]
     in_place = [] if place.vendored else carried, others
-    return Dependencies(command, vendored if place.vendored else {}, carried, absent, in_place)
+    watched = [path for path in watched if path not in carried]
+    vendored = vendored if place.vendored else {}
+    return Dependencies(command, vendored, carried, absent, in_place, watched)
+
+
+def _needed_indirectly(
+    outside: Sequence[str], carried: Sequence[str], folders: Sequence[str], tried: list[str]
+) -> list[str]:
+    """Return the libraries that others need and would not find. A plugin's rpath does not serve
+    its libraries, so it has to need those itself."""
+    known, queue = list(carried), [*carried, *outside]
+    for path in queue:
+        own: list[str] = []
+        found = libraries.needed_beside([path], False, own, known)
+        settled = {os.path.basename(each) for each in (*known, *filter(os.path.isfile, own))}
+        for name in libraries.needed_by(path):
+            if name not in settled and os.path.basename(name) == name:
+                own += (paths := [os.path.join(folder, name) for folder in folders])
+                found += [*filter(os.path.isfile, paths)][:1]
+        tried += own
+        known += found
+        queue += found
+    return known[len(carried) :]
+
+
+def _watched(
+    names: Sequence[str],
+    found: Sequence[str],
+    toolchain: Toolchain,
+    toolkit_dirs: Sequence[str],
+    tried: list[str],
+) -> list[str]:
+    """Return the shared libraries that the link or the plugin may use, except the toolchain's."""
+    flags = [*from_environment("LDFLAGS"), *toolchain.options.extra_ldflags]
+    folders = [*map(inputs.anchored, inputs.values_of("(?i:[-/]LIBPATH:)|-L", flags))]
+    folders += (*toolchain.options.library_dirs, *inputs.inherited_folders("LIBRARY_PATH"))
+    folders += (os.path.join(prefix, "lib") for prefix in system.LOCAL_PREFIXES)
+    queue = [*found, *inputs.named_by(flags)]
+    for name in (*names, *inputs.values_of("-l", flags)):
+        if name.startswith(":"):
+            tried += (paths := [os.path.join(folder, name[1:]) for folder in folders])
+            queue += filter(os.path.isfile, paths)
+        else:
+            tried += libraries.candidates(name, folders)
+            queue += filter(None, [libraries.find(name, folders)])
+    theirs = [*toolkit_dirs, *system.LIBRARY_FOLDERS]
+    watched = []
+    for path in queue:
+        folder, name = os.path.split(path)
+        is_own = not any(is_within(os.path.realpath(folder), each) for each in theirs)
+        if path not in watched and is_own and binary.is_library_name(name):
+            watched.append(path)
+            paths = [os.path.join(folder, os.path.basename(libraries.soname(path)))]
+            libraries.needed_beside([path], False, paths)
+            queue += filter(os.path.isfile, paths)
+    return watched
 
 
 def _homes(

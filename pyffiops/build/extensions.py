@@ -89,7 +89,7 @@ class CUDAExtension(CppExtension):
         super().__init__(*arguments, **options)
         files = (*self._sources, *self._objects)
         if options.get("with_cuda") is None and all(
-            os.path.splitext(path)[1] in (".c", ".cc", ".cpp", ".cxx") for path in files
+            os.path.splitext(path)[1].lower() in (".c", ".cc", ".cpp", ".cxx") for path in files
         ):
             runtime = build_options.Options(libraries=("cudart_static",))  # for its host code
             self._options = build_options.merge(self._options, runtime)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pyffiops.build import inputs
 from pyffiops.build.cache import requests
 from pyffiops.build.cache.store import key_of
-from pyffiops.build.commands import Commands, Source, searched_folders
+from pyffiops.build.commands import Commands, Source
 from pyffiops.build.objects import Linkable
 from pyffiops.build.steps import BuildContext, Product, Step
 from pyffiops.build.toolchain import Toolchain
@@ -77,7 +77,7 @@ def compile_all(
     flags = [f"-I{folder}" for folder in options.extra_include_paths]
     flags += [f"-D{macro}={body}" for macro, body in options.define_macros]
     flags += variables.from_environment("FFLAGS")
-    units = _in_order([_Unit(source, searched_folders(flags)) for source in sources])
+    units = _in_order([_Unit(source, inputs.searched_folders(flags)) for source in sources])
     # Run-time errors name a source as the command does, and a wheel names no folder of its builder.
     names = [os.path.join(os.curdir, unit.source.label) for unit in units]
     facts = {

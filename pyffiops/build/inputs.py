@@ -6,10 +6,12 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pyffiops.errors import BuildError
+from pyffiops.platforms import system
 from pyffiops.platforms.files import read
+from pyffiops.toolchains import variables
 from pyffiops.toolchains.compiler import decode
 
 _DIRECTIVE = re.compile(rb'(?i)\.inc(?:bin|lude)\b(?:\s|\\t)*(?:\\?"([^"\\]+))?')
@@ -17,6 +19,11 @@ _MAY_EMBED = re.compile(rb"(?i)incbin|\.include\b(?!\()")  # every cffi module s
 _RESPONSE = re.compile("(^|[,=])@|^-optf=|^--options-file=")
 _COMPILER_INPUT = re.compile(r"--?(specs|config|f(pass-)?plugin|fauto-profile|f[\w-]+(use|list))=")
 _HAS_INCLUDE = re.compile(rb'__has_(?:include(?:_next)?|embed)\s*\(\s*["<]([^">\r\n]+)')
+_HAS_INCLUDE_OF_MACRO = re.compile(rb"__has_(?:include(?:_next)?|embed)\s*\(\s*\w")
+_NAME_IN_MACRO = re.compile(rb'(?m)^[ \t]*#[ \t]*define\b[^"<\n]*["<]([^">\r\n\0]+)')
+_QUOTED = re.compile(rb'#[ \t]*include[ \t]*"([^"\r\n\0]+)')
+_PASSED_ON = re.compile(r"-W[alp],|(?:-Xcompiler|--compiler-options)=")
+_INCLUDE_FLAGS = r"[-/]I|-isystem|-iquote|-idirafter|--include-path|--include-directory(?:-after)?"
 
 
 def first_missing(paths: Iterable[str]) -> set[str]:
@@ -40,8 +47,79 @@ def prerequisites(rule: str) -> list[str]:
             "the compiler did not list the headers that it read. The disk may be full, or a flag "
             "such as -MF, -E or -fsyntax-only may be in the way."
         )
-    words = re.findall(r"(?:\\[ \t#:]|[^ \t])+", listed)
-    return [re.sub(r"\\([ \t#:])", r"\1", word).replace("$$", "$") for word in words]
+    words = re.findall(r"(?:(?:\\\\)*\\[ \t]|\\+(?![\\ \t])|(?:\\\\)+|[^\\ \t])+", listed)
+    return [_with_backslashes(_unescaped(word)) for word in words]
+
+
+def _unescaped(word: str) -> str:
+    """Backslashes are doubled only where a space follows them."""
+    word = re.sub(r"(\\*)\1\\([ \t])", r"\1\2", word)
+    return re.sub(r"\\([#:])", r"\1", word).replace("$$", "$")
+
+
+def _with_backslashes(path: str) -> str:
+    """Undo clang's listing of each backslash in a file's name as a slash."""
+    if os.path.lexists(path):
+        return path
+    found, *parts = path.split("/")
+    for part in parts:
+        found += ("/" if os.path.isdir(found or "/") else "\\") + part
+    return found if os.path.lexists(found) else path
+
+
+def anchored(path: str) -> str:
+    """Return a path from the root, in one spelling. `link/..` keeps its meaning."""
+    path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    return system.tidy(re.sub(r"(?<=.)/\.?(?=/|$)", "", path))
+
+
+def expanded(flags: Sequence[str]) -> list[str]:
+    """Return flags with those that they pass on to other tools, and those in response files."""
+    return list(_expand(flags, ()))
+
+
+def _expand(flags: Sequence[str], within: tuple[str, ...]) -> Iterator[str]:
+    for before, flag in itertools.pairwise(("", *flags)):
+        if flag in ("-Xcompiler", "--compiler-options", "-Xlinker", "-Xpreprocessor", "-Xclang"):
+            continue
+        if (prefix := _PASSED_ON.match(flag)) or before in ("-Xcompiler", "--compiler-options"):
+            yield from _expand(flag[prefix.end() if prefix else 0 :].split(","), within)
+        elif _RESPONSE.search(flag) or before in ("-optf", "--options-file"):
+            names = (flag.removeprefix("@"), *re.split("[,=@]", flag))
+            paths = [path for path in dict.fromkeys(names) if os.path.isfile(path)]
+            yield from (f"@{path}" for path in paths) if paths else [flag]
+            for path in (path for path in paths if path not in within):
+                yield from _expand(_words_of(path), (*within, path))
+        else:
+            yield flag
+
+
+def _words_of(response_file: str) -> Sequence[str]:
+    text = os.fsdecode(read(response_file))
+    try:
+        return variables.split(text, response_file)
+    except BuildError:  # the compiler may not mind an open quote
+        return text.split()
+
+
+def values_of(options: str, flags: Sequence[str]) -> list[str]:
+    """Return the values that flags give to the options that match a pattern."""
+    found = []
+    for flag, following in itertools.pairwise((*expanded(flags), "")):
+        if match := re.fullmatch(rf"(?:{options})=?(.*)", flag):
+            found.append(match[1] or following)
+    return found
+
+
+def searched_folders(flags: Sequence[str]) -> list[str]:
+    """Return the include folders that flags name."""
+    return [anchored(folder) for folder in values_of(_INCLUDE_FLAGS, flags)]
+
+
+def inherited_folders(*names: str) -> list[str]:
+    """Return the folders in environment variables. An empty item is the working folder."""
+    lists = filter(None, map(os.environ.get, names))
+    return [anchored(folder) for text in lists for folder in text.split(os.pathsep)]
 
 
 def named_by(flags: Sequence[str], *, for_compiler: bool = False) -> list[str]:
@@ -49,18 +127,13 @@ def named_by(flags: Sequence[str], *, for_compiler: bool = False) -> list[str]:
 
     Many of a compiler's flags name a file that it writes, so only its known inputs count.
     """
-    found: list[str] = []
-    pairs = list(itertools.pairwise(("", *flags)))
-    for before, flag in pairs:
-        is_response = _RESPONSE.search(flag) or before in ("-optf", "--options-file")
-        if for_compiler and not is_response and not _COMPILER_INPUT.match(flag):
-            continue
-        for path in map(os.path.abspath, (flag.removeprefix("@"), *re.split("[,=@]", flag))):
-            if path not in found and os.path.isfile(path):
-                found.append(path)
-                words = os.fsdecode(read(path)).split() if is_response else ()
-                pairs += itertools.pairwise(("", *(word.strip("'\"") for word in words)))
-    return found
+    names: list[str] = []
+    for before, flag in itertools.pairwise(("", *expanded(flags))):
+        is_input = flag.startswith("@") or before in ("-include-pch", "-specs", "--config")
+        if is_input or not for_compiler or _COMPILER_INPUT.match(flag):
+            names += (flag.removeprefix("@"), *re.split("[,=@]", flag))
+            names += [flag[2:]] * flag.startswith("-T")
+    return list(dict.fromkeys(map(anchored, filter(os.path.isfile, names))))
 
 
 def for_one_processor(command: Sequence[str]) -> list[str]:
@@ -74,9 +147,17 @@ def may_embed(text: bytes) -> bool:
     return _MAY_EMBED.search(text) is not None
 
 
-def probed(text: bytes, folders: Sequence[str]) -> list[str]:
-    """Return the paths that `__has_include` may try."""
-    return _candidates(_HAS_INCLUDE.findall(text), folders)
+def probed(text: bytes, folders: Sequence[str], macros: Iterable[bytes]) -> list[str]:
+    """Return the paths that `__has_include` may try, given the texts that may define macros."""
+    names = _HAS_INCLUDE.findall(text)
+    if _HAS_INCLUDE_OF_MACRO.search(text):
+        names += [name for each in macros for name in _NAME_IN_MACRO.findall(each)]
+    return _candidates(names, folders)
+
+
+def quoted(text: bytes, folder: str) -> list[str]:
+    """Return the paths that `#include "name"` tries first, in a file in that folder."""
+    return _candidates(_QUOTED.findall(text), [folder])
 
 
 def embedded(text: bytes, folders: Sequence[str]) -> list[str]:

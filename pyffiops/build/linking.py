@@ -12,7 +12,7 @@ from pyffiops.build.cache import requests
 from pyffiops.build.cache.snapshots import Snapshot, is_within
 from pyffiops.build.cache.store import key_of
 from pyffiops.build.commands import Commands
-from pyffiops.build.inputs import named_by
+from pyffiops.build.inputs import anchored, named_by
 from pyffiops.build.objects import Linkable
 from pyffiops.build.steps import BuildContext, Links, Product, Step
 from pyffiops.devices.toolkit import Toolkit
@@ -20,7 +20,7 @@ from pyffiops.errors import BuildError
 from pyffiops.platforms import binary, libraries, linker, system
 from pyffiops.platforms.files import TABLE_SYMBOL
 from pyffiops.toolchains.host import Compiler
-from pyffiops.toolchains.variables import from_environment
+from pyffiops.toolchains.variables import SETTINGS, from_environment
 
 # Compiler flags that the link needs too. Not -ffast-math, which would change the whole process.
 _ALSO_FOR_LINKING = (
@@ -45,7 +45,8 @@ class Link(NamedTuple):
     precompiled: Snapshot
     """The user's objects, as they were when their digests were taken."""
     in_place: tuple[Sequence[str], Sequence[str]]
-    """As in `Dependencies`."""
+    watched: Sequence[str]
+    """Both as in `Dependencies`."""
     python_inputs: Sequence[str] = ()
     """The inputs that use Python's symbols, which no library supplies."""
 
@@ -97,15 +98,16 @@ def link(job: Link, commands: Commands, context: BuildContext) -> Product:
         "the compiler": key_of(driver.identity),
         "its flags": key_of(
             flags._replace(libraries=[_portable(flag, context) for flag in flags.libraries]),
-            os.environ.get("LIBRARY_PATH", ""),
+            [os.environ.get(name, "") for name in ("LIBRARY_PATH", *SETTINGS)],
             [context.tracker.portable(path) for paths in job.in_place for path in paths],
             requests.implicit_inputs(
                 [*flags.user, *commands.options.extra_ldflags], context.tracker
             ),
         ),
         "its objects": key_of([job.digests[each.path] for each in (*job.inputs, *job.shared)]),
+        "its libraries": key_of([job.digests[path] for path in job.watched]),
     }
-    if job.shared:  # a process that has the old plugin must see that this one needs other code
+    if job.shared or job.watched:  # a process with the old plugin must see that this one differs
         flags.own.append(linker.stamp_flag(key_of(facts)))
     file_name = f"lib{job.name}{binary.LIBRARY_SUFFIX}"
     step = Step(file_name, key_of("link", job.name), file_name, facts)
@@ -204,9 +206,10 @@ def _input_flags(inputs: Sequence[Linkable]) -> list[str]:
 def _files_named(trace: str, flags: Sequence[str]) -> Iterator[str]:
     """Yield the archives and scripts that went into a library. Shared libraries stay outside it."""
     traced = filter(None, map(linker.traced, trace.splitlines()))
-    for path in map(os.path.abspath, (*traced, *named_by(flags))):
+    for path in map(anchored, (*traced, *named_by(flags))):
         if not binary.is_library_name(os.path.basename(path)) or linker.is_script(path):
             yield path
+            yield from objects.thin_members(path)
 
 
 def _require_unchanged(job: Link, context: BuildContext) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -41,6 +42,15 @@ def read(path: str) -> Linkable:
         raise BuildError(str(error)) from None
     except OSError as error:
         raise BuildError(f"{error.filename or path} cannot be read: {error.strerror}.") from None
+
+
+def thin_members(path: str) -> list[str]:
+    """Return the files that a thin archive stands for, or none if it is any other file."""
+    with open(path, "rb") as file:
+        data = file.read() if file.read(8) == b"!<thin>\n" else b""
+    names = re.findall(rb"([^\n\0]+)/\n", data)
+    paths = (os.path.join(os.path.dirname(path), os.fsdecode(name)) for name in names)
+    return list(filter(os.path.isfile, paths))
 
 
 def _members(path: str, data: bytes) -> Iterator[tuple[str, bytes]]:

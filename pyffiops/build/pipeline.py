@@ -15,7 +15,7 @@ from pyffiops.build.cache.store import Store, key_of
 from pyffiops.build.commands import Commands, Source, is_plain
 from pyffiops.build.dependencies import Placement
 from pyffiops.build.objects import Linkable
-from pyffiops.build.recipe import LANGUAGES, Recipe
+from pyffiops.build.recipe import Recipe, language_of
 from pyffiops.build.runner import Runner
 from pyffiops.build.steps import BuildContext, Product
 from pyffiops.build.toolchain import Toolchain
@@ -171,7 +171,9 @@ def _build(
     python_inputs = inputs[-1:] if target.is_plugin else inputs
     digests = {product.path: product.entry for product in compiled}
     found = [path for path in needed.shared if path not in shared]
-    seen = snapshots.merge([seen, context.tracker.collect(found, needed.absent)])
+    seen = snapshots.merge(
+        [seen, context.tracker.collect([*found, *needed.watched], needed.absent)]
+    )
     digests |= {context.tracker.local(row[0]): row[1] for row in seen["files"]}
     job = linking.Link(
         name=recipe.name,
@@ -184,6 +186,7 @@ def _build(
         is_shipped=target.placement.site is not None,
         precompiled=seen,
         in_place=needed.in_place,
+        watched=needed.watched,
         python_inputs=[each.path for each in python_inputs] if glue else (),
     )
     product = linking.link(job, commands, context)
@@ -226,7 +229,9 @@ def lock_key(recipe: Recipe) -> str:
 
 
 def _language(path: str) -> str:
-    return LANGUAGES[os.path.splitext(path)[1]]
+    language = language_of(path)
+    assert language is not None
+    return language
 
 
 def _label(path: str) -> str:

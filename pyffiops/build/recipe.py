@@ -13,7 +13,7 @@ LANGUAGES = {
     ".c": "c",
     **dict.fromkeys((".cpp", ".cc", ".cxx", ".c++", ".C"), "c++"),
     **dict.fromkeys((".S", ".s"), "assembler"),
-    **dict.fromkeys((".f90", ".F90", ".f95", ".f03", ".f08", ".f", ".F"), "fortran"),
+    **dict.fromkeys((".f90", ".f95", ".f03", ".f08", ".f", ".for"), "fortran"),
     **{gpu.suffix: gpu.name for gpu in gpus().values()},
 }
 _PRECOMPILED = dict.fromkeys(
@@ -32,12 +32,18 @@ class Recipe(NamedTuple):
     """Sources that are no files: a file name, which gives the language, and the text."""
 
 
+def language_of(path: str) -> str | None:
+    """Suffixes have any case, except that `.C` is C++."""
+    suffix = os.path.splitext(path)[1]
+    return LANGUAGES.get(suffix) or LANGUAGES.get(suffix.lower())
+
+
 def sort_files(files: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the sources, and the precompiled objects, archives and libraries."""
     sources, objects = [], []
     for path in dict.fromkeys(files):
-        suffix = os.path.splitext(path)[1]
-        if suffix in LANGUAGES:
+        suffix = os.path.splitext(path)[1].lower()
+        if language_of(path):
             sources.append(path)
         elif suffix in _PRECOMPILED or binary.is_library_name(os.path.basename(path)):
             objects.append(path)

@@ -25,20 +25,25 @@ def require_same(name: str, path: str, found: str, fix: str) -> None:
         )
 
 
-def is_taken(
-    name: str,
+def clashing(
     path: str,
     files: Mapping[str, Library],
     needed_by: Callable[[str], Collection[str]],
-) -> bool:
-    """Return whether a file of that name beside a plugin differs, and is not just an earlier
-    build's copy. `needed_by` gives the names that any file needs."""
+    is_our_copy: Callable[[str], bool],
+) -> list[str]:
+    """Return the names under which libraries cannot lie beside a plugin, since a different file
+    has the name and must stay. `needed_by` gives the names that any file needs."""
     folder, plugin = os.path.split(path)
-    there = os.path.join(folder, name)
-    if not os.path.exists(there) or read(there) == files[name].data:
-        return False
-    users = {each for each in os.listdir(folder) if name in needed_by(os.path.join(folder, each))}
-    return users - files.keys() != {plugin}
+
+    def must_stay(name: str) -> bool:
+        users = {e for e in os.listdir(folder) if name in needed_by(os.path.join(folder, e))}
+        return not is_our_copy(os.path.join(folder, name)) or bool(users - files.keys() - {plugin})
+
+    taken = [n for n in files if os.path.lexists(os.path.join(folder, n)) and must_stay(n)]
+    found = [name for name in taken if read(os.path.join(folder, name)) != files[name].data]
+    for renamed in found:  # which changes each library that needs it
+        found += [name for name in taken if name not in found and renamed in files[name].needed]
+    return found
 
 
 def unique_name(name: str, files: Mapping[str, Library], digits: str) -> str:

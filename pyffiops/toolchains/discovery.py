@@ -7,6 +7,7 @@ import os
 from pyffiops.platforms import system
 from pyffiops.toolchains.variables import from_environment
 
+_PRIME = 2**64 - 59
 _HOST = {
     "c": ("CC", "cc", "gcc", "clang"),
     "c++": ("CXX", "c++", "g++", "clang++"),
@@ -19,9 +20,12 @@ def is_program(path: str) -> bool:
 
 
 def program_stamp(path: str) -> str:
-    """Identify a compiler's binary, which is too large to hash, in a way that survives copying."""
+    """Identify a compiler in a way that survives copying. Only a script is small enough to read."""
     try:
         status = os.stat(path)
+        if status.st_size < 8192:
+            with open(path, "rb") as file:
+                return f"{int.from_bytes(file.read()) % _PRIME:x}:{int(status.st_mtime)}"
     except OSError:
         return ""
     return f"{status.st_size}:{int(status.st_mtime)}"

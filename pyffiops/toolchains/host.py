@@ -15,6 +15,8 @@ from pyffiops.toolchains.compiler import stamps as stamps
 
 # MinGW's gcc spills AVX registers with aligned moves, to a stack that it does not align for them.
 _UNALIGNED = ("-Wa,-muse-unaligned-vector-move", "-DPFO_UNALIGNED_MOVES")
+KEEP_LINKS = "-fno-canonical-system-headers"
+"""Without it, gcc lists a system header by its real path, and so hides any link on the way."""
 
 
 def find(language: str) -> Compiler:

@@ -108,6 +108,22 @@ def test_what_an_older_driver_cannot_run(release, archs, verdict, words):
     assert [(v, words in text) for v, text in findings] == [(verdict, True)] * bool(verdict)
 
 
+def test_a_build_for_the_visible_gpus_is_warm_in_the_next_process(
+    project, nvcc, driver, monkeypatch
+):
+    monkeypatch.delenv("PYFFIOPS_CUDA_ARCH_LIST")
+    driver(99000)
+    code = f"""
+        import os, sys
+        listdir = os.listdir
+        os.listdir = lambda path: ["nvidia0", "nvidiactl"] if path == "/dev" else listdir(path)
+        import pyffiops
+        pyffiops.load_inline("m", c={project.op_text()!r}, cuda={KERNEL!r})
+        print("subprocess" in sys.modules)
+    """
+    assert [project.python(code) for _ in range(2)] == ["True", "False"]
+
+
 def test_an_older_driver_is_named_by_the_build_and_by_doctor(project, nvcc, driver, doctor):
     driver(11010)
     complaint = r"nvcc \d+\.\d is newer than the driver, which is for CUDA 11.1"

@@ -149,3 +149,13 @@ def test_one_plugin_cannot_have_two_libraries_of_one_name(project, name):
     libraries = [helper(project, f"{value}/{name}", value) for value in (1, 2)]
     with pytest.raises(BuildError, match=f"both are known as {name}"):
         load("m", calling(project), objects=libraries)
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_listed_library_that_only_another_needs(project, name, apart):
+    helper(project, f"a/{name}", 5)
+    outer = top(project, "a", name)
+    os.mkdir("b")
+    shutil.move(outer, "b" if apart else outer)
+    given = {"libraries": [f"top{name[3:11]}", name[3:11]], "library_dirs": ["a", "b"]}
+    assert load("m", calling(project, "top"), **given).value() == 50

@@ -18,15 +18,17 @@ FLAG_VARIABLES = [*variables.COMPILER_FLAGS, "FFLAGS", "LDFLAGS"]
 FLAG_VARIABLES += [name for gpu in gpus().values() for name in gpu.flag_variables]
 _VARIABLES = [*FLAG_VARIABLES, *variables.PATHS, *variables.SETTINGS]
 _VARIABLES += [name for gpu in gpus().values() for name in (gpu.switch, *gpu.arch_variables)]
-_PATH_FLAGS: tuple[str, ...] = ("-I", "-L", "-B", "@", "-isystem", "-iquote", "-idirafter")
+_PATH_FLAGS: tuple[str, ...] = ("-I", "-L", "-B", "-T", "-isystem", "-iquote", "-idirafter")
 _PATH_FLAGS += ("-include", "-imacros", "/I", "/FI", "/LIBPATH:", "/libpath:")
 
 
 def _may_be_relative_path(flag: str) -> bool:
     if flag.startswith(("-D", "-U")):
         return False
-    if flag.startswith(("-Wl,", "-Wp,", "-Wa,")):
-        return any(map(_may_be_relative_path, flag.split(",")[1:]))
+    if flag.startswith(("@", "-optf", "--options-file")):  # whose own flags may
+        return True
+    if flag.startswith(("-Wl,", "-Wp,", "-Wa,", "-Xcompiler=")):
+        return any(map(_may_be_relative_path, flag.replace("=", ",", 1).split(",")[1:]))
     for prefix in _PATH_FLAGS:
         if flag.startswith(prefix):
             return flag != prefix and not os.path.isabs(flag.removeprefix(prefix))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,13 +11,13 @@ from setuptools import Distribution, Extension
 from setuptools.errors import CompileError
 
 from pyffiops import stubs
-from pyffiops.build import install, options
+from pyffiops.build import install, options, outputs
 from pyffiops.build.cache.store import Store
 from pyffiops.build.packaging import manifest
 from pyffiops.build.packaging.modules import OLDEST_PYTHON, Builder
 from pyffiops.errors import BuildError, LoadError
 from pyffiops.loading.description import Description
-from pyffiops.platforms import libraries
+from pyffiops.platforms import libraries, linker
 from pyffiops.terminal import warn_from_build
 
 if TYPE_CHECKING:
@@ -93,8 +92,28 @@ class BuildPlugins(_BuildExt):
             raise CompileError(f"{ext.name}: {error}") from None
         for note in notes:
             warn_from_build(f"{ext.name}: {note}")
-        stub = [_write_stub(description, path, self.source_path(ext))] if description else []
+        stub = [self._write_stub(description, path, ext)] if description else []
         self._extras[ext.name] = [os.path.relpath(p, folder) for p in (*files[1:], *stub)]
+
+    def _write_stub(self, description: Description, module_path: str, ext: Extension) -> str:
+        """Put a stub beside a built module: the project's own if it has one, else a new one."""
+        path, own = _stub_path(module_path), _stub_path(self.source_path(ext))
+        build: Any = self.get_finalized_command("build")
+        own_folder = os.path.abspath(os.path.join(build.build_base, "lib"))
+        if path.startswith(own_folder) or _is_replaceable_stub(path):  # it may be a copy of `own`
+            if _is_replaceable_stub(own):
+                with open(path, "w", encoding="utf-8") as file:
+                    file.write(stubs.render(description))
+            else:
+                outputs.place(Path(own).read_bytes(), path)
+        return path
+
+    def output_at(self, path: str, builder: Builder) -> outputs.Output:
+        module, path = builder.module, os.path.abspath(path)
+        folder = install.libraries_folder(path, linker.module_folder(module.libraries_folder))
+        entry_point = f"PyInit_{module.name.rpartition('.')[2]}"
+        given = [*module.recipe.objects, *manifest.source_files(module)]
+        return outputs.Output(path, folder, entry_point, given, self._store())
 
     def _own_options(self) -> options.Options:
         """Return what this command's line, or setup.cfg, asks for."""
@@ -147,14 +166,21 @@ class BuildPlugins(_BuildExt):
         }
 
     def copy_extensions_to_source(self) -> None:
-        ours = {self._built_path(ext): self.source_path(ext) for ext, _ in self._ours()}
-        for built, in_place in (self._extra_mapping() | ours).items():
-            if not in_place.endswith(".pyi") or _is_replaceable_stub(in_place):
-                install.place(Path(built).read_bytes(), in_place)
         for ext, builder in self._ours():
-            folder = os.path.dirname(self.source_path(ext))
-            folder = os.path.join(folder, builder.module.libraries_folder)
-            install.remove_others(folder, self._extra_mapping().values())
+            built = self._built_path(ext)
+            if ext.optional and not os.path.exists(built):
+                continue
+            output, files = self.output_at(self.source_path(ext), builder), {}
+            for name in (*self._extras.get(ext.name, ()), os.path.basename(built)):
+                path = os.path.join(os.path.dirname(output.path), name)
+                files[path] = Path(os.path.dirname(built), name).read_bytes()
+            stub = files.pop(_stub_path(output.path), None)
+            try:
+                output.write(files)
+            except BuildError as error:
+                raise CompileError(f"{ext.name}: {error}") from None
+            if stub is not None and _is_replaceable_stub(_stub_path(output.path)):
+                outputs.place(stub, _stub_path(output.path))
         everything = self.extensions
         self.extensions = [e for e in everything if e.name not in _builders(self.distribution)]
         try:
@@ -190,17 +216,6 @@ def _is_replaceable_stub(path: str) -> bool:
         return True
 
 
-def _write_stub(description: Description, module_path: str, source_path: str) -> str:
-    """Put a stub beside a built module: the project's own if it has one, else a generated one."""
-    path, own = _stub_path(module_path), _stub_path(source_path)
-    if _is_replaceable_stub(own):
-        with open(path, "w", encoding="utf-8") as file:
-            file.write(stubs.render(description))
-    else:
-        install.place(Path(own).read_bytes(), path)
-    return path
-
-
 class TagWheel(_Wheel):
     def finalize_options(self) -> None:
         extensions = self.distribution.ext_modules or ()
@@ -227,13 +242,12 @@ class CleanPlugins(_BuildExt):
         if not getattr(self, "dry_run", False):
             for ext, builder in build_ext._ours():
                 for path in (build_ext.source_path(ext), build_ext._built_path(ext)):
-                    folder = os.path.dirname(path)
-                    vendored = os.path.join(folder, builder.module.libraries_folder)
-                    shutil.rmtree(vendored, ignore_errors=True)
-                    stub = filter(_is_replaceable_stub, [_stub_path(path)])
-                    for each in filter(os.path.lexists, (path, *stub)):
+                    removed = build_ext.output_at(path, builder).remove()
+                    if os.path.isfile(stub := _stub_path(path)) and _is_replaceable_stub(stub):
+                        os.unlink(stub)
+                        removed.append(stub)
+                    for each in removed:
                         print(f"removing {each}")
-                        os.unlink(each)
         super().run()
 
 

@@ -7,9 +7,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from pyffiops.build.commands import searched_folders
 from pyffiops.build.dependencies import belongs_to
-from pyffiops.build.inputs import named_by
+from pyffiops.build.inputs import named_by, searched_folders
 from pyffiops.build.packaging.modules import Module
 from pyffiops.build.recipe import HEADER_SUFFIXES
 from pyffiops.platforms import libraries
@@ -45,7 +44,9 @@ def source_files(module: Module) -> list[str]:
 
 def _headers(folder: str, deep: bool) -> Iterator[str]:
     for parent, _, names in os.walk(folder):
-        yield from (os.path.join(parent, name) for name in names if name.endswith(HEADER_SUFFIXES))
+        yield from (
+            os.path.join(parent, name) for name in names if name.lower().endswith(HEADER_SUFFIXES)
+        )
         if not deep:
             return
 

@@ -70,6 +70,8 @@ class CudaToolkit(Toolkit):
         pairs = itertools.pairwise(("", *self.options.flags))
         own = [flag for before, flag in pairs if before not in ("-Xptxas", "--ptxas-options")]
         flags = [*self._host_flags, *(f"-Xcompiler={flag}" for flag in host_flags)]
+        if self._has_gcc():
+            flags.append(f"-Xcompiler={host.KEEP_LINKS}")
         # nvcc warns of an option that is given twice, or refuses it.
         if not any(flag.startswith(("-O", "--optimize")) for flag in own):
             flags.append("-O3")
@@ -78,6 +80,13 @@ class CudaToolkit(Toolkit):
         if not any("compress" in flag for flag in own):
             flags.append("-Xfatbin=-compress-all")
         return flags
+
+    def _has_gcc(self) -> bool:
+        if self._host_flags:
+            return self.host.family == "gcc"
+        named = re.findall(r"(?:-ccbin|--compiler-bindir)[= ](\S+)", " ".join(self._flags))
+        name = os.path.basename(named[-1] if named else os.environ.get("NVCC_CCBIN", ""))
+        return re.search(r"\b(gcc|g\+\+)", name) is not None
 
     @cached_property
     def architecture_flags(self) -> list[str]:

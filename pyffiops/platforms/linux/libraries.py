@@ -3,7 +3,7 @@
 import os
 import re
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pyffiops.errors import BuildError, LoadError
 from pyffiops.platforms import copying
@@ -45,7 +45,7 @@ def _dynamic_names(path: str) -> tuple[str, list[str], list[str]]:
         return "", [], []
 
 
-def _needed_by(path: str) -> list[str]:
+def needed_by(path: str) -> list[str]:
     return _dynamic_names(path)[1] if is_library_name(os.path.basename(path)) else []
 
 
@@ -119,13 +119,19 @@ def wheel_platform(tag: str, folder: str) -> str:
     return tag
 
 
-def copies(path: str, plugin: bytes, folder: str, sources: Mapping[str, str]) -> dict[str, bytes]:
+def copies(
+    path: str,
+    plugin: bytes,
+    folder: str,
+    sources: Mapping[str, str],
+    is_our_copy: Callable[[str], bool],
+) -> dict[str, bytes]:
     """Return the files to write: the libraries that `sources` has by name, and last the plugin."""
     if not sources:
         return {path: plugin}
     files = {name: ElfFile(read(source), source) for name, source in sources.items()}
     if folder == os.path.dirname(path):
-        clashing = [name for name in files if copying.is_taken(name, path, files, _needed_by)]
+        clashing = copying.clashing(path, files, needed_by, is_our_copy)
     else:  # Python opens a package's module itself, and would give it any library of that name
         clashing = [name for name in files if not _may_be_opened_by_name(name, plugin, files)]
     names = {name: copying.unique_name(name, files, _DIGITS) for name in clashing}

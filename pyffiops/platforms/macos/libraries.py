@@ -8,7 +8,7 @@ import filecmp
 import os
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from pyffiops.errors import BuildError, LoadError
@@ -48,6 +48,12 @@ def _dynamic_names(path: str) -> tuple[str, list[str], list[str]]:
 def soname(path: str) -> str:
     """Return the install name."""
     return _dynamic_names(path)[0]
+
+
+def needed_by(path: str) -> list[str]:
+    """Return the file names of the libraries that one needs."""
+    names = _dynamic_names(path)[1] if is_library_name(os.path.basename(path)) else []
+    return [os.path.basename(n) for n in names if not n.startswith(dependencies.SYSTEM_FOLDERS)]
 
 
 def _file_name(path: str) -> str:
@@ -117,7 +123,13 @@ def bind(plugin: str, own: Sequence[str], shared: Sequence[str]) -> None:
         Path(plugin).write_bytes(data)
 
 
-def copies(path: str, plugin: bytes, folder: str, sources: Mapping[str, str]) -> dict[str, bytes]:
+def copies(
+    path: str,
+    plugin: bytes,
+    folder: str,
+    sources: Mapping[str, str],
+    is_our_copy: Callable[[str], bool],
+) -> dict[str, bytes]:
     """Return the files to write: the libraries that `sources` has by name, and last the plugin."""
     if not sources:
         return {path: plugin}

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable
 
 INCLUDE_FOLDER, TEMPORARY_FOLDER = "/usr/include", "/tmp"
+LOCAL_PREFIXES: tuple[str, ...] = ("/usr/local",)
+"""Where users install headers and libraries that compilers find unasked."""
 
 PROGRAM_SUFFIX, HAS_MSVC = "", False
 CUDA_DRIVER = "libcuda.so.1"

@@ -2,7 +2,7 @@
 
 import os
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pyffiops.errors import LoadError
 from pyffiops.platforms import copying, system
@@ -66,7 +66,7 @@ def to_link(path: str) -> str:
     return path
 
 
-def _needed_by(path: str) -> list[str]:
+def needed_by(path: str) -> list[str]:
     try:
         with opened(path) as descriptor:
             return PeFile(FileBytes(descriptor)).needed if is_library_name(path) else []
@@ -85,7 +85,7 @@ def needed_beside(
     queue = [p for p in paths if os.path.normcase(os.path.dirname(p)) not in system_folders]
     count, seen = len(queue), {os.path.basename(path).lower() for path in (*paths, *known)}
     for path in queue:
-        for name in _needed_by(path):
+        for name in needed_by(path):
             if name not in seen and not name.startswith(RUNTIMES):
                 tried.append(os.path.join(os.path.dirname(path), os.path.basename(name)))
                 if os.path.isfile(tried[-1]):
@@ -125,7 +125,13 @@ def wheel_platform(tag: str, folder: str) -> str:
     return tag
 
 
-def copies(path: str, plugin: bytes, folder: str, sources: Mapping[str, str]) -> dict[str, bytes]:
+def copies(
+    path: str,
+    plugin: bytes,
+    folder: str,
+    sources: Mapping[str, str],
+    is_our_copy: Callable[[str], bool],
+) -> dict[str, bytes]:
     """Return the files to write: the DLLs that `sources` has by name, and last the plugin."""
     if not sources:
         return {path: plugin}
@@ -134,7 +140,7 @@ def copies(path: str, plugin: bytes, folder: str, sources: Mapping[str, str]) ->
     if path.endswith(ABI3_SUFFIX):  # Python opens it, and would give it any DLL of that name
         clashing = [n for n in files if not _may_be_opened_by_name(n, {**files, "": module})]
     else:
-        clashing = [name for name in files if copying.is_taken(name, path, files, _needed_by)]
+        clashing = copying.clashing(path, files, needed_by, is_our_copy)
     names = {name: copying.unique_name(name, files, _DIGITS) for name in clashing}
     libraries = {os.path.join(folder, names.get(n, n)): f.renamed(names) for n, f in files.items()}
     return {**libraries, path: module.renamed(names)}

@@ -15,6 +15,7 @@ _PROGRAMS = os.environ.get("PROGRAMFILES", "C:\\Program Files")
 LIBRARY_FOLDERS = (os.path.join(_WINDOWS, "System32"),)
 SOFTWARE_FOLDERS = (os.path.join(_PROGRAMS, "NVIDIA GPU Computing Toolkit"),)
 INCLUDE_FOLDER, TEMPORARY_FOLDER = "", os.path.join(_WINDOWS, "Temp")
+LOCAL_PREFIXES: tuple[str, ...] = ()
 PROGRAM_SUFFIX, HAS_MSVC = ".exe", True
 CUDA_DRIVER = "nvcuda.dll"
 CONDA_FOLDER, SITE_FOLDER = "Library", "Lib\\site-packages"
