@@ -2,6 +2,27 @@
 #pragma once
 
 #include <immintrin.h>
+// Before 19, clang-cl's immintrin.h declares only what /arch allows. The order matters.
+#if defined(_MSC_VER) && defined(__clang__) && __clang_major__ < 19
+// clang-format off
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <f16cintrin.h>
+#include <fmaintrin.h>
+#include <avx512fintrin.h>
+#include <avx512bwintrin.h>
+#include <avx512dqintrin.h>
+#include <avx512vlintrin.h>
+#include <avx512vnniintrin.h>
+#include <avx512bf16intrin.h>
+#include <avx512vlbwintrin.h>
+#include <avx512vldqintrin.h>
+#include <avx512vlvnniintrin.h>
+#include <avx512vlbf16intrin.h>
+#include <amxintrin.h>
+// clang-format on
+#endif
 #ifdef _MSC_VER
 #include <intrin.h>
 #else
