@@ -85,6 +85,19 @@ static int order(int index, void *first, void *then) {
     return error;
 }
 
+/* Another library may pass a sub-buffer, which pyffiops must see overlap its parent. */
+static int parent(int index, PfoMemory *memory) {
+    (void)index;
+    cl_mem whole = NULL;
+    size_t offset = 0;
+    cl_int error =
+        clGetMemObjectInfo(memory->base, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof whole, &whole, NULL);
+    if (error || !whole) return error;
+    error = clGetMemObjectInfo(memory->base, CL_MEM_OFFSET, sizeof offset, &offset, NULL);
+    *memory = (PfoMemory){whole, (int64_t)offset};
+    return error;
+}
+
 static const PfoDeviceTable table = {
     .size = sizeof table,
     .dlpack_type = DLPACK_OPENCL,
@@ -97,6 +110,7 @@ static const PfoDeviceTable table = {
     .copy = copy,
     .synchronize = synchronize,
     .order = order,
+    .parent = parent,
 };
 
 PFO_DEVICE(opencl, table);

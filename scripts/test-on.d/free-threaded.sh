@@ -5,7 +5,7 @@ main() {
         numpy cffi ml_dtypes setuptools build wheel "${test_packages[@]}"
     enter_copy
     use_environment free-threaded
-    run_tests tests/core/test_{calls,objects,stress,threads,wide_signatures}.py \
+    run_tests tests/core/test_{calls,lifetimes,objects,stress,threads,wide_signatures}.py \
         tests/build/test_free_threading.py "$@"
     scripts/sanitize thread
 }

@@ -74,7 +74,7 @@ main() {
         windows/test_{dlls,cuda,check}.py frameworks/test_{torch_autograd,clusters}.py \
         build/test_{shared_libraries,wrapping,wide_calls,narrowing}.py \
         quant/test_{gguf,affine,nf4,rows}.py \
-        core/test_{calls,loading,threads,objects,host_arrays,manual}.py
+        core/test_{calls,loading,threads,objects,mappings,host_arrays,manual}.py
     windows_python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet \
         -m 'not (gpu or posix)' "$@"
 }

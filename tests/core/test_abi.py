@@ -36,10 +36,10 @@ LAYOUTS = {
     ),
     "PfoCall": (40, "size 0 slot_count 4 slots 8 host 16 stream 24 device 32 device_index 36"),
     "PfoDeviceTable": (
-        160,
+        168,
         "size 0 dlpack_type 4 flags 8 count 16 open 24 explain 32 allocate 40 free 48 copy 56 "
         "synchronize 64 order 72 enter 80 leave 88 record 96 wait 104 query 112 destroy 120 "
-        "is_capturing 128 gather 136 locate 144 zero 152",
+        "is_capturing 128 gather 136 locate 144 zero 152 parent 160",
     ),
     "PfoGather": (592, "target 0 source 16 count 32 ndim 40 unit 44 axes 48"),
     "PfoPiece": (1464, "width 8 groups 12 dense 16 shape 24 strides 56 data 1080 elements 1208"),

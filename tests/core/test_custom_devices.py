@@ -95,6 +95,23 @@ def test_writes_honour_offsets_strides_and_overlap(ops):
         ops.sum(view(x, (3,), (-1,), 1))
 
 
+def test_a_sub_buffer_overlaps_its_parent(ops):
+    opencl, values = ctypes.CDLL(ctypes.util.find_library("OpenCL")), np.arange(4096.0)
+    opencl.clCreateSubBuffer.restype = ctypes.c_void_p
+    x, out = on_device(values), on_device(values[:3072])
+    region = (ctypes.c_size_t * 2)(4 * 1024, 4 * 3072)
+    part = opencl.clCreateSubBuffer(
+        ctypes.c_void_p(x.address), ctypes.c_uint64(0), 0x1220, region, None
+    )
+    head, tail = (
+        DeviceArray.from_pointer(handle, 3072, "float32", "opencl:0", x)
+        for handle in (x.address, part)
+    )
+    for target in (out, out, tail):
+        ops.axpy(head, head, out=target)
+    np.testing.assert_array_equal(x.numpy()[1024:], 2 * values[:3072])
+
+
 def test_another_queue_is_ordered_with_the_default_one(ops):
     opencl, x = ctypes.CDLL(ctypes.util.find_library("OpenCL")), on_device(np.zeros(1 << 20))
     context, device = ctypes.c_void_p(), ctypes.c_void_p()

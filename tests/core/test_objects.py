@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from core.building import WARNINGS, compile_text
+from core.building import WARNINGS, compile_text, run_python
 
 import pyffiops
 
@@ -135,3 +135,41 @@ def test_objects_and_made_outputs_in_c(tmp_path):
     library = pyffiops.register(compile_text(tmp_path / "libcounts.so", text, *WARNINGS))
     zeros, now = library.count().step(2j)
     assert (zeros.tolist(), now, library.count(5).step(0).now) == ([0, 0, 0], 3, 5)
+
+
+def test_an_object_that_a_graph_captured_lives_until_it_is_closed(tmp_path):
+    text = """#include <pyffiops/device.h>
+    #include <stdlib.h>
+    static int alive;
+    static void destroy(void *pointer) { free(pointer), alive--; }
+    static int one(int *count) { return *count = 1, 0; }
+    static int start(int index, void **stream) { return *stream = &alive, 0; }
+    static int take(int index, void *stream, size_t n, void **at) { return !(*at = malloc(n)); }
+    static void give(int index, void *stream, void *at) { free(at); }
+    static int nothing() { return 0; }
+    static int is_capturing(int index, void *stream) { return stream == (void *)4096; }
+    static const PfoDeviceTable table = {sizeof table, 12, 0, one, start, (void *)nothing, take,
+        give, (void *)nothing, nothing, .is_capturing = is_capturing};
+    PFO_DEVICE(toy, table);
+    PFO_TYPE(Plan, destroy, "Nothing.");
+    PFO_OP(plan, "() -> (made: Plan)");
+    static int plan(const PfoCall *call) { return alive++, pfo_set_object(call, 0, malloc(1)); }
+    PFO_KERNEL(plan, cpu, "", plan);
+    PFO_OP(run, "(plan: Plan, x: float32[N])");
+    static int run(const PfoCall *call) { return PFO_OK; }
+    PFO_KERNEL(run, toy, "", run);
+    PFO_OP(count, "() -> (alive: int)");
+    static int count(const PfoCall *call) { return pfo_set_int(call, 0, alive), PFO_OK; }
+    PFO_KERNEL(count, cpu, "", count);
+    """
+    code = """
+        toy = pyffiops.register(sys.argv[1])
+        x = pyffiops.to_device(np.ones(1, "float32"), "toy:0")
+        for stream in (8192, 4096):
+            toy.plan().run(x, stream=stream)
+            print(toy.count(), end=" ")
+        with toy.plan() as plan:
+            plan.run(x, stream=4096)
+        print(toy.count())
+        """
+    assert run_python(code, compile_text(tmp_path / "libtoy.so", text, "-std=gnu11")) == "0 1 1"

@@ -20,6 +20,7 @@ from pyffiops.frameworks.torch import private
 from pyffiops.frameworks.torch.plain import RequiresGrad
 
 _LARGEST_IMPL = 26 * 8
+_POINTERS_IN_STORAGE = 8 * 8
 _NO_DTYPE = 127
 
 
@@ -90,6 +91,7 @@ def _probe() -> tuple[Any, ...]:
         impl_offset,
         keys_offset,
         start_offset,
+        _storage_offsets(),
         ctypes.cast(requires_grad, ctypes.c_void_p).value,
         ctypes.cast(bump_version, ctypes.c_void_p).value,
         library._handle,
@@ -103,6 +105,19 @@ def _probe() -> tuple[Any, ...]:
         _autocast_keys(library),
         *_allocation(library),
     )
+
+
+def _storage_offsets() -> tuple[int, int, int]:
+    """Return where a tensor has its storage, and where that has its data and what frees it."""
+    own, lent = torch.empty(9, device="cpu"), torch.frombuffer(bytearray(9), dtype=torch.uint8)
+    storages = {private.impl_of(t): private.storage_id(t) for t in (own, lent)}
+    ours, theirs = storages.values()
+    data = _offset_of({ours: own.data_ptr(), theirs: lent.data_ptr()}, _POINTERS_IN_STORAGE)
+    after = data + 8
+    context = after + _offset_of({ours + after: own.data_ptr()}, _POINTERS_IN_STORAGE - after)
+    if _word(theirs + context) == lent.data_ptr():
+        raise LookupError("torch's storages have changed")
+    return _offset_of(storages, _LARGEST_IMPL), data, context
 
 
 def _autocast_keys(library: ctypes.PyDLL) -> int:

@@ -81,6 +81,9 @@ typedef struct PfoDeviceTable {
     int (*locate)(const void *address, int *index);
     /* Queues the zeroing of memory. Without it, zeros are copied from the host. */
     int (*zero)(int index, void *stream, PfoMemory memory, size_t bytes);
+    /* If the handle `memory->base` is part of another buffer, sets `*memory` to its place in the
+     * outermost one. A device with such handles needs this, or their overlap goes unseen. */
+    int (*parent)(int index, PfoMemory *memory);
 } PfoDeviceTable;
 
 /* The entry's function is not a kernel: it returns the table. */

@@ -17,6 +17,12 @@ int kinds_install(PyObject *module) {
     return 0;
 }
 
+bool a_kind_owns_memory(PyObject *object) {
+    for (const ArrayKind *const *kind = kinds; *kind; kind++)
+        if ((*kind)->owns_memory && (*kind)->owns_memory(object)) return true;
+    return PyBytes_CheckExact(object) || PyByteArray_CheckExact(object);
+}
+
 const ArrayKind *kind_named(PyObject *name) {
     for (const ArrayKind *const *kind = kinds; *kind; kind++)
         if (PyUnicode_CompareWithASCIIString(name, (*kind)->name) == 0) return *kind;

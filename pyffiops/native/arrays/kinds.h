@@ -28,6 +28,8 @@ struct ArrayKind {
     void *(*data_if_alike)(PyObject *object, const PfoValue *value, const PfoCall *call);
     /* For finding a memo: the hash_layout of such an array. For any other object, 0. */
     uint64_t (*hash)(PyObject *object);
+    /* Whether an object is of this kind, and its memory is from the framework's own allocator. */
+    bool (*owns_memory)(PyObject *object);
 };
 
 static inline uint64_t hash_on(uint64_t hash, uint64_t value) {
@@ -45,6 +47,17 @@ ARRAY_KINDS(DECLARE_KIND)
 
 static inline bool is_built_in(const ArrayKind *kind) {
     return kind == &numpy_kind || kind == &device_array_kind;
+}
+
+bool a_kind_owns_memory(PyObject *object);
+
+/* Whether an array's memory surely has no second address. Most do, which saves a system call. */
+static inline bool owns_memory(PyObject *object) {
+    while (object && PyArray_Check(object)) {
+        if (LIKELY(PyArray_CHKFLAGS((PyArrayObject *)object, NPY_ARRAY_OWNDATA))) return true;
+        object = PyArray_BASE((PyArrayObject *)object);
+    }
+    return object && a_kind_owns_memory(object);
 }
 
 int kinds_install(PyObject *module);

@@ -140,7 +140,9 @@ Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keywords) {
         !frame->first ||
         (frame->first->kind != &numpy_kind && !frame->first->kind->data_if_alike) ||
         (plan->is_random && !is_built_in(frame->first->kind)) || frame->stream || frame->like ||
-        (frame->out && PyTuple_Check(frame->out)))
+        (frame->out && PyTuple_Check(frame->out)) ||
+        (frame->written_count && frame->invocation.device &&
+         frame->invocation.device->table->parent))
         return NULL;
     Memo *memo = calloc(1, sizeof *memo);
     if (!memo) return NULL;
@@ -210,9 +212,25 @@ static bool is_in_place(const Memo *memo, const Slot *input, const Slot *written
            input->value.data == written->value.data && input->value.count == written->value.count;
 }
 
-static inline bool overlaps(const Memo *memo) {
+static inline bool is_owned(const Memo *memo, PyObject *array) {
+    return memo->kind->owns_memory ? memo->kind->owns_memory(array) : owns_memory(array);
+}
+
+/* Whether the full path must ask if another array is a second mapping of a written one. */
+static COLD bool may_have_alias(const Memo *memo, const Slot *written, PyObject *const *given) {
+    for (const Slot *other = memo->slots; other < memo->end; other++)
+        if (other->bytes && other->position >= 0 && other->value.data != written->value.data &&
+            !is_owned(memo, given[other->position]))
+            return true;
+    return false;
+}
+
+static inline bool overlaps(const Memo *memo, PyObject *const *given) {
     for (const Slot *slot = memo->slots; slot < memo->end; slot++) {
         if (!slot->written || slot->position < 0) continue;
+        if (memo->invocation.call.device == PFO_CPU &&
+            UNLIKELY(!is_owned(memo, given[slot->position])) && may_have_alias(memo, slot, given))
+            return true;
         uintptr_t low = (uintptr_t)slot->value.data, high = low + slot->bytes;
         for (const Slot *other = memo->slots; other < memo->end; other++) {
             uintptr_t start = (uintptr_t)other->value.data;
@@ -291,7 +309,7 @@ static inline PyObject *run(Memo *memo, PyObject *const *given, PyObject **outpu
 
 bool memo_matches(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
     return count == memo->count && same_keywords(keywords, memo->keywords) &&
-           read_alike(memo, given) && !(memo->writes && overlaps(memo));
+           read_alike(memo, given) && !(memo->writes && overlaps(memo, given));
 }
 
 /* The call is made in the memo itself, which saves copying it. */

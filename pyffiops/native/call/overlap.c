@@ -1,10 +1,7 @@
 /* Finds arrays that share memory with a written one, by the ranges of bytes that they span. */
-#include "elementwise.h"
+#include "overlap.h"
 
-typedef struct Span {
-    uintptr_t handle, low, high;
-    const Array *array;
-} Span;
+#include "elementwise.h"
 
 static bool is_given_and_written(const Array *array) {
     return (array->flags & (WRITTEN | FRESH)) == WRITTEN && array->low < array->high;
@@ -16,14 +13,24 @@ static int by_start(const void *a, const void *b) {
     return (first->low > second->low) - (first->low < second->low);
 }
 
+/* Never 0, which NumPy takes for no memory, though that is where a file begins. */
+static uintptr_t first_element(const Span *span) {
+    const Array *array = span->array;
+    uintptr_t address = span->low + (uintptr_t)NO_DATA;
+    for (int i = 0; array->byte_strides && i < array->value.ndim; i++)
+        if (array->byte_strides[i] < 0)
+            address -= array->byte_strides[i] * (array->value.shape[i] - 1);
+    return address;
+}
+
 /* Strided arrays may interleave without touching, which Python can tell. */
-static COLD int examine(Frame *frame, const Span *spans, Py_ssize_t count) {
+int require_disjoint(Frame *frame, const Span *spans, Py_ssize_t count) {
     PyObject *arrays = frame_hold(frame, PyList_New(0));
     for (Py_ssize_t i = 0; arrays && i < count; i++) {
         const PfoValue *value = &spans[i].array->value;
         PyObject *row =
             frame_hold(frame, Py_BuildValue("(OKiNN)", frame_label(frame, spans[i].array),
-                                            (uintptr_t)value->data + value->offset, value->dtype,
+                                            first_element(&spans[i]), value->dtype,
                                             tuple_of_sizes(value->shape, value->ndim),
                                             tuple_of_sizes(value->strides, value->ndim)));
         if (!row || PyList_Append(arrays, row) < 0) return -1;
@@ -43,7 +50,7 @@ static Py_ssize_t join_spans(Frame *frame, Span *spans, Py_ssize_t count) {
         for (end = first + 1; end < count && spans[end].handle == handle && spans[end].low < high;
              end++)
             if (spans[end].high > high) high = spans[end].high;
-        if (end - first > 1 && examine(frame, spans + first, end - first) < 0) return -1;
+        if (end - first > 1 && require_disjoint(frame, spans + first, end - first) < 0) return -1;
         spans[joined++] = (Span){handle, spans[first].low, high, NULL};
     }
     return joined;
@@ -68,8 +75,7 @@ int check_overlap(Frame *frame) {
     if (!spans) return -1;
     Py_ssize_t count = 0;
     for (const Array *array = frame->arrays; array; array = array->next)
-        if (is_given_and_written(array))
-            spans[count++] = (Span){array->handle, array->low, array->high, array};
+        if (is_given_and_written(array)) spans[count++] = span_of(array, 0);
     if (count > 1 && (count = join_spans(frame, spans, count)) < 0) return -1;
     for (Array *array = frame->arrays; array; array = array->next)
         if (!(array->flags & WRITTEN) && array->low < array->high && touches(spans, count, array) &&
@@ -77,5 +83,5 @@ int check_overlap(Frame *frame) {
             array->flags |= NEEDS_COPY;
             frame->needs_copies = true;
         }
-    return 0;
+    return check_aliases(frame);
 }

@@ -11,7 +11,8 @@
  * state counts as plain. */
 static struct Torch {
     const DlExchange *api;
-    Py_ssize_t impl_offset, keys_offset, start_offset;
+    Py_ssize_t impl_offset, keys_offset, start_offset, storage_offset;
+    Py_ssize_t data_offset, context_offset; /* in a storage */
     bool (*requires_grad)(const void *impl);
     void (*bump_version)(void *const *impl);
     void *c10;
@@ -132,6 +133,15 @@ static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCal
     return (char *)view.data + view.byte_offset;
 }
 
+/* torch's allocator frees memory by its address. A file's mapping, shared memory and what another
+ * library lent each have a context of their own for that. */
+static bool owns_storage(PyObject *object) {
+    if (!plain_count || !PyObject_TypeCheck(object, torch.tensor_type)) return false;
+    const char *storage = *(const char **)((char *)impl_of(object) + torch.storage_offset);
+    return storage && *(void *const *)(storage + torch.data_offset) ==
+                          *(void *const *)(storage + torch.context_offset);
+}
+
 static void bump_version(PyObject *tensor) {
     void *impl = impl_of(tensor);
     const State *state = find_plain(state_of(impl));
@@ -217,8 +227,9 @@ static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments)
     unsigned long long requires_grad, bump, c10, autocast, empty, delete, wrap;
     Py_ssize_t dtype_count;
     struct Torch found;
-    if (!PyArg_ParseTuple(arguments, "OnnnKKKsOO!OOOOKKKKy#", &capsule, &found.impl_offset,
-                          &found.keys_offset, &found.start_offset, &requires_grad, &bump, &c10,
+    if (!PyArg_ParseTuple(arguments, "Onnn(nnn)KKKsOO!OOOOKKKKy#", &capsule, &found.impl_offset,
+                          &found.keys_offset, &found.start_offset, &found.storage_offset,
+                          &found.data_offset, &found.context_offset, &requires_grad, &bump, &c10,
                           &found.thread_keys_symbol, &found.is_grad_enabled, &PyDict_Type,
                           &found.forward_ad, &found.no_level, &found.to_autograd,
                           &found.tensor_type, &found.parameter_type, &autocast, &empty, &delete,
@@ -260,4 +271,5 @@ const ArrayKind torch_kind = {"torch",
                               .stream = current_stream,
                               .note_write = bump_version,
                               .data_if_alike = data_if_alike,
-                              .hash = hash};
+                              .hash = hash,
+                              .owns_memory = owns_storage};

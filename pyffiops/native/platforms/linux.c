@@ -4,9 +4,14 @@
 #include "posix.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 void thread_name_self(const char *name) { pthread_setname_np(pthread_self(), name); }
@@ -19,6 +24,65 @@ const PfoTable *pfo_library_table(void *handle) {
     Dl_info info;
     if (!table || dlinfo(handle, RTLD_DI_LINKMAP, &own) != 0) return NULL;
     return dladdr1(table, &info, &holder, RTLD_DL_LINKMAP) && holder == own ? table : NULL;
+}
+
+/* A driver gives every buffer the same file and offset, and so does "anon_inode:". */
+static bool is_file(const char *name) {
+    struct stat status;
+    return name[0] == '/' &&
+           !(strncmp(name, "/dev/", 5) == 0 && stat(name, &status) == 0 && S_ISCHR(status.st_mode));
+}
+
+/* PROCMAP_QUERY of Linux 6.11, which older headers lack. */
+typedef struct MapQuery {
+    uint64_t size, wanted_flags, address, start, end, flags, page_size, offset, inode;
+    uint32_t major, minor, name_size, build_id_size;
+    uint64_t name, build_id;
+} MapQuery;
+
+enum { MAP_QUERY_SHARED = 8 };
+
+/* Answers a query from the text of /proc/self/maps, which is in the order of the addresses. */
+static bool read_maps(FILE *maps, MapQuery *query) {
+    char *line = NULL, access[5];
+    size_t room = 0;
+    int name = 0;
+    while (getline(&line, &room, maps) > 0) {
+        char *dash;
+        query->start = strtoull(line, &dash, 16);
+        if ((query->end = strtoull(dash + 1, &dash, 16)) <= query->address) continue;
+        if (sscanf(dash, " %4s %" SCNx64 " %x:%x %" SCNu64 " %n", access, &query->offset,
+                   &query->major, &query->minor, &query->inode, &name) == 5) {
+            dash[strcspn(dash, "\n")] = 0;
+            snprintf((char *)query->name, query->name_size, "%s", dash + name);
+            query->flags = access[3] == 's' ? MAP_QUERY_SHARED : 0;
+        }
+        break;
+    }
+    free(line);
+    return name && query->start <= query->address;
+}
+
+/* Shared memory is a file too, whether POSIX's, System V's or a memfd. */
+bool find_mapping(uintptr_t address, Mapping *mapping) {
+    char name[PATH_MAX];
+    name[0] = 0;
+    MapQuery query = {sizeof query, .address = address, .name_size = sizeof name,
+                      .name = (uintptr_t)name};
+    FILE *maps = fopen("/proc/self/maps", "re");
+    bool is_found = maps && (ioctl(fileno(maps), _IOWR('f', 17, MapQuery), &query) == 0 ||
+                             read_maps(maps, &query));
+    if (maps) fclose(maps);
+    if (!is_found) {
+        *mapping = (Mapping){address, address + 1, {0, 0}, UNKNOWN_OFFSET, true};
+        return true;
+    }
+    *mapping = (Mapping){query.start,
+                         query.end,
+                         {(uint64_t)query.major << 32 | query.minor, query.inode},
+                         (int64_t)query.offset,
+                         query.flags & MAP_QUERY_SHARED};
+    return is_file(name);
 }
 
 typedef struct Search {

@@ -55,6 +55,19 @@ int64_t monotonic_nanoseconds(void);
 void spin_pause(void);
 void *aligned_allocate(size_t alignment, size_t bytes);
 
+/* A range of addresses that shows part of a file, or of shared memory. */
+typedef struct Mapping {
+    uintptr_t start, end;
+    uint64_t file[2]; /* which one, or zeros if the system does not say */
+    int64_t offset;   /* of `start` in it, or UNKNOWN_OFFSET */
+    bool is_shared;   /* whether a write reaches the other mappings */
+} Mapping;
+
+enum { UNKNOWN_OFFSET = -1 };
+
+/* Returns false if the address is in memory that has no other. */
+bool find_mapping(uintptr_t address, Mapping *mapping);
+
 /* Ends the calling thread's idle GNU OpenMP workers, if a plugin uses OpenMP. A forked child would
  * wait for them for ever. They start again when they are needed. */
 void pfo_openmp_before_fork(void);

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <windows.h>
 
+#include <psapi.h>
+
 _Static_assert(sizeof(Mutex) == sizeof(SRWLOCK), "a Mutex holds an SRWLOCK");
 _Static_assert(sizeof(ConditionVariable) == sizeof(CONDITION_VARIABLE), "and so for conditions");
 
@@ -58,6 +60,23 @@ void spin_pause(void) { YieldProcessor(); }
 
 void *aligned_allocate(size_t alignment, size_t bytes) {
     return _aligned_malloc(bytes ? bytes : 1, alignment);
+}
+
+/* Windows names the file of a view, but not the part of it. Shared memory has no file. */
+bool find_mapping(uintptr_t address, Mapping *mapping) {
+    MEMORY_BASIC_INFORMATION region;
+    if (!VirtualQuery((void *)address, &region, sizeof region) || region.Type != MEM_MAPPED)
+        return false;
+    *mapping = (Mapping){(uintptr_t)region.AllocationBase,
+                         (uintptr_t)region.BaseAddress + region.RegionSize,
+                         {0, 0},
+                         UNKNOWN_OFFSET,
+                         region.AllocationProtect != PAGE_WRITECOPY};
+    wchar_t name[2048];
+    mapping->file[0] = K32GetMappedFileNameW(GetCurrentProcess(), (void *)address, name, 2048);
+    for (uint64_t i = 0; i < mapping->file[0]; i++) /* a hash of the name stands for it */
+        mapping->file[1] = (mapping->file[1] ^ name[i]) * UINT64_C(0x100000001b3);
+    return true;
 }
 
 /* Names and paths come as UTF-8. The caller frees the result. */
