@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from pyffiops.errors import BuildError
+from pyffiops.forking import setup_lock
 from pyffiops.platforms import processes, system
 
 Result = TypeVar("Result")
@@ -99,7 +100,7 @@ class Runner:
         self.say(shlex.join(command))
         temporary = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), folder)
         environment = {**os.environ, "LC_ALL": "C", **temporary, **variables}
-        with self._lock:
+        with setup_lock, self._lock:  # a child forked meanwhile would hold the pipe open
             if self._cancelled:
                 raise BuildError("the build was stopped.")
             try:
@@ -146,7 +147,10 @@ class Runner:
         threads = [threading.Thread(target=work) for _ in range(min(limit, len(jobs)))]
         try:
             for thread in threads:
-                thread.start()
+                try:
+                    thread.start()
+                except RuntimeError:  # as when Python is exiting
+                    work()
             for thread in threads:
                 while thread.is_alive():
                     with self._lock:

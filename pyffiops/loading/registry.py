@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copyreg
 import os
-from _thread import RLock
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -12,6 +11,7 @@ from pyffiops import ops
 from pyffiops.calling.op import Op
 from pyffiops.devices import runtime
 from pyffiops.errors import LoadError
+from pyffiops.forking import setup_lock
 from pyffiops.loading import records, search, table
 from pyffiops.loading.description import from_records
 from pyffiops.loading.image import Image
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 _by_inode: dict[tuple[int, ...], Library] = {}
 _by_path: dict[str, Library] = {}
-_lock = RLock()
-system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @overload
@@ -60,7 +58,7 @@ def open_library(
     to report in place of `path`.
     """
     path = os.path.join(os.getcwd(), path) if not os.path.isabs(path) else os.fspath(path)
-    with _lock, opened(path) as descriptor:
+    with setup_lock, opened(path) as descriptor:
         inode = system.identity(os.fstat(descriptor))
         library = _by_inode.get(inode)
         if library and not library.__image__.matches(descriptor):
@@ -79,7 +77,7 @@ def open_library(
 
 def loaded_libraries() -> list[Library]:
     """Return every library that was ever registered."""
-    with _lock:
+    with setup_lock:
         return list(_by_inode.values())
 
 

@@ -159,3 +159,27 @@ def test_a_listed_library_that_only_another_needs(project, name, apart):
     shutil.move(outer, "b" if apart else outer)
     given = {"libraries": [f"top{name[3:11]}", name[3:11]], "library_dirs": ["a", "b"]}
     assert load("m", calling(project, "top"), **given).value() == 50
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("how", ["objects", "libraries", "path", "environment"])
+def test_a_library_may_be_rebuilt_or_copied_over_while_it_is_loaded(project, name, how):
+    options = {
+        "objects": {"objects": f"a/{name}"},
+        "libraries": {"libraries": name[3:11], "library_dirs": "a"},
+        "path": {"extra_ldflags": [f"{project.root}/a/{name}"]},
+        "environment": {"extra_ldflags": f"-La -l{name[3:11]}"},
+    }[how]
+    for value in (1, 2, 3):
+        helper(project, f"{value}/{name}", value, soname=False)
+    code = f"""
+        import os, shutil, pyffiops
+        plugins = []
+        for value, put in ((1, shutil.copy), (2, shutil.copy), (3, os.replace), (2, shutil.copy)):
+            put(f"{{value}}/{name}", "a/{name}")
+            plugins.append(pyffiops.load("m", {calling(project)!r}, **{options}))
+        print(*(plugin.value() for plugin in plugins))
+    """
+    os.mkdir("a")
+    found = project.python(code, LD_LIBRARY_PATH=project.root / "a" if how == "environment" else "")
+    assert found == "1 2 3 2"

@@ -19,7 +19,7 @@ from pyffiops.platforms import PLATFORMS, binary, processes, system
 DEFAULT_LIMIT = "2G"
 _OUTPUTS = (binary.OBJECT_SUFFIX, *(each.suffix for each in PLATFORMS.values()), ".bin")
 _SUFFIXES = "|".join(suffix[1:] for suffix in (*_OUTPUTS, *(g.suffix for g in gpus().values())))
-_ENTRY = re.compile(rf"\w+\.[0-9a-f]{{32}}\.(h|c|cpp|json|lock|tmp|{_SUFFIXES})")
+_ENTRY = re.compile(rf"\w+\.[0-9a-f]{{32}}\.(h|c|cpp|s|pdb|json|lock|tmp|{_SUFFIXES})")
 _SCRATCH = re.compile(r"scratch\.([0-9a-f]{8})\.\w{8}")
 _DAY_S = 86400
 

@@ -16,6 +16,7 @@ ET_REL, ET_DYN = 1, 3
 PT_LOAD, PT_DYNAMIC, PT_GNU_STACK = 1, 2, 0x6474E551
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
 STB_LOCAL, STB_GLOBAL, STB_GNU_UNIQUE = 0, 1, 10
+STT_FUNC = 2
 DT_NEEDED, DT_STRTAB, DT_SYMTAB, DT_STRSZ = 1, 5, 6, 10
 DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
 PF_X, PF_W, PF_R = 1, 2, 4
@@ -45,8 +46,9 @@ class Section:
 
 
 class Symbol:
-    def __init__(self, name: str, binding: int, address: int, number: int) -> None:
-        self.name, self.binding, self.address, self.number = name, binding, address, number
+    def __init__(self, name: str, info: int, address: int, number: int) -> None:
+        self.name, self.address, self.number = name, address, number
+        self.binding, self.type = info >> 4, info & 15
 
 
 class ElfFile:
@@ -136,7 +138,7 @@ class ElfFile:
         names = self.contents(self.sections[table.link])
         rows = self._rows(SYMBOL, table.offset, SYMBOL.size, table.size // SYMBOL.size)
         return [
-            Symbol(self.string(names, name), info >> 4, address, number)
+            Symbol(self.string(names, name), info, address, number)
             for number, (name, info, _, section, address, _) in enumerate(rows)
             if name and (section != 0) == defined
         ]

@@ -9,6 +9,7 @@ from pyffiops.platforms.linux.libraries import soname
 from pyffiops.platforms.posix.linker import *  # noqa: F403
 
 SYSTEM_LIBRARIES = ("-lm", "-ldl", "-lrt", "-lpthread")
+FORTRAN_LIBRARIES = ("libgfortran.so",)
 STRICT = ("-Wl,-z,defs",)
 FOR_PYTHON: tuple[str, ...] = ()
 """In the place of `STRICT`, for a library that uses Python's symbols."""

@@ -48,6 +48,13 @@ def available_memory() -> int:
     return min(limits, default=sys.maxsize)
 
 
+def thread_count() -> int:
+    try:
+        return len(os.listdir("/proc/self/task"))
+    except OSError:
+        return 0
+
+
 def cache_folder() -> str | None:
     folders = (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache"))
     return next(filter(os.path.isabs, folders), None)

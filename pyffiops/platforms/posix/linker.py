@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 COMPILE_FLAGS = ("-fPIC", "-fvisibility=hidden")
 LIBRARY_FLAGS = ("-shared", "-fPIC")
+STACK_BYTES = 7 << 20
+"""How much of a thread's stack one function can count on."""
 ONE_OBJECT = ("-r", "-nostdlib")
 """Has a compiler join its sources into one object."""
 

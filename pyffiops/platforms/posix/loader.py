@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,8 @@ def require_machine(path: str, machine: str, here: str) -> None:
 
 def fresh_spelling(path: str) -> bytes:
     """The linker takes a name that it has seen for the old file. This keeps the folder the same."""
+    if sys.platform == "linux" and any(t in path for t in ("${", "$ORIGIN", "$LIB", "$PLATFORM")):
+        raise LoadError(f"{path} cannot be loaded: the dynamic linker would expand the $ in it.")
     folder, name = os.path.split(path)
     detour = f"{next(_spellings):b}".replace("1", "./").replace("0", "/")
     return os.fsencode(f"{folder}/{detour}{name}")

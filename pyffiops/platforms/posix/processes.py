@@ -34,6 +34,8 @@ def folder_lock(folder: str, *, wait: bool) -> Iterator[bool]:
             locked = True
         yield locked
     finally:
+        with contextlib.suppress(OSError):  # a forked child would keep the lock
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 

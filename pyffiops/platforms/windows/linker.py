@@ -19,6 +19,8 @@ COMPILE_FLAGS = ("-DMS_WIN64=",)  # which the headers of Python 3.11 define only
 LIBRARY_FLAGS = ("-shared",)
 SYSTEM_LIBRARIES = ("-Wl,-Bstatic",)
 """MinGW's own, which come next, are not on a user's machine."""
+FORTRAN_LIBRARIES = ("libgfortran.a", "libquadmath.a")
+STACK_BYTES = 1 << 20
 STRICT: tuple[str, ...] = ()
 TRACE = "-Wl,--trace"
 
