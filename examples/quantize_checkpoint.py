@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyffiops
 from pyffiops.quant.command import quantize
+from pyffiops.quant.files.outputs import IfExists
 from pyffiops.quant.layouts.bare import FORMATS
 
 
@@ -24,12 +25,14 @@ def main() -> None:
     )
     parser.add_argument("--format", choices=FORMATS, default="q8_0", help="default: %(default)s")
     parser.add_argument("-o", "--output", type=Path, help="default: NAME-FORMAT in this folder")
+    parser.add_argument("--force", action="store_true", help="replace an output that differs")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a partial file is removed
     try:
         arguments = options.source, options.format, options.output
-        print(quantize(*arguments, device=options.device, is_bare=True))
+        if_exists: IfExists = "replace" if options.force else "compare"
+        print(quantize(*arguments, device=options.device, is_bare=True, if_exists=if_exists))
     except (OSError, pyffiops.Error) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

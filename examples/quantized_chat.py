@@ -6,6 +6,7 @@ Needs `pip install 'pyffiops[models]'`.
 import argparse
 import copy
 import math
+import signal
 import sys
 import time
 from pathlib import Path
@@ -15,7 +16,9 @@ from typing import Any
 import torch
 import transformers
 
-from pyffiops import cli, quant
+from pyffiops import quant
+from pyffiops.quant.command import quantize
+from pyffiops.quant.files.outputs import IfExists
 
 
 def perplexity(model: Any, tokens: torch.Tensor, window: int = 256) -> float:
@@ -39,6 +42,7 @@ def parse_options() -> argparse.Namespace:
     add("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or a folder")
     add("--format", default="nf4", help="nf4 and fp8 are saved; q8_0 and the like stay in memory")
     add("-o", "--output", type=Path, help="default: NAME-FORMAT in this folder")
+    add("--force", action="store_true", help="replace an output that differs")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto")
     add("--prompt", default="What is the capital of France, and what is it known for?")
     add("--text", type=Path, help="for perplexity (default: Python's own manual)")
@@ -60,9 +64,10 @@ def load_both(options: argparse.Namespace) -> tuple[Any, Any]:
         original = load(options.model).to(options.device)
         return original, quant.quantize_(copy.deepcopy(original), options.format)
     folder = options.output or Path(f"{Path(options.model).resolve().name}-{options.format}")
-    flags = [f"--format={options.format}", f"--output={folder}", f"--device={options.device}"]
-    if status := cli.main(["quantize", *flags, "--", options.model]):
-        sys.exit(status)
+    if_exists: IfExists = "replace" if options.force else "compare"
+    print(
+        quantize(options.model, options.format, folder, device=options.device, if_exists=if_exists)
+    )
     return load(options.model).to(options.device), quant.from_pretrained(folder).to(options.device)
 
 
@@ -94,8 +99,11 @@ def main(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that a partial folder is removed
     try:
         with torch.no_grad():
             main(parse_options())
     except (OSError, ValueError, quant.CheckpointError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -25,6 +25,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "q5_1 or mxfp4 for a GGUF one",
     )
     add("-o", "--output", type=Path, help="default: NAME-FORMAT in this folder")
+    add("--force", action="store_true", help="replace an existing output, but never the source")
+    add("--revision", help="a branch, tag or commit of a model on the Hub")
+    add("--subfolder", metavar="PATH", help="where the model is in its folder or repository")
+    add("--variant", metavar="NAME", help="read model.NAME.safetensors, for a NAME such as fp16")
+    add("--gguf-file", metavar="NAME", help="read this GGUF file of the folder or repository")
     add(
         "--keep",
         metavar="REGEX",
@@ -53,6 +58,11 @@ def run(arguments: argparse.Namespace) -> int:
             imatrix=arguments.imatrix,
             double_quant=arguments.double_quant,
             is_bare=arguments.bare,
+            if_exists="replace" if arguments.force else "refuse",
+            revision=arguments.revision,
+            subfolder=arguments.subfolder,
+            variant=arguments.variant,
+            gguf_file=arguments.gguf_file,
         )
     except ModuleNotFoundError as error:
         extra = "models" if error.name in ("torch", "transformers") else "quant"

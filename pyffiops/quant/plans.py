@@ -11,9 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 from pyffiops.quant.encoders import Encoders
-from pyffiops.quant.files import companions, outputs
+from pyffiops.quant.files import companions
 from pyffiops.quant.files.checkpoints import Checkpoint
+from pyffiops.quant.files.outputs import IfExists, Output
 from pyffiops.quant.files.tensors import FLOATS, Array, CheckpointError, Entry, Header, Tensor
+
+_WEIGHTS = "model.safetensors"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,29 +60,33 @@ class Plan:
     suffix: str
     """Of the output's default name."""
     companions: dict[str, bytes] = dataclasses.field(default_factory=dict)
-    """If there are any, the output is a folder of these files and model.safetensors."""
+    """If there are any, the output is the source's folder, with these files and new weights."""
     error: Callable[[], float] | None = None
     """Gives the relative error at the end, where the steps measure it."""
     advice: str = ""
 
 
-def carry_out(request: Request, plan: Plan, output: Path, other_inputs: list[Path]) -> str:
+def carry_out(
+    request: Request, plan: Plan, path: Path, if_exists: IfExists, other_inputs: list[Path]
+) -> str:
     """Write the output, and return a summary."""
     checkpoint = request.checkpoint
     if not any(step.encode for step in plan.steps):
         problem = f"{checkpoint.name} has no matrix that {request.format} can hold"
         raise CheckpointError("\n".join([problem, *_remarks(plan.steps)]))
     header = plan.header([entry for step in plan.steps for entry in step.entries])
-    files = companions.find(checkpoint.folder()) | plan.companions if plan.companions else {}
-    names = [*files, "model.safetensors"] if files else []
+    others = companions.find(checkpoint) if plan.companions else companions.Companions()
+    names = {*others.paths, *plan.companions, _WEIGHTS} if plan.companions else set()
+    inputs = [*checkpoint.files, *others.paths.values(), *other_inputs]
     total, seconds = sum(step.tensor.size for step in plan.steps), 0.0
     with (
-        outputs.whole(output, checkpoint.files + other_inputs, names) as path,
-        (path / names[-1] if names else path).open("wb") as file,
+        Output(path, if_exists, inputs, checkpoint.home, names).written() as new,
+        (new / _WEIGHTS if names else new).open("wb") as file,
         tqdm(total=total, desc=request.format, unit=" weights", unit_scale=True) as progress,
     ):
-        for name, contents in files.items():
-            (path / name).write_bytes(contents)
+        others.copy_to(new)
+        for name, contents in plan.companions.items():
+            (new / name).write_bytes(contents)
         file.write(header.data)
         for step in plan.steps:
             arrays, taken = _run(step)
@@ -91,7 +98,8 @@ def carry_out(request: Request, plan: Plan, output: Path, other_inputs: list[Pat
             seconds += taken
             progress.update(step.tensor.size)
         file.truncate(header.file_size)
-    return _summary(request, plan, output, header.file_size, seconds)
+    summary = _summary(request, plan, path, header.file_size, seconds)
+    return f"{summary}\nnot copied: {', '.join(others.left)}" if others.left else summary
 
 
 def _run(step: Step) -> tuple[Sequence[Array], float]:

@@ -41,8 +41,11 @@ def distance(ours, theirs):
     return float((ours - theirs).norm() / theirs.norm())
 
 
-def save_gguf(model, path, **extra):
-    """Write a model as convert_hf_to_gguf.py does, in float32 and without a real tokenizer."""
+def save_gguf(model, path, keys=None, **extra):
+    """Write a model as convert_hf_to_gguf.py does, in float32 and without a real tokenizer.
+
+    `keys` adds metadata, where {} stands for the architecture, and `extra` adds tensors.
+    """
     config, kind = model.config, model.config.model_type
     writer, heads = gguf.GGUFWriter(path, kind), config.num_attention_heads
     writer.add_block_count(config.num_hidden_layers)
@@ -51,6 +54,7 @@ def save_gguf(model, path, **extra):
     writer.add_head_count(heads)
     writer.add_token_list([f"token{i}" for i in range(config.vocab_size)])
     if kind == "gpt2":
+        writer.add_feed_forward_length(config.n_inner or 4 * config.n_embd)
         writer.add_layer_norm_eps(config.layer_norm_epsilon)
     else:
         writer.add_feed_forward_length(config.intermediate_size)
@@ -58,13 +62,24 @@ def save_gguf(model, path, **extra):
         writer.add_layer_norm_rms_eps(config.rms_norm_eps)
         writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
         writer.add_key_length(model.model.layers[0].self_attn.head_dim)
+        writer.add_value_length(model.model.layers[0].self_attn.head_dim)
+    for key, value in (keys or {}).items():
+        writer.kv_data[0].pop(key.format(kind), None)
+        if value is not None:
+            value_type = gguf.GGUFValueType.get_type(value)
+            is_count = value_type == gguf.GGUFValueType.INT32
+            writer.add_key_value(
+                key.format(kind), value, gguf.GGUFValueType.UINT32 if is_count else value_type
+            )
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[kind.upper()], config.num_hidden_layers)
     for name, parameter in model.named_parameters():
+        if not parameter.any():  # a bias that the test has zeroed stands for one that is absent
+            continue
         array = parameter.detach().numpy()
         if kind == "gpt2" and ".c_" in name:
             array = array.T
         if kind == "llama" and ("q_proj" in name or "k_proj" in name):
-            halves = array.reshape(-1, 2, config.head_dim // 2, array.shape[1])
+            halves = array.reshape(-1, 2, config.head_dim // 2, *array.shape[1:])
             array = halves.swapaxes(1, 2).reshape(array.shape)
         writer.add_tensor(names.get_name(name, (".weight", ".bias")), np.ascontiguousarray(array))
     for name, array in extra.items():

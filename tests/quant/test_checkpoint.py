@@ -167,9 +167,33 @@ def test_a_bad_source_leaves_the_old_output_alone(example, tmp_path, contents, m
         source.write_bytes(contents if is_raw else safetensors.numpy.save(contents))
     output.write_bytes(b"old")
     with pytest.raises(SystemExit, match=message):
-        example(source, "-o", output)
+        example(source, "-o", output, "--force")
     assert output.read_bytes() == b"old"
     assert set(tmp_path.iterdir()) <= {source, output}
+
+
+def test_the_example_runs_twice_but_replaces_nothing_that_differs(example, source, tmp_path):
+    output = tmp_path / "model-q8_0.gguf"
+    assert "Wrote" in example(source) and "Wrote" in example(source)
+    before = output.read_bytes()
+    safetensors.numpy.save_file({"other": TENSORS["single"]}, source)
+    with pytest.raises(SystemExit, match="already exists"):
+        example(source)
+    assert output.read_bytes() == before
+    example(source, "--force")
+    assert [tensor.name for tensor in gguf.GGUFReader(output).tensors] == ["other"]
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float16", "float64", "bool", "uint8", "int64"])
+def test_gguf_reads_back_kept_tensors_of_any_shape(example, source, tmp_path, kind):
+    kept = {str(shape): np.ones(shape, kind) for shape in [(), (1,), (0,), (3, 0), (1, 2, 1, 2, 3)]}
+    safetensors.numpy.save_file(kept | {"w": TENSORS["single"]}, source)
+    example(source)
+    written = {t.name: t for t in gguf.GGUFReader(tmp_path / "model-q8_0.gguf").tensors}
+    for name, array in kept.items():
+        tensor = written[name]
+        data = tensor.data.view("bfloat16") if tensor.tensor_type.name == "BF16" else tensor.data
+        assert data.tolist() == array.tolist()
 
 
 def test_a_bad_output_is_refused(example, source):
@@ -230,6 +254,8 @@ def test_stray_files_and_other_copies_are_not_read(example, tmp_path, wanted, ot
 def test_a_model_folder_is_read_as_transformers_reads_it(example, source, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "consolidated.safetensors").write_bytes(source.read_bytes())
+    index = {"weight_map": {"single": "gone.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
     assert "4 matrices quantized" in example(tmp_path)
 
 

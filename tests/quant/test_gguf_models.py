@@ -59,7 +59,6 @@ def source(tmp_path):
 
 @pytest.fixture
 def output(tmp_path):
-    (tmp_path / "out.gguf").write_bytes(b"old")
     return tmp_path / "out.gguf"
 
 
@@ -80,7 +79,7 @@ def test_every_tensor_and_all_the_metadata_arrive(source, output, name):
     quantized(source, name, output)
     written = read(output)
     assert list(written) == list(TENSORS)
-    assert written["blk.0.attn_q.weight"].tensor_type.name == name.upper()
+    assert written["blk.0.ffn_up_exps.weight"].tensor_type.name == name.upper()
     for key, array in TENSORS.items():
         if written[key].tensor_type.name == "F32":
             assert_same_bits(written[key].data, array)
@@ -92,6 +91,20 @@ def test_every_tensor_and_all_the_metadata_arrive(source, output, name):
     )
     changed = {key for key in before | after if before.get(key) != after.get(key)}
     assert changed == {"GGUF.kv_count", "general.file_type", "general.quantization_version"}
+
+
+def test_mxfp4_is_only_for_experts(source, output):
+    assert "mxfp4 only in experts" in quantized(source, "mxfp4", output)
+    kinds = {name: tensor.tensor_type.name for name, tensor in read(output).items()}
+    assert kinds.pop("blk.0.ffn_up_exps.weight") == "MXFP4"
+    assert set(kinds.values()) == {"Q8_0", "F32"}
+
+
+def test_a_renamed_part_is_not_a_whole_model(output, tmp_path):
+    save(tmp_path / "split.gguf", split_max_tensors=9)
+    part = (tmp_path / "split-00001-of-00002.gguf").rename(tmp_path / "part.gguf")
+    assert_refused(output, "part of a split model", part)
+    assert_refused(output, "00001-of-00002.gguf is missing", tmp_path / "split-00002-of-00002.gguf")
 
 
 def test_a_split_model_becomes_one_file(source, output, tmp_path):
@@ -125,8 +138,9 @@ def test_each_expert_has_its_own_importance(source, output, tmp_path, name, is_o
 
 
 def assert_refused(output, message, source, *options, name="q4_k_m"):
+    output.write_bytes(b"old")
     files = set(output.parent.iterdir())
-    status, printed = quantize(source, "--format", name, "-o", output, *options)
+    status, printed = quantize(source, "--format", name, "-o", output, "--force", *options)
     assert status == 1 and message in printed, printed
     assert output.read_bytes() == b"old" and set(output.parent.iterdir()) == files
 
@@ -142,7 +156,7 @@ def test_a_damaged_header_gives_a_message_or_a_file(source, output):
     whole, rng = source.read_bytes(), np.random.default_rng(0)
     for at in rng.integers(0, 1300, 120):
         source.write_bytes(whole[:at] + rng.bytes(1) + whole[at + 1 :])
-        status, printed = quantize(source, "--format", "q4_k_m", "-o", output)
+        status, printed = quantize(source, "--format", "q4_k_m", "-o", output, "--force")
         assert ("pyffiops: " if status else "Wrote") in printed
 
 
@@ -172,13 +186,15 @@ def test_values_that_cannot_be_stored_are_refused(output, tmp_path, name):
     for value, message in [(np.nan, "holds NaN"), (-1e30, "too large")][: 1 + (name != "mxfp4")]:
         weight = np.ones((2, 512), np.float32)
         weight[1, 300] = value
-        source = save(tmp_path / "bad.gguf", {"blk.0.attn_q.weight": weight})
+        source = save(tmp_path / "bad.gguf", {"blk.0.ffn_up_exps.weight": weight[None]})
         assert_refused(output, message, source, name=name)
 
 
 def test_a_full_disk_leaves_the_old_output(source, output):
+    output.write_bytes(b"old")
+    command = [sys.executable, "-B", "-m", "pyffiops", "quantize", source, "--format=q8_0"]
     done = subprocess.run(
-        [sys.executable, "-B", "-m", "pyffiops", "quantize", source, "--format=q8_0", "-o", output],
+        [*command, "-o", output, "--force"],
         capture_output=True,
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),

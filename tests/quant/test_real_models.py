@@ -155,7 +155,7 @@ def llama_perplexity(path):
 def test_gguf_beside_llama_quantize(converted, name, has_imatrix):
     source, ours, theirs = (converted / f"{stem}.gguf" for stem in ("f16", "ours", "theirs"))
     flags = ["--imatrix", converted / "imatrix.gguf"] * has_imatrix
-    quantized(source, name, ours, *flags)
+    quantized(source, name, ours, "--force", *flags)
     run("llama-quantize", *flags, source, theirs, name)
     assert ours.stat().st_size <= theirs.stat().st_size
 

@@ -57,16 +57,20 @@ class _Cursor:
             self.at += count * struct.calcsize("<" + _SCALARS[GGUFValueType(kind)])
 
 
-def value(metadata: Metadata, key: str, default: Any = None) -> Any:
-    """Decode a number or a string. An array gives its first item."""
-    if key not in metadata:
-        return default
-    cursor = _Cursor(metadata[key])
+def values(metadata: Metadata, key: str) -> list[Any]:
+    """Decode the items of an array, or a lone number or string. An array of arrays gives none."""
+    cursor, count = _Cursor(metadata[key]), 1
     if (kind := cursor.number("I")) == GGUFValueType.ARRAY:
         kind, count = cursor.number("I"), cursor.number("Q")
-        if kind == GGUFValueType.ARRAY or not count:
-            return default
-    return cursor.text() if kind == GGUFValueType.STRING else cursor.number(_SCALARS[kind])
+    if kind == GGUFValueType.ARRAY:
+        return []
+    is_text = kind == GGUFValueType.STRING
+    return [cursor.text() if is_text else cursor.number(_SCALARS[kind]) for _ in range(count)]
+
+
+def value(metadata: Metadata, key: str, default: Any = None) -> Any:
+    """Decode a number or a string. An array gives its first item."""
+    return next(iter(values(metadata, key) if key in metadata else ()), default)
 
 
 def encode(item: int | str) -> bytes:
@@ -111,6 +115,8 @@ def _parse(cursor: _Cursor, path: Path) -> tuple[Metadata, list[Tensor]]:
     metadata = {}
     for _ in range(key_count):
         key, start = cursor.text(), cursor.at
+        if key in metadata:
+            raise ValueError(f"it has the key {key} twice")
         cursor.skip(cursor.number("I"))
         metadata[key] = cursor.data[start : cursor.at]
     lines = []

@@ -1,52 +1,188 @@
-"""Makes a file or a folder appear whole, or not at all."""
+"""Makes a file or a folder appear whole or not at all, and decides what it may replace."""
 
 import contextlib
+import dataclasses
+import filecmp
 import os
+import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
-from pyffiops.quant.files.tensors import CheckpointError
+from pyffiops.quant.files import companions, gguf_format, safetensors_format
+from pyffiops.quant.files.tensors import BLOCKS, CheckpointError
+
+IfExists = Literal["refuse", "replace", "compare"]
+"""With "compare", an existing output is left alone, and refused if the new one differs from it."""
 
 
-@contextlib.contextmanager
-def whole(output: Path, sources: list[Path], names: Collection[str] = ()) -> Iterator[Path]:
-    """Yield a path to write, which becomes `output` only if the block ends well.
+@dataclasses.dataclass(frozen=True)
+class Output:
+    path: Path
+    if_exists: IfExists
+    inputs: Sequence[Path]
+    source_folder: Path | None
+    names: Collection[str] = ()
+    """If there are any, the output is a folder that is to hold these files and subfolders."""
 
-    With `names` it is a folder that is to hold those files.
-    """
-    path = Path(os.path.realpath(output))
-    try:
-        if path.exists():
-            _check_replaceable(output, sources, names)
-        with tempfile.TemporaryDirectory(prefix=".quantizing-", dir=path.parent) as scratch:
-            new, old = Path(scratch, "new"), Path(scratch, "old")
-            if names:
-                new.mkdir()
-            yield new
-            for written in [new / name for name in names] or [new]:
-                with written.open("rb+") as file:
-                    os.fsync(file.fileno())
+    @contextlib.contextmanager
+    def written(self) -> Iterator[Path]:
+        """Yield a path to write, which becomes the output only if the block ends well."""
+        try:
+            self._check()
+            target = self._target()
+            scratch = Path(tempfile.mkdtemp(prefix=".quantizing-", dir=target.parent))
+            new, old = scratch / "new", scratch / "old"
             try:
-                if path.is_dir():
-                    path.rename(old)
-                new.replace(path)
+                if self.names:
+                    new.mkdir()
+                yield new
+                for path in filter(Path.is_file, _tree(new)):
+                    with path.open("rb+") as file:
+                        os.fsync(file.fileno())
+                self._check()  # again, since writing may have taken hours
+                self._publish(new, target, old)
             finally:
-                if old.exists() and not path.exists():
-                    old.rename(path)
+                if os.path.lexists(old) and new.exists():
+                    _put_back(old, target)
+                shutil.rmtree(scratch, ignore_errors=True)
+        except OSError as error:
+            reason = error.strerror or error
+            if error.filename in map(str, self.inputs):
+                reason = f"{error.filename}: {reason}"
+            raise CheckpointError(f"cannot write {self.path}: {reason}") from error
+
+    def _is_free(self) -> bool:
+        if self.names and self.path.is_dir():
+            return not any(self.path.iterdir())
+        return not os.path.lexists(self.path)
+
+    def _target(self) -> Path:
+        """A link is itself replaced, so that what it leads to is not lost."""
+        if self.path.is_symlink() and not self._is_free():
+            return self.path.parent.resolve() / self.path.name
+        return self.path.resolve()
+
+    def _check(self) -> None:
+        if not self._is_free():
+            if self.path.exists():
+                self._check_replaceable()
+            if self.if_exists == "refuse":
+                raise self._exists()
+        target = self._target()
+        if os.path.ismount(target) or Path.cwd().is_relative_to(target):
+            raise CheckpointError(
+                f"{self.path} is the current folder or a mount point, which cannot be replaced. "
+                "Name a folder inside it."
+            )
+
+    def _exists(self) -> CheckpointError:
+        return CheckpointError(
+            f"{self.path} already exists. Choose another --output, or replace it with --force."
+        )
+
+    def _check_replaceable(self) -> None:
+        output, path = self.path, self._target()
+        home = self.source_folder and self.source_folder.resolve()
+        is_inside = home and any(map(home.samefile, (*path.parents, *output.resolve().parents)))
+        if is_inside and not _is_quantized(output):
+            raise self._part_of_source()
+        if output.is_dir() and not self.names:
+            raise CheckpointError(f"cannot write {output}: it is a folder")
+        inputs, stray = {_identity(each) for each in self.inputs}, None
+        for each in _tree(output):
+            if each.exists() and _identity(each) in inputs:
+                raise self._part_of_source()
+            name = each.relative_to(output).as_posix()
+            if each != output and not self._supersedes(name, each):
+                stray = name
+                break
+        if not self.names and not output.is_file():
+            raise CheckpointError(f"cannot write {output}: it is not an ordinary file")
+        if self.names and not output.is_dir():
+            raise CheckpointError(f"cannot write the folder {output}: it is a file")
+        if stray:
+            raise CheckpointError(
+                f"{output} already exists and holds {stray}, which is no part of the new model, so "
+                "not even --force replaces it. Remove it yourself, or choose another --output."
+            )
+
+    def _supersedes(self, name: str, path: Path) -> bool:
+        return name in self.names or (
+            path.is_file() and name == path.name and companions.matches(name, companions.WEIGHTS)
+        )
+
+    def _part_of_source(self) -> CheckpointError:
+        return CheckpointError(
+            f"{self.path} is or holds part of the source; choose another --output"
+        )
+
+    def _publish(self, new: Path, target: Path, old: Path) -> None:
+        if self.if_exists == "replace":
+            if self.names and os.path.lexists(target):
+                target.rename(old)
+            new.replace(target)
+        elif not self._is_free():
+            if self.if_exists == "refuse" or not _are_same(new, target):
+                raise self._exists()
+        else:
+            try:
+                _rename_to_free_name(new, target)
+            except OSError:
+                if self._is_free():
+                    raise
+                raise self._exists() from None
+
+
+def _rename_to_free_name(new: Path, target: Path) -> None:
+    """Each step fails if another process has taken the name meanwhile."""
+    if new.is_dir():
+        with contextlib.suppress(FileNotFoundError):
+            target.rmdir()
+        new.rename(target)
+        return
+    target.touch(exist_ok=False)
+    try:
+        new.replace(target)
+    except BaseException:
+        if new.exists():
+            target.unlink()
+        raise
+
+
+def _put_back(old: Path, target: Path) -> None:
+    try:
+        old.rename(target)
     except OSError as error:
-        raise CheckpointError(f"cannot write {output}: {error.strerror or error}") from error
+        raise CheckpointError(f"cannot write {target}; what was there is now in {old}") from error
 
 
-def _check_replaceable(output: Path, sources: list[Path], names: Collection[str]) -> None:
-    for source in sources:
-        if output.samefile(source.parent if names else source):
-            raise CheckpointError(f"{output} is part of the source; choose another --output")
-    if not names and not output.is_file():
-        what = "a folder" if output.is_dir() else "not an ordinary file"
-        raise CheckpointError(f"cannot write {output}: it is {what}")
-    if names and not output.is_dir():
-        raise CheckpointError(f"cannot write the folder {output}: it is a file")
-    for path in sorted(output.iterdir()) if names else ():
-        if path.name not in names or path.is_dir():
-            raise CheckpointError(f"{output} holds {path.name}, which replacing it would lose")
+def _tree(top: Path) -> Iterator[Path]:
+    """Yield a path and all beneath it. Only the top may be a link that is followed."""
+    yield top
+    for path in sorted(top.iterdir()) if top.is_dir() else ():
+        yield from [path] if path.is_symlink() else _tree(path)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _are_same(one: Path, other: Path) -> bool:
+    mine, theirs = (
+        {path.relative_to(top) for path in _tree(top) if path.is_file()} for top in (one, other)
+    )
+    return mine == theirs and all(filecmp.cmp(one / each, other / each, False) for each in mine)
+
+
+def _is_quantized(path: Path) -> bool:
+    """Whether this is an earlier output, which is not part of the source that it lies in."""
+    if path.is_dir():
+        return "quantization_config" in companions.settings(path)
+    with contextlib.suppress(CheckpointError):
+        if path.is_file() and gguf_format.is_gguf(path):
+            return any(tensor.kind in BLOCKS for tensor in gguf_format.read(path)[1])
+        return path.is_file() and "quantization" in safetensors_format.metadata(path)
+    return False

@@ -20,12 +20,20 @@ KINDS = {
 }
 
 
-def read(path: Path) -> list[Tensor]:
+def _checked(path: Path) -> tuple[list[str], dict[str, str]]:
     try:
-        with safetensors.safe_open(path, framework="numpy") as checked:
-            names = checked.offset_keys()
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return file.offset_keys(), file.metadata() or {}
     except (safetensors.SafetensorError, OSError) as error:
         raise CheckpointError(f"{path} is not a readable safetensors file: {error}") from error
+
+
+def metadata(path: Path) -> dict[str, str]:
+    return _checked(path)[1]
+
+
+def read(path: Path) -> list[Tensor]:
+    names = _checked(path)[0]
     with path.open("rb") as file:
         table = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         start = file.tell()

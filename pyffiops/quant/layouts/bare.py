@@ -59,10 +59,16 @@ def _step(request: Request, tensor: Tensor, error: "_Error") -> Step:
         if not reason and tensor.shape[1] % BLOCKS[name][0]:
             reason = f"rows are not whole blocks of {BLOCKS[name][0]}"
     if reason:
-        return kept(tensor, reason, _WIDER_IN_GGUF.get(tensor.kind) if name in BLOCKS else None)
+        return kept(tensor, reason, _kind_in_gguf(tensor) if name in GGUF_FORMATS else None)
     entries = [Entry(tensor.name + suffix, *rest) for suffix, *rest in _parts(name, tensor)]
     encode = partial(_encode, request, tensor.name)
     return Step(tensor, entries, encode, check=partial(error.add, tensor.name))
+
+
+def _kind_in_gguf(tensor: Tensor) -> str:
+    if tensor.kind == "bfloat16" and not tensor.shape:
+        return "float32"  # the gguf package reads bfloat16 by rows, which a scalar has not
+    return _WIDER_IN_GGUF.get(tensor.kind, tensor.kind)
 
 
 def _parts(name: str, tensor: Tensor) -> list[tuple[str, Any, Any]]:

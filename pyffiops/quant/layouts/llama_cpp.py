@@ -40,9 +40,12 @@ class _Mix:
     layers: int
     value_layers: list[int]
     experts: int
+    shares_heads: bool
 
     def format(self, role: str, layer: int, columns: int) -> str:
         base, is_medium = self.base, self.base in ("q4_k", "q5_k")
+        if base == "mxfp4":  # too coarse for the layers that every token passes through
+            return base if role.endswith("_exps") else "q8_0"
         if role == self.output:
             return "q8_0" if base == "q8_0" or columns % 256 else "q6_k"
         if self.experts == 8 and role in ("attn_k", *_VALUE_ROLES):
@@ -52,7 +55,8 @@ class _Mix:
         if role in _VALUE_ROLES and is_medium:
             if _is_sensitive(self.value_layers.index(layer), len(self.value_layers)):
                 return "q6_k"
-            return "q5_k" if self.layers == 80 else base  # 70B models, whose values are narrow
+            is_70b = self.layers == 80 and self.shares_heads  # whose values are narrow
+            return "q5_k" if is_70b else base
         if role.startswith("ffn_down"):
             if is_medium and _is_sensitive(layer, self.layers):
                 return "q6_k"
@@ -74,6 +78,7 @@ def plan(request: Request, imatrix: Path | None) -> Plan:
     matches = [_QUANTIZABLE.fullmatch(tensor.name) for tensor in tensors]
     places = [(match["role"], int(match["layer"] or 0)) if match else None for match in matches]
     architecture = gguf_format.value(source, "general.architecture")
+    heads = gguf_format.value(source, f"{architecture}.attention.head_count")
     mix = _Mix(
         base=request.format.removesuffix("_m"),
         has_importance=bool(weights),
@@ -81,6 +86,8 @@ def plan(request: Request, imatrix: Path | None) -> Plan:
         layers=gguf_format.value(source, f"{architecture}.block_count", 0),
         value_layers=sorted(place[1] for place in places if place and place[0] in _VALUE_ROLES),
         experts=gguf_format.value(source, f"{architecture}.expert_count", 0),
+        shares_heads=gguf_format.value(source, f"{architecture}.attention.head_count_kv", heads)
+        != heads,
     )
     steps = [
         _step(request, tensor, mix, place, weights.get(tensor.name))
@@ -109,6 +116,8 @@ def _step(
     if columns % 32:
         return kept(tensor, "rows are not whole blocks of 32")
     kind = mix.format(*place, columns)
+    if mix.base == "mxfp4" and kind != "mxfp4":
+        remark = f"{kind}, as llama.cpp's MXFP4_MOE has mxfp4 only in experts"
     if columns % BLOCKS[kind][0]:
         kind, remark = NARROWER[kind], f"{NARROWER[kind]}, as rows are not whole blocks of 256"
     if sums is not None and sums.size != (wanted := tensor.size // tensor.shape[-2]):
