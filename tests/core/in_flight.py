@@ -168,7 +168,7 @@ class WaitingToClose(Waiting):
         assert self.counter.closed and exists("destroyed")
 
     def in_child(self):
-        os.remove("destroyed") if exists("destroyed") else None
+        Path("destroyed").unlink(missing_ok=True)
         self.count = 0
         Reading.check(self)
 
@@ -290,7 +290,8 @@ def fork(call):
     if os.fork() == 0:
         signal.alarm(100)
         wait_for("parent is done")
-        start(call.in_child).join()
+        start(lambda: None).join()  # it gets the stack and the identity of a thread that is gone
+        call.in_child()
         sys.exit(7)
     set_flag("open")
     thread.join()
