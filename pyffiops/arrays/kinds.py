@@ -13,6 +13,7 @@ define any of these:
 | `before_host_draw(subject)`          | raises if its trace would keep this one draw for good    |
 | `before_autocast(op)`                | hears of a `PFO_AUTOCAST` call, and may raise `Reroute`  |
 | `make_seed(given, array)`            | an `int64[1]` like `array`, of None, int or generator    |
+| `draw_seed(subject, given, array)`   | the same, of any generator, if its transforms must know  |
 | `seed_number(given, subject)`        | gives the 64 bits of its own kind of seed, or None       |
 | `trace(op, args, kwargs)`            | takes a call that its compiler sees; or `NotImplemented` |
 """
@@ -41,7 +42,7 @@ IMMUTABLE = frozenset({"mlx", "pyarrow", "tensorflow"})
 TRACERS = ("torch",)
 """The frameworks whose compilers read Python's bytecode, and so never reach C."""
 
-WATCHERS = ("jax", "paddle")
+WATCHERS = ("cupy", "jax", "paddle", "torch")
 """The frameworks that hear of every draw once they are imported, whatever the call's arrays."""
 
 

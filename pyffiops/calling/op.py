@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 import importlib
-from typing import TYPE_CHECKING, Any, cast
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from pyffiops.arrays import kinds
 from pyffiops.calling import threads
@@ -56,6 +57,20 @@ class Op(native.Op):  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self.library, self.__name__)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise TypeError(
+            f"torch.jit.script cannot compile the op {self.full_name}. Use torch.compile or "
+            "torch.export, or have the script call pyffiops.to_torch(op).overloadpacket."
+        )
+
+    @property
+    def _torchscript_modifier(self) -> NoReturn:
+        """TorchScript asks this of whatever a script calls. Nothing else must see an error."""
+        asker = sys._getframe(1).f_back
+        if asker and asker.f_code.co_name == "is_ignored_fn":
+            self.__prepare_scriptable__()
+        raise AttributeError("_torchscript_modifier")
 
     def __copy__(self) -> Op:
         return self

@@ -19,9 +19,6 @@ tuple with False for each output to leave out, and None for the others.
 """
 
 
-_FROZEN: dict[type, Any] = {list: tuple, bytearray: bytes, memoryview: bytes}
-
-
 class Place(NamedTuple):
     """Where an array stands in a call."""
 
@@ -131,7 +128,9 @@ def seeds(signature: Signature) -> list[str]:
 
 
 def has_objects(signature: Signature) -> bool:
-    return any(slot.class_name for slot in signature.slots)
+    """Whether a call takes or returns what no program can hold: an object, or returned text."""
+    returns_text = any(output.is_text for output in signature.outputs)
+    return returns_text or any(slot.class_name for slot in signature.slots)
 
 
 def arrays(parameters: Iterable[Parameter], values: Values) -> Iterator[tuple[Place, Any]]:
@@ -159,7 +158,9 @@ def mutated(op: Op, values: Values) -> dict[str, Any]:
 
 def frozen(attribute: Any) -> Any:
     """Return an attribute in a form that the caller cannot change later."""
-    return _FROZEN[type(attribute)](attribute) if type(attribute) in _FROZEN else attribute
+    if isinstance(attribute, list):
+        return tuple(attribute)
+    return bytes(attribute) if isinstance(attribute, (bytearray, memoryview)) else attribute
 
 
 def map_arrays(

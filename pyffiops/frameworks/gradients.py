@@ -29,6 +29,8 @@ class Gradient(NamedTuple):
     """Whether a second derivative is an error, but nothing saved leads back to some such input."""
     no_second_derivative: str | None
     """Why there is no second derivative, if there is none."""
+    ambiguous: str | None
+    """A `Mut` array that it reads, without saying whether it means the old value or the new."""
     optional: tuple[str | None, ...]
     """For each output of the gradient op that may be left out, its input. Empty if none may."""
 
@@ -88,6 +90,7 @@ def gradient_of(op: Op) -> Gradient | None:
         o.name.removeprefix("d_") if o.optional and not o.switch and o.name[:2] == "d_" else None
         for o in backward.description.signature.outputs
     )
+    read = {p.name for p in backward.description.signature.parameters if not is_mutable(p)}
     refusal = _why_no_second_derivative(
         op, backward, [output.name for output in constants if output.name in taken]
     )
@@ -99,6 +102,7 @@ def gradient_of(op: Op) -> Gradient | None:
         inputs,
         bool(refusal) and not (inputs <= taken or any(it.name in taken for it in outputs)),
         refusal,
+        next((p.name for p in signature.parameters if is_mutable(p) and p.name in read), None),
         optional if any(optional) else (),
     )
 
@@ -144,6 +148,12 @@ def require_gradient(
     """
     gradient = gradient_of(op)
     if gradient and place.name in gradient.inputs:
+        if name := gradient.ambiguous:
+            raise TypeError(
+                f"{op.full_name}(): {place} {state}, but the gradient op {gradient.op.__name__} "
+                f"reads {name}, which the op overwrites. Have the op return what its gradient "
+                f"needs of {name} as an output, and the gradient op take that."
+            )
         return gradient
     array = next(p.array for p in op.description.signature.parameters if p.name == place.name)
     assert array

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import gradients
+from pyffiops.frameworks import gradients, saving
 from pyffiops.frameworks.arguments import Place, Values, arrays, map_arrays
 
 
@@ -31,6 +31,7 @@ class RecordedCall:
         """The arguments. Then what the gradient op takes, with an index for each saved tensor."""
         self.outputs: Values = {}
         """The index of each among the results."""
+        self.versions = saving.object_versions(op, gradient, values)
 
     def record(self, outputs: Values) -> tuple[list[Any], list[Any], list[Any]]:
         """Return the outputs as one list, the tensors to save, and the outputs with no gradient."""
@@ -76,7 +77,12 @@ class RecordedCall:
         ]
         if is_last and gradient.optional:
             arguments["out"] = gradient.out_for({place.name for place in places if place})
-        found = gradients.by_input(self.call(gradient.op, arguments))
+        if self.versions:
+            with saving.objects_unchanged(self.op, gradient, arguments, self.versions):
+                results = self.call(gradient.op, arguments)
+        else:
+            results = self.call(gradient.op, arguments)
+        found = gradients.by_input(results)
         return [place and place.get(found) for place in places]
 
 

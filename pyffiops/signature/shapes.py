@@ -44,6 +44,12 @@ class Arithmetic:
     def is_one(self, size: Size) -> bool:
         return bool(size == 1)
 
+    def broadcast(self, a: Size, b: Size) -> Size:
+        a_spreads = self.is_one(a)
+        if not (a_spreads or self.is_one(b) or self.holds(a == b)):
+            raise ArithmeticError(f"cannot broadcast {a} with {b}")
+        return b if a_spreads else a
+
     def minimum(self, a: Size, b: Size) -> Size:
         return min(a, b)
 
@@ -331,13 +337,7 @@ class Bindings:
 
     def _broadcast(self, left: Shape, right: Shape) -> Shape:
         extra = len(left) - len(right)
-        sizes = []
-        for a, b in zip((1,) * -extra + left, (1,) * extra + right, strict=True):
-            a_spreads = self.arithmetic.is_one(a)
-            if not (a_spreads or self.arithmetic.is_one(b) or self.arithmetic.holds(a == b)):
-                raise ArithmeticError(f"cannot broadcast {a} with {b}")
-            sizes.append(b if a_spreads else a)
-        return tuple(sizes)
+        return tuple(map(self.arithmetic.broadcast, (1,) * -extra + left, (1,) * extra + right))
 
 
 def _fitting(value: Any) -> Any:

@@ -32,3 +32,8 @@ def fresh_compiler(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
     yield
     pytest.importorskip("torch").compiler.reset()
+
+
+@pytest.fixture(scope="session")
+def stateful():
+    return pyffiops.load("stateful", [Path(__file__).with_name("stateful.cpp")])

@@ -44,7 +44,7 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
     out, stream, like = (kwargs.pop(name, None) for name in CALL_KEYWORDS)
     values = arguments.match(op, args, kwargs)
     if op.description.autocast and autocast.is_on():
-        values = autocast.cast(op, values)
+        values = autocast.cast(op, values, out)
         with autocast.turned_off():
             return op(**values, out=out, stream=stream, like=like)
     if stream is not None:
@@ -79,8 +79,8 @@ def _call_operator(reason: str, op: Op, values: Values, out: Any, like: Any) -> 
     signature = op.description.signature
     if arguments.has_objects(signature):
         raise TypeError(
-            f"{reason}, but torch's operators cannot hold the op's object. Call it on plain "
-            "tensors, outside torch.export, torch.func and other tracers."
+            f"{reason}, but torch's operators cannot hold the op's object, or return its str or "
+            "bytes. Call it on plain tensors, outside torch.export, torch.func and other tracers."
         )
     values = arguments.check_attributes(op, values, _SYMBOLS)
     if like is not None and schema.is_factory(signature):

@@ -17,17 +17,20 @@ from pyffiops.calling import seeds
 from pyffiops.calling.op import reroute
 from pyffiops.core import native
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
-from pyffiops.frameworks.torch import autocast, private, probe
+from pyffiops.frameworks.torch import autocast, private, probe, written
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES, RequiresGrad
 from pyffiops.frameworks.torch.randomness import before_draw as before_draw
+from pyffiops.frameworks.torch.randomness import before_host_draw as before_host_draw
+from pyffiops.frameworks.torch.randomness import draw_seed as draw_seed
 from pyffiops.frameworks.torch.randomness import make_seed as make_seed
+from pyffiops.frameworks.torch.randomness import seed_number as seed_number
 
 forward_ad: Any = torch.autograd.forward_ad
 _GPU = ROCM if torch.version.hip else CUDA
 _TRACING = private.key_set(*private.TRACING_KEYS).raw_repr()
 
 # C calls these, also where a compiled function has left its graph to make a plain call.
-private.hide_from_dynamo(reroute, kinds.view, kinds.announce, seeds.as_array)
+private.hide_from_dynamo(reroute, kinds.view, kinds.announce, kinds.before_random_call, seeds.as_array)
 
 
 def reader(kind: type) -> str | None:
@@ -131,6 +134,8 @@ def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
     if not (tensor.requires_grad and torch.is_grad_enabled()):
         return
     if role == "write":
+        if written.is_marked(tensor):
+            return
         raise TypeError(
             f"{subject} is written, but requires grad, and autograd cannot follow that. "
             "Make the call under torch.no_grad(), or pass a detached tensor."

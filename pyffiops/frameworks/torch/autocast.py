@@ -23,16 +23,28 @@ def turned_off() -> Any:
     return private.exclude_keys(private.key_set(*private.AUTOCAST_KEYS))
 
 
-def cast(op: Op, values: Values) -> Values:
+def cast(op: Op, values: Values, out: Any = None) -> Values:
     """Return the arguments that the op is called with."""
     parameters, values = op.description.signature.parameters, dict(values)
     for parameter in parameters:
         if parameter.array and not parameter.array.mutable:
-            values |= arguments.map_arrays([parameter], values, _caster(op, parameter, values))
+            values |= arguments.map_arrays([parameter], values, _caster(op, parameter, values, out))
     return values
 
 
-def _caster(op: Op, parameter: Any, values: Values) -> Any:
+def _given_outputs(op: Op, declared: Any, out: Any) -> list[torch.Tensor]:
+    """Return the tensors in `out=` that have the same dtype variable."""
+    outputs, found = op.description.signature.outputs, []
+    given = out if isinstance(out, tuple) else (out,)
+    for index, output in enumerate(outputs[: len(given)]):
+        array, items = output.array, given[index]
+        if array and (array.dtype, array.derived) == (declared.dtype, declared.derived):
+            items = items if isinstance(items, (list, tuple)) else [items]
+            found += [it for it in items if isinstance(it, torch.Tensor)]
+    return found
+
+
+def _caster(op: Op, parameter: Any, values: Values, out: Any) -> Any:
     declared, policy = parameter.array, op.description.autocast
     sharing = [
         p
@@ -41,6 +53,7 @@ def _caster(op: Op, parameter: Any, values: Values) -> Any:
     ]
     tensors = [it for _, it in arguments.arrays(sharing, values) if isinstance(it, torch.Tensor)]
     written = [it for _, it in arguments.arrays(filter(arguments.is_mutable, sharing), values)]
+    written += [] if out is None else _given_outputs(op, declared, out)
     agree = len({tensor.dtype for tensor in tensors}) < 2
 
     def change(tensor: Any) -> Any:

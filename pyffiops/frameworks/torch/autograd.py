@@ -11,9 +11,10 @@ from torch.autograd import forward_ad
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, inference
-from pyffiops.frameworks.arguments import Place, Values, arrays, from_result
+from pyffiops.frameworks.arguments import Place, Values, arrays, from_result, is_mutable, mutated
 from pyffiops.frameworks.tape import RecordedCall
-from pyffiops.frameworks.torch import private
+from pyffiops.frameworks.torch import compiler, numbers, private, written
+from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
 Dispatch = Callable[[Op, Values], Values]
 """Calls an op's operator, and returns its outputs."""
@@ -31,6 +32,26 @@ def run(op: Op, values: Values, dispatch: Dispatch | None) -> Values:
     if gradient is None:
         with private.below_autograd() if dispatch else torch.no_grad():
             return (dispatch or _call_plainly)(op, values)
+    if not mutated(op, values):
+        return _record(op, gradient, values, inputs, dispatch)
+    prepared = written.prepare(op, gradient, values)
+    inputs = dict(arrays(op.description.signature.parameters, prepared))
+    outputs = _record(op, gradient, prepared, inputs, dispatch)
+    results = (it for _, it in arrays(gradient.outputs, outputs))
+    if dispatch and compiler.dynamo_node():
+        compiler.writes().marked += written.mark(op, gradient, values, ())
+    elif not private.is_recording() and all(type(it) in PLAIN_TYPES for it in inputs.values()):
+        written.mark(op, gradient, values, results)
+    return outputs
+
+
+def _record(
+    op: Op,
+    gradient: gradients.Gradient,
+    values: Values,
+    inputs: dict[Place, Any],
+    dispatch: Dispatch | None,
+) -> Values:
     record = RecordedCall(op, gradient, values, list(inputs), dispatch or _call_plainly)
     if not private.transforms_are_active():
         return record.named(_apply_of(op)(record, False, *inputs.values()))
@@ -51,10 +72,15 @@ def gradient_for(op: Op, values: Values, inputs: dict[Place, Any]) -> gradients.
             )
     gradient = None
     for place, tensor in inputs.items() if torch.is_grad_enabled() else ():
-        if tensor.requires_grad:
+        if tensor.requires_grad and not _is_written_again(op, place, tensor):
             found = gradients.require_gradient(op, place, "requires grad", _FIX, values)
             gradient = found or gradient
     return gradient
+
+
+def _is_written_again(op: Op, place: Place, tensor: torch.Tensor) -> bool:
+    parameters = op.description.signature.parameters
+    return any(p.name == place.name and is_mutable(p) for p in parameters) and written.is_marked(tensor)
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:
@@ -88,6 +114,8 @@ def _forward(
 ) -> tuple[torch.Tensor, ...]:
     results, saved, constants = record.record(_compute(record, is_transformed))
     ctx.record, ctx.layouts = record, [(it.shape, it.dtype, it.device) for it in results]
+    is_broadcast = record.op.description.is_elementwise or record.gradient.op.description.is_elementwise
+    ctx.shapes = [it.shape for it in tensors] if is_broadcast and private.is_recording() else None
     if record.gradient.needs_link:
         if is_transformed:
             saved += tensors
@@ -110,7 +138,10 @@ def _backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | Non
     message = record.gradient.no_second_derivative
     if not (message and torch.is_grad_enabled()):
         is_last = not (torch.is_grad_enabled() or private.transforms_are_active())
-        return None, None, *record.backward(saved, cotangent, needed, is_last=is_last)
+        found = record.backward(saved, cotangent, needed, is_last=is_last)
+        if ctx.shapes:
+            found = list(map(numbers.summed, found, ctx.shapes))
+        return None, None, *found
     with torch.no_grad():
         found = record.backward(saved, cotangent, needed, is_last=True)
     return None, None, *not_differentiable(message, found, (*saved, *given))

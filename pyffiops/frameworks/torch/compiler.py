@@ -5,22 +5,60 @@ from __future__ import annotations
 import collections
 import itertools
 import json
+from collections.abc import Container
 from typing import Any
 
 import torch
 
-from pyffiops.frameworks.torch import overlap, private
+from pyffiops.frameworks.torch import aliasing, overlap, private, written as marks
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
 
-def note_call(op_name: str, written: dict[str, torch.Tensor], build: str = "") -> None:
-    """A fake kernel calls this, as it alone sees every call that Dynamo puts in a graph."""
-    if private.tracing_context() is None or (node := private.current_node()) is None:
+class _Writes:
+    """What the ops in one of Dynamo's graphs write. It is called when the graph is complete."""
+
+    def __init__(self) -> None:
+        self.labels: dict[int, str] = {}
+        self.checked: list[set[Any]] = []
+        self.marked: list[torch.Tensor] = []
+
+    def __call__(self, module: Any) -> None:
+        if self.marked:
+            values = [it.meta.get("example_value") for it in module.graph.output_node().all_input_nodes]
+            marks.refuse_gradients([it for it in values if torch.is_tensor(it)], self.marked)
+        aliasing.guard(module, self.labels, self.checked)
+
+
+def writes() -> _Writes:
+    finalizers = private.graph_finalizers()
+    if not any(isinstance(it, _Writes) for it in finalizers):
+        finalizers.append(_Writes())
+    return next(it for it in finalizers if isinstance(it, _Writes))
+
+
+def dynamo_node() -> Any:
+    """Return the node that Dynamo is running on fake tensors, if it is."""
+    return private.tracing_context() and private.current_node()
+
+
+def note_call(
+    op_name: str, written: dict[str, torch.Tensor], build: str = "", arrays: Container[Any] = ()
+) -> None:
+    """A fake kernel calls this, as it alone sees every call that Dynamo puts in a graph.
+
+    `arrays` has the positions and keywords at which a float becomes a tensor.
+    """
+    if not (node := dynamo_node()):
         return
     # The caches know an operator by its name, which a later build of an installed plugin shares.
     if (tag := f" pyffiops:{build}") not in torch.compiler.config.cache_key_tag:
         torch.compiler.config.cache_key_tag += tag
-    node.args, node.kwargs = torch.fx.node.map_arg((node.args, node.kwargs), _fix_float)
+
+    def fixed(key: Any, value: Any) -> Any:
+        return value if key in arrays else torch.fx.node.map_arg(value, _fix_float)
+
+    node.args = tuple(itertools.starmap(fixed, enumerate(node.args)))
+    node.kwargs = {key: fixed(key, value) for key, value in node.kwargs.items()}
     if written:
         _watch_inputs(op_name, written)
 
@@ -34,11 +72,12 @@ def _fix_float(node: torch.fx.Node) -> Any:
 def _watch_inputs(op_name: str, written: dict[str, torch.Tensor]) -> None:
     """A graph is reused for inputs that lie elsewhere, and may work on copies of them."""
     by_storage = collections.defaultdict(list)
-    for source, fake in private.graph_inputs():
+    for source, fake, *_ in private.graph_inputs():
         if fake.layout == torch.strided:
             by_storage[private.storage_id(fake)].append((source, fake))
     labels: dict[Any, str] = {}
     for label, tensor in written.items():
+        writes().labels.setdefault(private.storage_id(tensor), f"{op_name}(): {label}")
         sharing = by_storage[private.storage_id(tensor)]
         itself = [source for source, fake in sharing if fake is tensor]
         if itself or len(sharing) == 1:
@@ -47,6 +86,7 @@ def _watch_inputs(op_name: str, written: dict[str, torch.Tensor]) -> None:
             if not _has_offset(fake):
                 private.guard_storage_offset(source)
     if len(labels) > 1:
+        writes().checked.append(set(labels))
         text = json.dumps([op_name, " ".join(labels.values())])
         private.call_before_graph(__name__, "check_inputs", text, list(labels))
 

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import gradients
+from pyffiops.frameworks import gradients, saving
 from pyffiops.frameworks.arguments import frozen, is_mutable
-from pyffiops.frameworks.torch import autocast, autograd, private
+from pyffiops.frameworks.torch import autocast, autograd, private, written
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
 Items = tuple[Any, ...]
@@ -26,14 +26,16 @@ Items = tuple[Any, ...]
 def shortcut(op: Op) -> Callable[[Items, dict[str, Any]], Any]:
     """Return what makes a call whose arguments C has matched, or gives NotImplemented."""
     gradient = gradients.gradient_of(op)
-    if gradient:
+    if gradient and not gradient.ambiguous:
         forward, backward = op.description.signature, gradient.op.description.signature
         slots = (*forward.parameters, *forward.outputs, *backward.outputs)
         if not (
             any(slot.kind == "list[array]" for slot in slots)
             or any(map(is_mutable, backward.parameters))
         ):
-            return _Function(op, gradient).call
+            has_objects = any(slot.class_name for slot in gradient.saved)
+            kind = _WithObjects if has_objects else _Function
+            return kind(op, gradient).call
     return lambda args, kwargs: NotImplemented
 
 
@@ -84,7 +86,8 @@ class _Function:
         self.routes = functools.cache(self.route)
         members = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
         function: Any = type(op.__name__, (private.SingleLevelFunction,), members)
-        self.apply = function.apply
+        self.record = function.apply
+        self.apply = self.apply_and_mark if any(map(is_mutable, signature.parameters)) else self.record
 
     def call(self, args: Items, kwargs: dict[str, Any]) -> Any:
         count = len(args)
@@ -107,6 +110,12 @@ class _Function:
         if self.several:
             return self.op._result_type(*results[: len(results) - self.gradient.needs_link])
         return results[0]
+
+    def apply_and_mark(self, *args: Any) -> Items:
+        values = dict(zip(self.names, args, strict=True))
+        results: Items = self.record(*written.prepare(self.op, self.gradient, values).values())
+        written.mark(self.op, self.gradient, values, results)
+        return results
 
     def forward(self, ctx: Any, *given: Any) -> Items:
         results: Items = tuple(self.run(*given)) if self.several else (self.run(*given),)
@@ -157,3 +166,18 @@ class _Function:
         names = self.gradient.inputs.intersection(itertools.compress(self.names, needed))
         places = [f"d_{name}" if name in names else "" for name in self.names]
         return self.gradient.out_for(names), _picker(places, [*self.made, ""])
+
+
+class _WithObjects(_Function):
+    """For a gradient op that takes an object, which must not change before it runs."""
+
+    def forward(self, ctx: Any, *given: Any) -> Items:
+        values = dict(zip(self.names, given, strict=True))
+        ctx.versions = saving.object_versions(self.op, self.gradient, values)
+        return super().forward(ctx, *given)
+
+    def backward(self, ctx: Any, *given: Any) -> Items:
+        names = (slot.name for slot in self.gradient.saved if not slot.array)
+        saved = dict(zip(names, ctx.attributes, strict=True))
+        with saving.objects_unchanged(self.op, self.gradient, saved, ctx.versions):
+            return super().backward(ctx, *given)

@@ -39,6 +39,19 @@ class _Symbolic(Arithmetic):
 
         return guard_or_false(size == 1)
 
+    def broadcast(self, a: Size, b: Size) -> Size:
+        if isinstance(a, int) and isinstance(b, int) or self.is_one(a) or self.is_one(b):
+            return super().broadcast(a, b)
+        from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
+
+        # A size that depends on data may turn out to be 1.
+        unknown = [size for size in (a, b) if guard_or_true(size == 1)]
+        if not unknown or guard_or_false(a == b):
+            return super().broadcast(a, b)
+        if len(unknown) == 1:
+            return b if unknown[0] is a else a
+        return torch.sym_max(a, b) * torch.sym_min(torch.sym_min(a, b), 1)  # type: ignore[no-untyped-call]
+
     def minimum(self, a: Size, b: Size) -> Size:
         return torch.sym_min(a, b)  # type: ignore[no-untyped-call]
 

@@ -60,8 +60,15 @@ class Kernels:
         self._has_scalars = any(not output.array for output in self.signature.outputs)
         # torch can write in place only for an operator that returns tensors of known sizes.
         self._is_regular = not any(
-            it.optional or (it.array and it.array.dynamic) for it in self.signature.outputs
+            it.optional or it.is_list or (it.array and it.array.dynamic)
+            for it in self.signature.outputs
         )
+        self._arrays = {
+            key
+            for index, p in enumerate(self.signature.parameters)
+            if p.array
+            for key in (index, schema.identifier(p.name))
+        }
 
     def call(self, values: Values) -> Values:
         """Call the operator, and return its outputs."""
@@ -147,7 +154,7 @@ class Kernels:
         written, library = arguments.mutated(self.op, values), self.op.library
         overlap.require_disjoint(self.op.full_name, " ".join(written), [*written.values()])
         build = names.digest(library) if library.__image__.module else ""
-        compiler.note_call(self.op.full_name, written, build)
+        compiler.note_call(self.op.full_name, written, build, self._arrays)
         return self._fake_result(values)
 
     def _fake_result(self, values: Values) -> Any:
@@ -183,6 +190,7 @@ class Kernels:
         torch.autograd.graph.increment_version(written.values())  # or autograd would not notice
         if self._is_random:
             randomness.mark_saved()
+        randomness.leave_room_to_save()
         is_simple = self._is_regular and not self._is_random
         if not self._writes or (is_simple and compiler.can_write_in_place(written)):
             return mode.__torch_dispatch__(overload, types, args, kwargs)

@@ -1,4 +1,4 @@
-"""Makes tensors of what a call may give in their place: seeds, and an elementwise op's numbers.
+"""Makes tensors of what a call may give in their place: seeds, numbers and NumPy's scalars.
 
 They are made by torch's own operators, above autograd, so that every transform sees them.
 """
@@ -8,58 +8,62 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
+from pyffiops.arrays import dtype_names
 from pyffiops.calling import elementwise, seeds
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import autocast, fakes, private, randomness, schema
+from pyffiops.frameworks.torch import autocast, numbers, private, randomness, schema
 
 Call = tuple[Any, dict[str, Any]]
 """Positional arguments and keywords."""
 
-_NUMBERS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
-
 
 def complete(op: Op, values: Values) -> Values:
     names = arguments.seeds(op.description.signature)
-    if not (names or op.description.is_elementwise):
+    scalars = [
+        p.name
+        for p in op.description.signature.parameters
+        if isinstance(values[p.name], np.generic) and p.kind == "array" and p.name not in names
+    ]
+    if not (names or scalars or op.description.is_elementwise):
         return values
     if any(isinstance(it, torch.fx.Proxy) for it in private.pytree.tree_leaves(values)):
         return values  # the traced module's call comes here again
     tensors = (it for _, it in schema.placed(op, values) if isinstance(it, torch.Tensor))
     first = values.get("like") if values.get("like") is not None else next(tensors, None)
     device = torch.device(values.get("device") or ("cpu" if first is None else first.device))
-    if names:
+    if scalars:
+        values = values | {name: _scalar(op, name, values[name], device) for name in scalars}
+    if not op.description.is_elementwise:
         return values | {name: _seed(op, name, values[name], device) for name in names}
     if op.description.autocast and autocast.is_on():  # a number takes the dtype after the cast
         values = autocast.cast(op, values)
-    values = values | {
-        str(place): _NUMBERS[type(it)](it)
-        for place, it in arguments.arrays(op.description.signature.parameters, values)
-        if type(it) in _NUMBERS
-    }
+    return numbers.as_tensors(op, values, device)
 
-    def full(number: Any, dtype: str) -> torch.Tensor:
-        number = float(number) if isinstance(number, int) and "int" not in dtype else number
-        return torch.full((), number, dtype=schema.dtype(op, dtype), device=device)
 
-    return arguments.replace_numbers(op, values, fakes.device_names(op, device)[0], full)
+def _scalar(op: Op, name: str, given: np.generic, device: torch.device) -> Any:
+    """It keeps its dtype, as in a plain call."""
+    declared = next(p.array for p in op.description.signature.parameters if p.name == name)
+    dtype = dtype_names.name_of(given.dtype)
+    if not (declared and dtype) or declared.mutable:
+        return given  # for the call to refuse
+    place = "cpu" if declared.host else device
+    return torch.tensor(given.item(), dtype=schema.dtype(op, dtype), device=place)
 
 
 def _seed(op: Op, name: str, given: Any, device: torch.device) -> Any:
-    if given is None or isinstance(given, (torch.SymInt, torch.Generator)):
-        return randomness.seed_on(device, given)
-    number = seeds.as_number(given, f"{op.full_name}(): {name}")
-    if number is not None:
-        return randomness.seed_on(device, number)
-    if not isinstance(given, torch.Tensor):
-        raise TypeError(
-            f"{op.full_name}(): {name} must be an int, a generator, a tensor or None here, "
-            f"not {type(given).__name__}."
-        )
-    return given
+    subject = f"{op.full_name}(): {name}"
+    if given is None:
+        randomness.leave_room_to_save()
+    elif not isinstance(given, (torch.SymInt, torch.Tensor)):
+        if seeds.is_generator(given):
+            return randomness.draw(subject, given, device)
+        given = seeds.require_number(given, subject)
+    return randomness.seed_on(device, given)
 
 
 def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call] | None:
@@ -89,4 +93,4 @@ def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call] | None:
 
 
 def _is_no_number(value: object) -> bool:
-    return not (elementwise.is_number(value) or type(value) in _NUMBERS)
+    return not (elementwise.is_number(value) or isinstance(value, (np.generic, *numbers.STAND_INS)))

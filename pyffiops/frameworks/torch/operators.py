@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import threading
 import types
 from typing import Any
 
 import torch
 
 from pyffiops.calling.op import Op, result_type
+from pyffiops.forking import setup_lock
 from pyffiops.frameworks import gradients
 from pyffiops.frameworks.arguments import Values, has_objects, is_mutable
 from pyffiops.frameworks.torch import names, operands, private, schema
@@ -18,7 +18,6 @@ from pyffiops.signature import Signature
 
 _FUNCTIONAL, _TENSOR_FLOATS = "__functional", "__tensor_floats"
 
-_lock = threading.RLock()
 _by_op: dict[tuple[Op, str | None, bool], Kernels] = {}
 _by_name: dict[tuple[str, str, bool], Kernels] = {}
 _defining: set[str] = set()
@@ -32,7 +31,7 @@ def kernels_of(op: Op, namespace: str | None = None, *, tensor_floats: bool = Fa
     key = op, namespace, tensor_floats
     if key not in _by_op:
         private.require_supported_version()
-        with _lock:
+        with setup_lock:
             _by_op[key] = _claim(op, namespace, tensor_floats)
             gradient = gradients.gradient_of(op)  # a graph from torch's cache may name it
             if gradient and not has_objects(gradient.op.description.signature):
@@ -135,7 +134,7 @@ def _let_export_save(fields: tuple[str, ...]) -> None:
 def _find_operator(namespace: str, name: str) -> Any:
     """Define an operator that a stored program names, if a registered plugin serves it."""
     stem = name.removesuffix(_FUNCTIONAL)
-    with _lock:
+    with setup_lock:
         op = None if namespace in _defining else names.find(namespace, stem)
         if op and not has_objects(op.description.signature):
             kernels_of(op, namespace)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import pkgutil
+import sys
+import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -34,6 +36,7 @@ _NAMES = {
     "library_file": "_C:__file__",
     "impl_of": ":Tensor._cdata.__get__",
     "version_of": ":Tensor._version.__get__",
+    "view_base": ":Tensor._base.__get__",
     "is_zero": ":Tensor._is_zerotensor",
     "is_functional": ":_is_functional_tensor",
     "set_conjugated": "_C:_set_conj",
@@ -44,6 +47,12 @@ _NAMES = {
     "is_transformed": "_C._functorch:is_functorch_wrapped_tensor",
     "SingleLevelFunction": "autograd.function:_SingleLevelFunction",
     "backward_pass_id": "_C:_current_graph_task_id",
+    "backward_keeps_graph": "_C._autograd:_get_current_graph_task_keep_graph",
+    "after_backward_pass": "autograd:Variable._execution_engine.queue_callback",
+    "keeping_version": "autograd.grad_mode:_unsafe_preserve_version_counter",
+    "_saving_hooks": "_C._autograd:_top_saved_tensors_default_hooks",
+    "_forward_mode_is_on": "_C:_is_fwd_grad_enabled",
+    "_transforms": "_C._functorch:get_interpreter_stack",
     "set_forward_mode": "autograd.forward_ad:_set_fwd_grad_enabled",
     "single_level_functions": "_functorch.utils:enable_single_level_autograd_function",
     "transforms_are_active": "_C:_are_functorch_transforms_active",
@@ -60,6 +69,9 @@ _NAMES = {
     "FunctionalTensorMode": "_subclasses.functional_tensor:FunctionalTensorMode",
     "active_fake_mode": "_guards:active_fake_mode",
     "base_of": "_higher_order_ops.auto_functionalize:get_base",
+    "assert_at_run_time": ":_assert_async",
+    "compiler_options": "_functorch.config:",
+    "_proxy_mode": "fx.experimental.proxy_tensor:get_proxy_mode",
     "graph_break": "_dynamo:graph_break",
     "current_node": "_dynamo.utils:get_current_node",
     "tracing_context": "_guards:TracingContext.try_get",
@@ -83,6 +95,8 @@ AUTOCAST_KEYS = "AutocastCPU", "AutocastCUDA"
 TRACING_KEYS = "Python", "PreDispatch", "Tracer", "Functionalize", "FuncTorchDynamicLayerFrontMode"
 RECOMPUTING_FUNCTIONS = "CheckpointFunction.backward", ".<locals>.recompute_fn"  # DeepSpeed's too
 BACKWARD_FUNCTIONS = ("_engine_run_backward",)
+
+_self = sys.modules[__name__]
 
 
 def __getattr__(name: str) -> Any:
@@ -123,6 +137,56 @@ def key_set(*names: str) -> Any:
     return functools.reduce(lambda keys, key: keys.add(key), others, __getattr__("KeySet")(first))
 
 
+@functools.cache
+def _tracing_keys() -> int:
+    return int(key_set(*TRACING_KEYS).raw_repr())
+
+
+def is_recording() -> bool:
+    """Whether torch is making a program of the operators that are called."""
+    if not _self.included_keys().raw_repr() & _tracing_keys():
+        return False
+    return torch.jit.is_tracing() or _self._proxy_mode() is not None  # type: ignore[attr-defined,no-untyped-call]
+
+
+def in_vmap() -> bool:
+    return any(it.key().name == "Vmap" for it in _self._transforms() or ())
+
+
+def checkpoints() -> tuple[list[Any], Any]:
+    """Return an object for each checkpointed function that the caller is in.
+
+    Those that run for the first time are in the list. The other is being recomputed, or is None.
+    """
+    running: list[Any] = []
+    # One kind of checkpoint has hooks, and the other is an autograd function.
+    may_be_running = _self._saving_hooks(True) or not _self._forward_mode_is_on()
+    frame: types.FrameType | None = sys._getframe()
+    while frame and (may_be_running or _self.backward_pass_id() >= 0):
+        code, name = frame.f_code, frame.f_code.co_qualname
+        if name.endswith("CheckpointFunction.forward"):
+            running.append(frame.f_locals[code.co_varnames[0]])
+        elif name.endswith("CheckpointFunction.backward"):
+            return running, frame.f_locals[code.co_varnames[0]]
+        elif name.endswith(BACKWARD_FUNCTIONS):
+            break
+        elif frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            if name.endswith(".unpack_hook"):
+                return running, frame.f_locals.get("frame", frame)
+            steps = getattr(frame.f_locals.get("gen"), "gi_frame", None)
+            running += [steps.f_locals["new_frame"]] if steps else []
+        frame = frame.f_back
+    return running, None
+
+
+@_explained()
+def set_memory_budget(budget: float) -> None:
+    """Override `activation_memory_budget` for the graph that is being traced."""
+    if mode := _self._proxy_mode():
+        for node in mode.tracer.graph.find_nodes(op="placeholder"):
+            node.meta["memory_budget"] = budget
+
+
 @_explained()
 def translate_calls(overload: Any, translate: Callable[[Any, Any], tuple[Any, Any]]) -> None:
     """Have an operator's arguments and keywords pass through a function, before torch sees them."""
@@ -161,13 +225,49 @@ def with_symbols_as(size: int | torch.SymInt, value: int) -> int:
     return int(expression.subs(dict.fromkeys(expression.free_symbols, value)))
 
 
+class GraphInput(NamedTuple):
+    source: Any
+    fake: torch.Tensor
+    real: torch.Tensor
+    can_be_guarded: bool
+
+
 @_explained()
-def graph_inputs() -> list[tuple[Any, torch.Tensor]]:
-    """Return the source and the fake of each tensor that enters the graph that Dynamo builds."""
+def graph_inputs() -> list[GraphInput]:
+    """Return each tensor that enters the graph that Dynamo builds."""
+
+    def can_be_guarded(argument: Any) -> bool:
+        kinds = _self._sources.is_from_local_source, _self._sources.is_from_global_source
+        return not argument.pass_arg_as_tensor and any(kind(argument.source) for kind in kinds)
+
     output = __getattr__("_current_translator")().output
     nodes = [] if output.export else output.root_tracer.graph.find_nodes(op="placeholder")
     inputs = [node.meta["grapharg"] for node in nodes]
-    return [(it.source, it.fake_tensor) for it in inputs if it.fake_tensor is not None]
+    return [
+        GraphInput(it.source, it.fake_tensor, it.example, can_be_guarded(it))
+        for it in inputs
+        if it.fake_tensor is not None
+    ]
+
+
+@_explained()
+def graph_finalizers() -> list[Any]:
+    """Return the list of functions that Dynamo calls on its graph, once that is complete."""
+    finalizers: list[Any] = _self._current_translator().output.register_finalizer_fns
+    return finalizers
+
+
+@_explained()
+def add_guard(function: Callable[[Any], Any], sources: list[Any], expected: Any) -> None:
+    """Have Dynamo use its graph only while `function(inputs) == expected`."""
+    test = f"___overlaps([{', '.join(source.name for source in sources)}]) == ___expected"
+    names = {"___overlaps": function, "___expected": expected}
+    _self._guards.install_guard(sources[0].make_guard(functools.partial(_python_guard, test, names)))
+
+
+def _python_guard(test: str, names: dict[str, Any], builder: Any, guard: Any) -> None:
+    names = {**_self._guards._get_closure_vars(), **names}
+    builder.add_python_lambda_leaf_guard_to_root([test], [test], closure_vars=names)
 
 
 @_explained()

@@ -1,16 +1,23 @@
-"""Draws seeds, and keeps checkpointing from drawing twice from a state that it cannot restore."""
+"""Draws seeds, and refuses a draw that a program or a backward pass would get wrong."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
 import torch
 from torch.utils.checkpoint import CheckpointPolicy
 
 from pyffiops.arrays.views import CPU, CUDA, ROCM
+from pyffiops.calling import seeds
 from pyffiops.calling.op import Op
+from pyffiops.core import native
 from pyffiops.frameworks import tape
-from pyffiops.frameworks.torch import private
+from pyffiops.frameworks.torch import checkpointing, private
+from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+
+_LIMIT = 2**63 - 1
 
 
 def make_seed(given: Any, like: Any) -> torch.Tensor | None:
@@ -23,13 +30,82 @@ def make_seed(given: Any, like: Any) -> torch.Tensor | None:
 
 
 def seed_on(device: torch.device | str, given: Any) -> torch.Tensor:
-    """Return the seed for None, an int or a generator."""
+    """Return the seed for None, an int, a tensor or one of torch's generators."""
     if given is None:
-        return torch.randint(0, 2**63 - 1, (1,), dtype=torch.int64, device=device)
+        return torch.randint(0, _LIMIT, (1,), dtype=torch.int64, device=device)
     if isinstance(given, torch.Generator):
-        drawn = torch.empty(1, dtype=torch.int64, device=given.device)
-        return drawn.random_(0, 2**63 - 1, generator=given).to(device)
-    return torch.full((1,), given, dtype=torch.int64, device=device)
+        options: Any = {"generator": given, "dtype": torch.int64, "device": given.device}
+        return torch.randint(0, _LIMIT, (1,), **options).to(device)
+    if not isinstance(given, torch.Tensor):
+        return torch.full((1,), given, dtype=torch.int64, device=device)
+    if not _is_one_integer(given):
+        return given  # for the call to refuse
+    if (given.ndim, given.dtype, given.device) == (1, torch.int64, torch.device(device)):
+        return given
+    return given.to(device, torch.int64).reshape(1)
+
+
+def _is_one_integer(tensor: torch.Tensor) -> bool:
+    is_other = tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
+    return tuple(tensor.shape) in ((), (1,)) and not is_other
+
+
+def seed_number(given: Any, subject: str) -> int | None:
+    if isinstance(given, torch.Generator):
+        with private.without_transforms(), private.without_dispatch_modes():
+            return int(seed_on("cpu", given))
+    is_plain = type(given) in PLAIN_TYPES and not (given.is_meta or private.is_transformed(given))
+    return seeds.as_number(given.item(), subject) if is_plain and _is_one_integer(given) else None
+
+
+def draw_seed(subject: str, generator: Any, like: torch.Tensor) -> torch.Tensor:
+    return draw(subject, generator, like.device)
+
+
+def draw(subject: str, generator: Any, device: torch.device) -> torch.Tensor:
+    """Return a seed from any library's generator, as `vmap` and checkpointing expect it."""
+    is_own = isinstance(generator, torch.Generator)
+    if is_own and private.is_recording() and not torch.compiler.is_compiling():
+        return seed_on(device, generator)  # make_fx and jit.trace keep the generator
+    if is_own and generator.device.type != "cpu" and _is_capturing():
+        return seed_on(device, generator)  # torch advances it at each replay, or refuses it
+    if private.is_recording():
+        raise TypeError(
+            f"{subject} would be drawn only once, while torch traces, since a program cannot hold "
+            "this generator. Leave it out, or pass a tensor."
+        )
+    _refuse_capture(subject)
+    seed = checkpointing.repeatable(subject, generator, functools.partial(_next, subject, generator))
+    if not private.in_vmap():
+        return seed_on(device, seed)
+    # The stream of a generator that torch knows is what obeys vmap's `randomness=`.
+    spread = seed_on(device, torch.Generator().manual_seed(int(seed)))
+    return spread ^ int(seed)
+
+
+def _next(subject: str, generator: Any) -> int | torch.Tensor:
+    if isinstance(generator, torch.Generator) and generator.device.type != "cpu":
+        with private.without_transforms(), private.without_dispatch_modes():
+            return seed_on(generator.device, generator)  # reading it would wait for the GPU
+    return seeds.require_number(generator, subject)
+
+
+def _is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+
+
+def before_host_draw(subject: str) -> None:
+    if private.is_recording():
+        raise native.Reroute("torch", f"{subject} is drawn while torch traces")
+    _refuse_capture(subject)
+
+
+def _refuse_capture(subject: str) -> None:
+    if _is_capturing():
+        raise RuntimeError(
+            f"{subject} would be drawn only once, and repeated at each replay of the CUDA graph. "
+            "A graph draws anew only for a Seed that is left out, on torch's CUDA tensors."
+        )
 
 
 def before_draw(op: Op) -> None:
@@ -57,3 +133,9 @@ def mark_saved() -> None:
     """The same for torch 2.10, which has by now marked the node that is being traced."""
     if "recompute" in torch.fx.traceback.current_meta:
         torch.fx.traceback.current_meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def leave_room_to_save() -> None:
+    """With a memory budget of exactly 0, torch recomputes even what must be saved."""
+    if private.is_recording() and private.compiler_options.activation_memory_budget == 0:
+        private.set_memory_budget(math.ulp(1.0))

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false, has_static_value
 
 from pyffiops.arrays import dtype_names
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments
-from pyffiops.frameworks.torch import operators, outputs, private, schema
+from pyffiops.frameworks.torch import autocast, operators, outputs, private, schema
 from pyffiops.loading import registry
 from pyffiops.signature import Parameter
 from pyffiops.signature.model import CALL_KEYWORDS
@@ -102,7 +103,10 @@ def _dtype_name(given: object) -> str:
 def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     has_operator, floats_may_vary, is_repeat = _prepare(op._identity)
     if not has_operator:
-        _graph_break("a graph cannot hold a pyffiops object. Call the op outside the graph.")
+        _graph_break(
+            "a graph cannot hold a pyffiops object, or a str or bytes that an op returns. Call the "
+            "op outside the graph."
+        )
         return op(*args, **kwargs)
     prepared: _Prepared = op._for_dynamo
     kinds, names = prepared.kinds, list(prepared.kinds)
@@ -120,6 +124,9 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             "parameters' types, and no stream=. Without any tensor, use pyffiops.to_torch(op)."
         )
         return op(*args, **kwargs)
+    given = [(name, _from_numpy(value, given)) for name, value in given]
+    if out is not None and op.description.autocast and autocast.is_on():
+        return _cast_for_out(op, {**prepared.defaults, **dict(given)}, out, like)
     floats_vary = floats_may_vary and any(
         kinds[name][0] == "varying float" and _varies(value, is_repeat) for name, value in given
     )
@@ -138,6 +145,21 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if any(prepared.scalars):
         results = [it.item() if prepared.scalars[i] else it for i, it in enumerate(results)]
     return results[0] if prepared.result_type is None else prepared.result_type(*results)
+
+
+def _cast_for_out(op: Op, values: dict[str, Any], out: Any, like: Any) -> Any:
+    """The operator would cast without knowing of `out=`."""
+    values = autocast.cast(op, values, out)
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        return call(op, (), {**values, "out": out, "like": like})
+
+
+def _from_numpy(value: Any, given: list[tuple[str, Any]]) -> Any:
+    """Dynamo shows a NumPy scalar as an array with no axes."""
+    if not isinstance(value, np.ndarray):
+        return value
+    devices = [it.device for _, it in given if isinstance(it, torch.Tensor)]
+    return torch.from_numpy(value).to(devices[0] if devices else "cpu")
 
 
 def _spell(value: Any, kind: str, floats_vary: bool) -> Any:
@@ -172,6 +194,8 @@ def _fits(value: Any, kind: str, is_list: bool = False, may_be_none: bool = Fals
         return isinstance(value, (list, tuple)) and all(_fits(item, kind) for item in value)
     if kind == "type":
         return hasattr(torch, _dtype_name(value))
+    if isinstance(value, np.ndarray):
+        return kind == "seed" or (kind == "array or number" and value.ndim == 0)
     if isinstance(value, bool):
         return kind in ("bool", "array or number")
     return isinstance(value, _TYPES[kind])
