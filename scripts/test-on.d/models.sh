@@ -15,5 +15,6 @@ main() {
         tar -C "$environments" -xf "$environments/$converter.tar.gz"
     fi
     cd "$root"
-    PATH=$PATH:$environments/llama-cpp/bin pytest --slow --quiet -rP tests/quant/test_real_models.py "$@"
+    PATH=$PATH:$environments/llama-cpp/bin pytest --slow --quiet -rP \
+        tests/quant/test_{real_models,llama_cpp}.py "$@"
 }
