@@ -137,6 +137,17 @@ def test_each_expert_has_its_own_importance(source, output, tmp_path, name, is_o
     assert errors[0, 0] < 0.3 * errors[0, 1] and errors[1, 1] < 0.3 * errors[1, 0]
 
 
+@pytest.mark.parametrize("name", ["q4_k_m", "q6_k", "q4_0", "q5_1"])
+def test_an_expert_that_calibration_never_used_is_still_encoded_well(
+    source, output, tmp_path, name
+):
+    key, sums = "blk.0.ffn_up_exps.weight", np.ones((2, 256), np.float32)
+    sums[1] = 0
+    quantized(source, name, output, "--imatrix", save_importance(tmp_path / "imatrix", {key: sums}))
+    used, unused = (decoded(read(output)[key]) - TENSORS[key]).std((1, 2))
+    assert unused < 1.1 * used
+
+
 def assert_refused(output, message, source, *options, name="q4_k_m"):
     output.write_bytes(b"old")
     files = set(output.parent.iterdir())

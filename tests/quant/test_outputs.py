@@ -97,6 +97,9 @@ def test_force_never_replaces_a_part_of_the_source():
     for command in [
         "base --format nf4 -o base",
         "base --format nf4 -o alias",
+        "base --format nf4 -o nowhere/../base",
+        "base --format nf4 -o base/config.json/..",
+        "f16.gguf --format q8_0 -o nowhere/../f16.gguf",
         "alias --format nf4 -o base/1_Pooling",
         "base --format nf4 -o alias/1_Pooling/..",
         "base/model.safetensors --format nf4 -o base",

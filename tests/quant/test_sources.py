@@ -156,7 +156,8 @@ def test_all_but_the_weights_comes_along():
     for name in wanted + unwanted:
         Path("source", name).parent.mkdir(parents=True, exist_ok=True)
         Path("source", name).write_text(name)
-    Path("source/3_Normalize").mkdir()
+    Path("source/3_Normalize").mkdir(), Path("source/tokenizer").mkdir()
+    shutil.copy("source/config.json", "source/tokenizer")
     Path("source/NOTICE").chmod(0o400)
     for name, target in {"linked": "voices", "voices/up": "..", "broken": "nowhere"}.items():
         Path("source", name).symlink_to(target)
@@ -173,7 +174,7 @@ def test_all_but_the_weights_comes_along():
         path.relative_to("out").as_posix() for path in Path("out").rglob("*") if path.is_file()
     }
     made = {"config.json", "generation_config.json", "model.safetensors"}
-    assert found == {*wanted, *made, "large.dat", "linked/a/b.npy"}
+    assert found == {*wanted, *made, "large.dat", "linked/a/b.npy", "tokenizer/config.json"}
     assert all(Path("out", name).read_text() == name for name in wanted)
     assert Path("out/3_Normalize").is_dir() and Path("out/NOTICE").stat().st_mode & 0o77 == 0
     assert "not copied: best, broken, checkpoint-500, " in printed

@@ -59,7 +59,10 @@ def find(checkpoint: Checkpoint) -> Companions:
 
     def is_copy(name: str, path: Path) -> bool:
         if path.is_dir():
-            return matches(f"{name}/", _COPIES) or settings(path).get("model_type", "") == kind
+            return matches(f"{name}/", _COPIES) or (
+                settings(path).get("model_type", "") == kind
+                and any(matches(each.name, WEIGHTS) for each in path.iterdir())
+            )
         return matches(name, (*WEIGHTS, *_COPIES))
 
     def visit(folder: Path, above: list[Path]) -> None:

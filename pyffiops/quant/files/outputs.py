@@ -30,18 +30,18 @@ class Output:
     def written(self) -> Iterator[Path]:
         """Yield a path to write, which becomes the output only if the block ends well."""
         try:
-            self._check()
             target = self._target()
+            self._check(target)
             scratch = Path(tempfile.mkdtemp(prefix=".quantizing-", dir=target.parent))
             new, old = scratch / "new", scratch / "old"
             try:
                 if self.names:
                     new.mkdir()
                 yield new
-                for path in filter(Path.is_file, _tree(new)):
+                for path in _files(new):
                     with path.open("rb+") as file:
                         os.fsync(file.fileno())
-                self._check()  # again, since writing may have taken hours
+                self._check(target)  # again, since writing may have taken hours
                 self._publish(new, target, old)
             finally:
                 if os.path.lexists(old) and new.exists():
@@ -53,24 +53,24 @@ class Output:
                 reason = f"{error.filename}: {reason}"
             raise CheckpointError(f"cannot write {self.path}: {reason}") from error
 
-    def _is_free(self) -> bool:
-        if self.names and self.path.is_dir():
-            return not any(self.path.iterdir())
-        return not os.path.lexists(self.path)
+    def _is_free(self, path: Path) -> bool:
+        if self.names and path.is_dir():
+            return not any(path.iterdir())
+        return not os.path.lexists(path)
 
     def _target(self) -> Path:
         """A link is itself replaced, so that what it leads to is not lost."""
-        if self.path.is_symlink() and not self._is_free():
-            return self.path.parent.resolve() / self.path.name
-        return self.path.resolve()
+        path = Path(os.path.realpath(self.path.parent), self.path.name)
+        if path.is_symlink() and not self._is_free(path):
+            return path
+        return Path(os.path.realpath(path))
 
-    def _check(self) -> None:
-        if not self._is_free():
-            if self.path.exists():
-                self._check_replaceable()
+    def _check(self, target: Path) -> None:
+        if not self._is_free(target):
+            if target.exists():
+                self._check_replaceable(target)
             if self.if_exists == "refuse":
                 raise self._exists()
-        target = self._target()
         if os.path.ismount(target) or Path.cwd().is_relative_to(target):
             raise CheckpointError(
                 f"{self.path} is the current folder or a mount point, which cannot be replaced. "
@@ -82,31 +82,28 @@ class Output:
             f"{self.path} already exists. Choose another --output, or replace it with --force."
         )
 
-    def _check_replaceable(self) -> None:
-        output, path = self.path, self._target()
-        home = self.source_folder and self.source_folder.resolve()
-        is_inside = home and any(map(home.samefile, (*path.parents, *output.resolve().parents)))
-        if is_inside and not _is_quantized(output):
+    def _check_replaceable(self, target: Path) -> None:
+        home, around = self.source_folder, (*target.parents, *target.resolve().parents)
+        if home and any(map(home.samefile, around)) and not _is_quantized(target):
             raise self._part_of_source()
-        if output.is_dir() and not self.names:
-            raise CheckpointError(f"cannot write {output}: it is a folder")
-        inputs, stray = {_identity(each) for each in self.inputs}, None
-        for each in _tree(output):
+        inputs = {_identity(each) for each in self.inputs}
+        if _identity(target) in inputs:
+            raise self._part_of_source()
+        if not self.names:
+            if not target.is_file():
+                what = "a folder" if target.is_dir() else "not an ordinary file"
+                raise CheckpointError(f"cannot write {self.path}: it is {what}")
+            return
+        if not target.is_dir():
+            raise CheckpointError(f"cannot write the folder {self.path}: it is a file")
+        for each in _contents(target):
             if each.exists() and _identity(each) in inputs:
                 raise self._part_of_source()
-            name = each.relative_to(output).as_posix()
-            if each != output and not self._supersedes(name, each):
-                stray = name
-                break
-        if not self.names and not output.is_file():
-            raise CheckpointError(f"cannot write {output}: it is not an ordinary file")
-        if self.names and not output.is_dir():
-            raise CheckpointError(f"cannot write the folder {output}: it is a file")
-        if stray:
-            raise CheckpointError(
-                f"{output} already exists and holds {stray}, which is no part of the new model, so "
-                "not even --force replaces it. Remove it yourself, or choose another --output."
-            )
+            if not self._supersedes(name := each.relative_to(target).as_posix(), each):
+                raise CheckpointError(
+                    f"{self.path} already exists and holds {name}, which is no part of the new "
+                    "model, so not even --force replaces it. Remove it, or choose another --output."
+                )
 
     def _supersedes(self, name: str, path: Path) -> bool:
         return name in self.names or (
@@ -123,14 +120,14 @@ class Output:
             if self.names and os.path.lexists(target):
                 target.rename(old)
             new.replace(target)
-        elif not self._is_free():
+        elif not self._is_free(target):
             if self.if_exists == "refuse" or not _are_same(new, target):
                 raise self._exists()
         else:
             try:
                 _rename_to_free_name(new, target)
             except OSError:
-                if self._is_free():
+                if self._is_free(target):
                     raise
                 raise self._exists() from None
 
@@ -158,11 +155,16 @@ def _put_back(old: Path, target: Path) -> None:
         raise CheckpointError(f"cannot write {target}; what was there is now in {old}") from error
 
 
-def _tree(top: Path) -> Iterator[Path]:
-    """Yield a path and all beneath it. Only the top may be a link that is followed."""
-    yield top
-    for path in sorted(top.iterdir()) if top.is_dir() else ():
-        yield from [path] if path.is_symlink() else _tree(path)
+def _contents(folder: Path) -> Iterator[Path]:
+    """Yield all that is beneath a folder, without following the links in it."""
+    for path in sorted(folder.iterdir()):
+        yield path
+        if path.is_dir() and not path.is_symlink():
+            yield from _contents(path)
+
+
+def _files(top: Path) -> list[Path]:
+    return list(filter(Path.is_file, _contents(top))) if top.is_dir() else [top]
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -171,9 +173,7 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 def _are_same(one: Path, other: Path) -> bool:
-    mine, theirs = (
-        {path.relative_to(top) for path in _tree(top) if path.is_file()} for top in (one, other)
-    )
+    mine, theirs = ({path.relative_to(top) for path in _files(top)} for top in (one, other))
     return mine == theirs and all(filecmp.cmp(one / each, other / each, False) for each in mine)
 
 

@@ -84,7 +84,8 @@ class _Keys:
         if self.unread:
             raise CheckpointError(
                 f"{self.path} has {', '.join(self.unread)}, which may change the model's results "
-                "and cannot be applied"
+                "and cannot be applied. If you know that a key is harmless, remove it with "
+                "`gguf-new-metadata --remove-metadata KEY`."
             )
 
 
