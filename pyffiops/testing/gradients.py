@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyffiops.calling.op import Op
+from pyffiops.signature import Parameter
 from pyffiops.testing import cases
 from pyffiops.testing.cases import Array, Case
 from pyffiops.testing.comparing import Results, element, epsilon, widen
@@ -50,9 +51,14 @@ def check(runner: Runner, results: Results) -> str | None:
         gradients = Runner(backward, case, runner.announce, {k: arrays[k] for k in labels}).run()
     except (FaultError, TypeError, ValueError) as error:
         raise FaultError("wrong gradient", f"its gradient op fails: {error}") from None
+    is_broadcast = runner.op.description.is_elementwise or backward.description.is_elementwise
     for label in differentiable:
-        if (gradient := gradients.get(f"d_{label}")) is not None:
-            _check_input(runner, results, weights, label, gradient)
+        if (gradient := gradients.get(f"d_{label}")) is None:
+            continue
+        shape = runner.inputs[label].shape
+        if is_broadcast and gradient.shape != shape:
+            gradient = _summed_back(widen(gradient), shape)
+        _check_input(runner, results, weights, label, gradient)
     return None
 
 
@@ -62,7 +68,7 @@ def _backward_case(runner: Runner, backward: Op, arrays: dict[str, Array]) -> Ca
     offered = runner.shapes | {
         o.name: arrays[o.name].shape for o in outputs if o.kind == "array" and o.name in arrays
     }
-    offered |= {o.name: arrays[o.name].item() for o in outputs if not o.array and o.name in arrays}
+    offered |= {o.name: _as_attribute(o, arrays[o.name]) for o in outputs if not o.array}
     offered |= {f"d_{o.name}": offered[o.name] for o in outputs}
     arguments: dict[str, Any] = {}
     dtypes = {}
@@ -81,12 +87,16 @@ def _backward_case(runner: Runner, backward: Op, arrays: dict[str, Array]) -> Ca
     return None
 
 
+def _as_attribute(output: Parameter, value: Array) -> Any:
+    if output.kind == "str":
+        return value.tobytes().decode()
+    return value.tobytes() if output.kind == "bytes" else value.item()
+
+
 def _check_input(
     runner: Runner, results: Results, weights: Results, label: str, gradient: Array
 ) -> None:
     values = runner.inputs[label]
-    if runner.op.description.is_elementwise and gradient.shape != values.shape:
-        gradient = _summed_back(widen(gradient), values.shape)
     if gradient.shape != values.shape:
         message = f"d_{label} has the shape {gradient.shape}, but {label} has {values.shape}"
         raise FaultError("wrong gradient", message)

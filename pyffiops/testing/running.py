@@ -112,7 +112,7 @@ class Runner:
         return Layout(layout.offset, layout.strided and declared.strided, fence, declared.fortran)
 
     def _call(self, arrays: dict[str, Any], device: str) -> dict[str, Array]:
-        """Return the scalars and the Dynamic arrays, which the kernel makes where it likes."""
+        """Return the scalars, text and Dynamic arrays, which the kernel makes where it likes."""
         keywords, outputs = (
             cases.arguments(self.signature, self.case, arrays),
             self.signature.outputs,
@@ -135,10 +135,13 @@ class Runner:
                 for o in made
                 if not o.class_name
             }
-            return {
-                name: value.numpy() if isinstance(value, DeviceArray) else np.asarray(value)
-                for name, value in values.items()
-                if value is not None
-            }
+            return {name: _as_array(value) for name, value in values.items() if value is not None}
         except (KernelError, MemoryError) as error:
             raise FaultError("error", str(error)) from None
+
+
+def _as_array(output: Any) -> Array:
+    """Text is compared as its bytes."""
+    if isinstance(output, (str, bytes)):
+        return np.frombuffer(output.encode() if isinstance(output, str) else output, np.uint8)
+    return output.numpy() if isinstance(output, DeviceArray) else np.asarray(output)

@@ -11,6 +11,7 @@ from core.building import PLUGINS, WARNINGS, compile_files
 from core.test_leaks import in_use
 
 import pyffiops
+import pyffiops.testing
 from pyffiops import stubs
 from pyffiops.signature import parse
 
@@ -89,3 +90,37 @@ def test_a_kernel_takes_a_string(text, tmp_path):
         )
     with pytest.raises(pyffiops.LoadError, match=re.escape("takes data as std::string &")):
         pyffiops.describe(tmp_path / "libother.so")
+
+
+def test_check_compares_them(text):
+    with pytest.raises(pyffiops.testing.CheckError) as raised:
+        pyffiops.testing.check(text, ops=["square", "raw", "count"], calls=8)
+    report = raised.value.report
+    assert (report.passed, report.skipped) == (["square", "raw"], {})
+    assert [(found.op, found.kind) for found in report.findings] == [("count", "varying result")]
+
+
+def test_torch(text):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    assert text.raw(torch.tensor([7, 0], dtype=torch.uint8)) == b"\7\0"
+
+    def model(x):
+        y, note = text.square(x + 1)
+        return y.sum(), note
+
+    for run in (model, torch.compile(model, backend="eager")):
+        total, note = run(x)
+        assert (note, torch.autograd.grad(total, x)[0].tolist()) == ("2 squares", [4, 6])
+    module = type("Model", (torch.nn.Module,), {"forward": lambda _, x: model(x)})()
+    with pytest.raises(TypeError, match="str or bytes"):
+        torch.export.export(module, (x,))
+
+
+def test_jax(text):
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.arange(3.0)
+    y, note = text.square(x)
+    assert (isinstance(y, jax.Array), y.tolist(), note) == (True, [0, 1, 4], "3 squares")
+    with pytest.raises(TypeError, match="note: str, which is not an array"):
+        jax.jit(lambda x: text.square(x).y)(x)

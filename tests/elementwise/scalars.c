@@ -82,8 +82,7 @@ static int launch(const PfoCall *call, const PfoPiece *piece) {
 
 PFO_OP(subtract, "(a: float32[*A], b: float32[*B]) -> (y: float32[*broadcast(A, B)])");
 static int subtract(const PfoCall *call) {
-    static const uint8_t operands[] = {4 | PFO_OPERAND_READ, 4 | PFO_OPERAND_READ,
-                                       4 | PFO_OPERAND_WRITTEN, 0};
+    static const uint8_t operands[] = {PFO_IN(float), PFO_IN(float), PFO_OUT(float), 0};
     return call->host->for_each_piece(call, operands, 4, launch);
 }
 PFO_CODE_(pieces, 2, PFO_RECORD_KERNEL, "subtract\0cpu\0\0elementwise", pfo_run_cpu_, subtract);

@@ -133,6 +133,16 @@ def test_objects_and_strings_reach_every_run(on_cpu, in_c):
         curve.height(long)
 
 
+def test_torch_differentiates_through_an_object(on_cpu):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1.0, 3.0], dtype=torch.float64, requires_grad=True)
+    on_cpu.parabola(2, 1).height(x).sum().backward()
+    assert x.grad.tolist() == [4, 12]
+    curve = on_cpu.parabola(1, 0)
+    compiled = torch.compile(lambda x: on_cpu.height(curve, x) + 1, backend="eager")
+    assert compiled(x.detach()).tolist() == [2, 10]
+
+
 def test_the_description(on_cpu):
     description = on_cpu.order.description
     assert description.is_elementwise

@@ -34,17 +34,18 @@
 #define PFO_INOUT(Type) PFO_OPERAND_(Type, PFO_OPERAND_READ | PFO_OPERAND_WRITTEN)
 
 /* Stands for an object, a str or bytes, which the loop reads with pfo_data(call, slot). */
-#define PFO_IN_CALL PFO_OPERAND_READ
+#define PFO_IN_CALL (uint8_t)(PFO_OPERAND_READ)
 
 /* Names that end in an underscore are private. */
 
-/* The byte that describes an operand to the host, and above it the element's type. */
+/* The byte that describes an operand to the host. Without the cast, the element's type is above it.
+ */
 #define PFO_OPERAND_(Type, flags)                                                                  \
-    ((sizeof(Type) < 64 ? sizeof(Type) : 63) | (flags) | (size_t)PFO_C_TYPE_(Type) << 8)
-#define PFO_OPERAND_BYTE_(slot, operand) (uint8_t)((operand) & 0xff)
+    (uint8_t)((sizeof(Type) < 64 ? sizeof(Type) : 63) | (flags) | (size_t)PFO_C_TYPE_(Type) << 8)
+#define PFO_DROP_CAST_(Type)
 #define PFO_OPERAND_TEXT_(slot, operand)                                                           \
-    (char)('0' + ((operand) >> 6 & 3)), (char)('0' + ((operand) & 63)),                            \
-        (char)('0' + ((operand) >> 8))
+    (char)('0' + ((operand) >> 6)), (char)('0' + ((operand) & 63)),                                \
+        (char)('0' + ((PFO_DROP_CAST_ operand) >> 8))
 
 /* No iteration of the next loop touches another's memory. */
 #if defined(__clang__) && !defined(__NVCC__)
@@ -129,7 +130,7 @@ PFO_INLINE_ int pfo_for_each_run_(const PfoCall *call, const uint8_t *operands, 
 #define PFO_LOOP_KERNEL_(id, op, binding, loop, ...)                                               \
     PFO_VECTORISED_(id, loop)                                                                      \
     static int PFO_JOIN_(id, _kernel)(const PfoCall *pfo_call_) {                                  \
-        static const uint8_t pfo_operands_[] = {PFO_MAP_(PFO_OPERAND_BYTE_, __VA_ARGS__), 0};      \
+        static const uint8_t pfo_operands_[] = {__VA_ARGS__, 0};                                   \
         return pfo_for_each_run_(pfo_call_, pfo_operands_, PFO_JOIN_(id, _fastest), NULL);         \
     }                                                                                              \
     PFO_LOOP_RECORD_(id, op "\0cpu\0" binding "\0elementwise", __VA_ARGS__);                       \

@@ -45,6 +45,13 @@ static void square_backward(pfo::Array<const float> x, std::string_view note,
 }
 PFO_KERNELS(square_backward, cpu, square_backward);
 
+PFO_OP(count, "() -> (text: str)", "It never says the same twice.");
+static void count(std::string &text) {
+    static int calls;
+    text = std::to_string(calls++);
+}
+PFO_KERNELS(count, cpu, count);
+
 PFO_OP(raw, "(x: uint8[N]) -> (data: bytes)");
 static void raw(pfo::Array<const uint8_t> x, std::string &data) {
     data.assign(x.data(), x.data() + x.size());
