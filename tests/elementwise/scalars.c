@@ -33,7 +33,7 @@ PFO_ELEMENTWISE_LOOP(address, "", address, PFO_IN(int64_t), PFO_OUT(int64_t));
 PFO_TYPE(Factor, free);
 PFO_OP(factor, "(value: float) -> (made: Factor)");
 static int factor(const PfoCall *call) {
-    double *value = malloc(sizeof *value);
+    double *value = (double *)malloc(sizeof *value);
     if (!value) return PFO_MEMORY_ERROR;
     *value = pfo_float(call, 0);
     return pfo_set_object(call, 1, value);

@@ -21,23 +21,23 @@
 #define PFO_REAL_(Type)                                                                            \
     (sizeof(Type) == 4 ? PFO_FLOAT32 : sizeof(Type) == 8 ? PFO_FLOAT64 : PFO_NO_DTYPE)
 
-/* X(type, code) for each type that both languages have. */
-#define PFO_STANDARD_TYPES_(X)                                                                     \
-    X(bool, PFO_BOOL)                                                                              \
-    X(char, PFO_INTEGER_(char))                                                                    \
-    X(signed char, PFO_INT8)                                                                       \
-    X(unsigned char, PFO_UINT8)                                                                    \
-    X(short, PFO_INT16)                                                                            \
-    X(unsigned short, PFO_UINT16)                                                                  \
-    X(int, PFO_INT32)                                                                              \
-    X(unsigned, PFO_UINT32)                                                                        \
-    X(long, PFO_INTEGER_(long))                                                                    \
-    X(unsigned long, PFO_INTEGER_(unsigned long))                                                  \
-    X(long long, PFO_INT64)                                                                        \
-    X(unsigned long long, PFO_UINT64)                                                              \
-    X(float, PFO_FLOAT32)                                                                          \
-    X(double, PFO_FLOAT64)                                                                         \
-    X(long double, PFO_REAL_(long double))
+/* X(Listed, type, code) for each type that both languages have. */
+#define PFO_STANDARD_TYPES_(X, Listed)                                                             \
+    X(Listed, bool, PFO_BOOL)                                                                      \
+    X(Listed, char, PFO_INTEGER_(char))                                                            \
+    X(Listed, signed char, PFO_INT8)                                                               \
+    X(Listed, unsigned char, PFO_UINT8)                                                            \
+    X(Listed, short, PFO_INT16)                                                                    \
+    X(Listed, unsigned short, PFO_UINT16)                                                          \
+    X(Listed, int, PFO_INT32)                                                                      \
+    X(Listed, unsigned, PFO_UINT32)                                                                \
+    X(Listed, long, PFO_INTEGER_(long))                                                            \
+    X(Listed, unsigned long, PFO_INTEGER_(unsigned long))                                          \
+    X(Listed, long long, PFO_INT64)                                                                \
+    X(Listed, unsigned long long, PFO_UINT64)                                                      \
+    X(Listed, float, PFO_FLOAT32)                                                                  \
+    X(Listed, double, PFO_FLOAT64)                                                                 \
+    X(Listed, long double, PFO_REAL_(long double))
 
 #ifdef __cplusplus
 
@@ -48,11 +48,11 @@ template <class Type> struct PfoCTypeOf_<const Type> : PfoCTypeOf_<Type> {};
 template <size_t Size> struct PfoCTypeOf_<char[Size]> {
     enum { code = PFO_C_BYTES };
 };
-#define PFO_SPECIALISE_(Type, value)                                                               \
+#define PFO_SPECIALISE_(Listed, Type, value)                                                       \
     template <> struct PfoCTypeOf_<Type> {                                                         \
         enum { code = value };                                                                     \
     };
-PFO_STANDARD_TYPES_(PFO_SPECIALISE_)
+PFO_STANDARD_TYPES_(PFO_SPECIALISE_, ~)
 #define PFO_C_TYPE_(Type) PfoCTypeOf_<Type>::code
 
 template <class Pointer> struct PfoPointsTo_ {
@@ -66,35 +66,35 @@ template <class Pointer> struct PfoPointsTo_ {
 
 #if defined(__GNUC__) && !defined(_MSC_VER)
 #define PFO_EXTENSION_ __extension__
-#define PFO_COMPLEX_TYPES_(X) X(float _Complex, PFO_COMPLEX64) X(double _Complex, PFO_COMPLEX128)
+#define PFO_COMPLEX_TYPES_(X, Listed)                                                              \
+    X(Listed, float _Complex, PFO_COMPLEX64) X(Listed, double _Complex, PFO_COMPLEX128)
 #else
 #define PFO_EXTENSION_
-#define PFO_COMPLEX_TYPES_(X)
+#define PFO_COMPLEX_TYPES_(X, Listed)
 #endif
 
 #if defined(__FLT16_MAX__) && !defined(_MSC_VER)
-#define PFO_FLOAT16_TYPE_(X) X(_Float16, PFO_FLOAT16)
+#define PFO_FLOAT16_TYPE_(X, Listed) X(Listed, _Float16, PFO_FLOAT16)
 #else
-#define PFO_FLOAT16_TYPE_(X)
+#define PFO_FLOAT16_TYPE_(X, Listed)
 #endif
 
 #if defined(__BFLT16_MAX__) && !defined(_MSC_VER)
-#define PFO_BFLOAT16_TYPE_(X) X(__bf16, PFO_BFLOAT16)
+#define PFO_BFLOAT16_TYPE_(X, Listed) X(Listed, __bf16, PFO_BFLOAT16)
 #else
-#define PFO_BFLOAT16_TYPE_(X)
+#define PFO_BFLOAT16_TYPE_(X, Listed)
 #endif
 
-/* clang-format off */
-#define PFO_ASSOCIATION_(Type, value) Type: value,
+/* One _Generic for each type, so that a compiler may count two of them as the same. */
+#define PFO_IF_SAME_(Listed, Type, value) _Generic((Listed){0}, Type: 1, default: 0) ? (int)(value):
 #define PFO_C_TYPE_(Type)                                                                          \
-    (PFO_EXTENSION_ _Generic((Type){0},                                                            \
-        PFO_STANDARD_TYPES_(PFO_ASSOCIATION_) PFO_COMPLEX_TYPES_(PFO_ASSOCIATION_)                 \
-        PFO_FLOAT16_TYPE_(PFO_ASSOCIATION_) PFO_BFLOAT16_TYPE_(PFO_ASSOCIATION_)                   \
-        char *: PFO_C_BYTES, default: PFO_C_STRUCT))
-/* clang-format on */
+    (PFO_EXTENSION_(PFO_STANDARD_TYPES_(PFO_IF_SAME_, Type) PFO_COMPLEX_TYPES_(PFO_IF_SAME_, Type) \
+                        PFO_FLOAT16_TYPE_(PFO_IF_SAME_, Type)                                      \
+                            PFO_BFLOAT16_TYPE_(PFO_IF_SAME_, Type)                                 \
+                                PFO_IF_SAME_(Type, char *, PFO_C_BYTES)(int) PFO_C_STRUCT))
 
 #define PFO_REQUIRE_TYPES_(function, ...)                                                          \
-    _Static_assert(_Generic(function, __VA_ARGS__: 1, default: 0), PFO_OTHER_TYPES_)
+    _Static_assert(_Generic(&*function, __VA_ARGS__: 1, default: 0), PFO_OTHER_TYPES_)
 
 #endif
 
