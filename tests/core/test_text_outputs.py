@@ -49,6 +49,14 @@ def test_the_functions_for_c(text):
         text.in_c("slot")
 
 
+def test_a_kernel_may_fill_them_where_they_lie(text):
+    assert [text.filled(0), text.filled(3), text.filled(10**6, 2)] == [b"", b"\0aa", b"aa"]
+    with pytest.raises(pyffiops.KernelError, match="data with one size, which is not negative"):
+        text.filled(-1)
+    with pytest.raises(MemoryError):
+        text.filled(2**63 - 1)
+
+
 def test_beside_an_array(text):
     x, y = np.float32([1, 2, 3]), np.zeros(3, "float32")
     for _ in range(2):

@@ -88,7 +88,7 @@ enum PfoKind {
  * An array's data is on the call's device, aligned to its element size and in native byte order.
  * An empty array's data is not NULL, but points to nothing. A Host array's is on the host. A
  * Dynamic output's, and an object output's, is NULL until the kernel has made it. A STR or BYTES
- * output's is always NULL. */
+ * output's stays NULL. */
 typedef struct PfoValue {
     uint32_t size;
     uint32_t kind; /* a PfoKind */
@@ -241,7 +241,8 @@ typedef struct PfoEntry {
     uint32_t version; /* its record's */
     const PfoRecord *record;
     PfoFunction function;
-    void (*identity)(void); /* the author's own function, compared but never called; may be NULL */
+    void (*identity)(
+        void); /* stands for the author's function, and is only compared; may be NULL */
 } PfoEntry;
 
 /* What a plugin exports as `pyffiops_op_table`. A range may be empty, or NULL at both ends. */

@@ -121,7 +121,11 @@ PFO_INLINE_ int pfo_set_str(const PfoCall *call, int slot, const char *text, siz
 }
 
 /* Allocates a Dynamic output from the caller's framework, once, on the thread that runs the kernel.
- * The slot then describes it. On NULL the call has already failed: return PFO_MEMORY_ERROR. */
+ * The slot then describes it. On NULL the call has already failed: return PFO_MEMORY_ERROR.
+ *
+ * For a str or bytes output, with one axis, it replaces the output by that many zeros in host
+ * memory, followed by a NUL. Only the result points to them. Fill them in, and to keep only a part,
+ * give that to pfo_set_str or pfo_set_bytes. */
 PFO_INLINE_ void *pfo_allocate(const PfoCall *call, int slot, int ndim, const int64_t *shape) {
     return PFO_NEED_(call, allocate) ? call->host->allocate(call, call->slots[slot], ndim, shape)
                                      : NULL;

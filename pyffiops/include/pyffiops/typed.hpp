@@ -52,6 +52,10 @@ template <> struct DTypeOf<double2> : DTypeIs<PFO_COMPLEX128> {};
 #endif
 
 namespace detail {
+// The linker merges two of these exactly when it takes their functions for one. The functions' own
+// addresses would not do, since it may also fold different functions whose code is the same.
+template <auto Function> inline char identity = 0;
+
 // Each file gets its own copy: what the linker merged could run one device's code for another.
 namespace {
 
@@ -278,18 +282,13 @@ template <class T, size_t Count> struct Table {
     T items[Count];
 };
 
-// A PfoEntry that a constant expression can fill, as none may cast a function pointer.
-template <class Function> struct Entry {
+// A PfoEntry that a constant expression can fill, as none may cast to a function pointer.
+struct Entry {
     uint32_t size, version;
     const PfoRecord *record;
     PfoFunction function;
-    Function identity;
+    const void *identity;
 };
-
-template <size_t Index, class Function> struct EntryAt {
-    Entry<Function> entry;
-};
-template <class... Bases> struct Entries : Bases... {};
 
 template <int (*Run)(const PfoCall *, PfoFunction), auto... Functions> struct Kernels {
     template <auto Function>
@@ -326,15 +325,11 @@ template <int (*Run)(const PfoCall *, PfoFunction), auto... Functions> struct Ke
         return Table<Made, sizeof...(Functions)>{{record<Functions>(prefix)...}};
     }
 
-    template <class Records, size_t... I>
-    static constexpr auto entries(const Records &records, std::index_sequence<I...>) {
-        return Entries<EntryAt<I, decltype(Functions)>...>{
-            {{sizeof(PfoEntry), version<Functions>, &records.items[I].header, run<Functions>,
-              Functions}}...};
-    }
-
     template <class Records> static constexpr auto entries(const Records &records) {
-        return entries(records, std::make_index_sequence<sizeof...(Functions)>());
+        size_t index = 0;
+        return Table<Entry, sizeof...(Functions)>{
+            {{sizeof(PfoEntry), version<Functions>, &records.items[index++].header, run<Functions>,
+              &identity<Functions>}...}};
     }
 };
 

@@ -22,6 +22,10 @@ static const char *name_of(const Frame *frame, const Made *made) {
     return frame->plan->parameters[made->index].text;
 }
 
+static bool is_text(const PfoValue *slot) {
+    return slot->kind == PFO_KIND_STR || slot->kind == PFO_KIND_BYTES;
+}
+
 /* Returns the output in a slot if it is of that kind, and has not been made yet. */
 static Made *awaited(Frame *frame, const PfoValue *slot, int kind, const char *function) {
     const Plan *plan = frame->plan;
@@ -61,10 +65,50 @@ static int check_shape(Frame *frame, const Made *made, int ndim, const int64_t *
     return PFO_OK;
 }
 
+/* Returns the output's new bytes: a copy of `data`, which may lie in the old ones, or else zeros.
+ */
+static char *replace_text(Frame *frame, Made *made, const void *data, size_t length) {
+    Text *text =
+        length < PY_SSIZE_T_MAX - sizeof *text ? calloc(1, sizeof *text + length + 1) : NULL;
+    if (!text) {
+        invocation_fail(&frame->invocation, PFO_MEMORY_ERROR,
+                        "out of memory for the %zu bytes of its output %s.", length,
+                        name_of(frame, made));
+        return NULL;
+    }
+    text->length = length;
+    if (data) memcpy(text->bytes, data, length);
+    free(atomic_exchange(&made->text, text));
+    return text->bytes;
+}
+
+static int set_bytes(Invocation *invocation, const PfoValue *slot, const void *data,
+                     size_t length) {
+    Frame *frame = frame_of(invocation);
+    int kind = is_text(slot) ? (int)slot->kind : PFO_KIND_BYTES;
+    Made *made = awaited(frame, slot, kind, "pfo_set_str or pfo_set_bytes");
+    if (!made) return PFO_RUNTIME_ERROR;
+    if (!data && length)
+        return invocation_fail(invocation, PFO_RUNTIME_ERROR,
+                               "the kernel gave NULL for its output %s.", name_of(frame, made));
+    return replace_text(frame, made, data, length) ? PFO_OK : PFO_MEMORY_ERROR;
+}
+
+static void *allocate_text(Frame *frame, const PfoValue *slot, int ndim, const int64_t *shape) {
+    Made *made = awaited(frame, slot, (int)slot->kind, "pfo_allocate");
+    if (!made) return NULL;
+    if (ndim == 1 && shape[0] >= 0) return replace_text(frame, made, NULL, (size_t)shape[0]);
+    invocation_fail(&frame->invocation, PFO_RUNTIME_ERROR,
+                    "the kernel must allocate %s with one size, which is not negative.",
+                    name_of(frame, made));
+    return NULL;
+}
+
 /* Takes the GIL back for the caller's allocator, whose exception the call raises in the end. */
 static void *allocate(Invocation *invocation, const PfoValue *slot, int ndim,
                       const int64_t *shape) {
     Frame *frame = frame_of(invocation);
+    if (is_text(slot)) return allocate_text(frame, slot, ndim, shape);
     if (PyGILState_GetThisThreadState() != frame->thread) {
         invocation_fail(
             invocation, PFO_RUNTIME_ERROR,
@@ -97,30 +141,6 @@ static int set_object(Invocation *invocation, const PfoValue *slot, void *pointe
             pointer != slot->data)
             frame->plan->parameters[i].destroy(pointer);
     return made ? PFO_OK : PFO_RUNTIME_ERROR;
-}
-
-static bool is_text(const PfoValue *slot) {
-    return slot->kind == PFO_KIND_STR || slot->kind == PFO_KIND_BYTES;
-}
-
-static int set_bytes(Invocation *invocation, const PfoValue *slot, const void *data,
-                     size_t length) {
-    Frame *frame = frame_of(invocation);
-    int kind = is_text(slot) ? (int)slot->kind : PFO_KIND_BYTES;
-    Made *made = awaited(frame, slot, kind, "pfo_set_str or pfo_set_bytes");
-    if (!made) return PFO_RUNTIME_ERROR;
-    if (!data && length)
-        return invocation_fail(invocation, PFO_RUNTIME_ERROR,
-                               "the kernel gave NULL for its output %s.", name_of(frame, made));
-    Text *text = length <= PY_SSIZE_T_MAX - sizeof *text ? malloc(sizeof *text + length) : NULL;
-    if (!text)
-        return invocation_fail(invocation, PFO_MEMORY_ERROR,
-                               "out of memory for the %zu bytes of its output %s.", length,
-                               name_of(frame, made));
-    text->length = length;
-    if (length) memcpy(text->bytes, data, length);
-    free(atomic_exchange(&made->text, text));
-    return PFO_OK;
 }
 
 PfoValue *await_output(Frame *frame, int index, const PfoValue *sketch) {

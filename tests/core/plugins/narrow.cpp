@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #define NARROW(op)                                                                                 \
     PFO_KERNELS(op, cpu, op<pfo::float16>, op<pfo::bfloat16>, op<pfo::float8_e3m4>,                \
@@ -13,6 +14,7 @@
 template <class T> using In = pfo::Array<const T>;
 
 static_assert(std::numeric_limits<const pfo::float16>::lowest().bits == 0xfbff);
+static_assert(std::numeric_limits<pfo::float16>::round_style == std::round_to_nearest);
 static_assert(std::is_trivial_v<pfo::float16> && sizeof(pfo::float16) == 2);
 
 PFO_OP(limits, "(dtype: type[T]) -> (values: T[9], numbers: int64[9])");

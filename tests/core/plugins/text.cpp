@@ -29,6 +29,16 @@ static int in_c(const PfoCall *call) {
 }
 PFO_KERNEL(in_c, cpu, "", in_c);
 
+PFO_OP(filled, "(room: int, kept: int | None = None) -> (data: bytes)");
+static int filled(const PfoCall *call) {
+    int64_t room = pfo_int(call, 0);
+    char *data = static_cast<char *>(pfo_allocate(call, 2, 1, &room));
+    if (!data) return PFO_MEMORY_ERROR;
+    for (int64_t i = 1; i < room; ++i) data[i] = 'a';
+    return pfo_present(call, 1) ? pfo_set_bytes(call, 2, data + 1, pfo_int(call, 1)) : PFO_OK;
+}
+PFO_KERNEL(filled, cpu, "", filled);
+
 PFO_OP(square, "(x: float32[N]) -> (y: float32[N], note: str)");
 static void square(pfo::Array<const float> x, pfo::Array<float> y, std::string &note) {
     for (int64_t i = 0; i < x.size(); ++i) y[i] = x[i] * x[i];
