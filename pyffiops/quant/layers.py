@@ -1,30 +1,23 @@
 """torch modules whose weights stay packed."""
 
-from collections.abc import Callable
+import abc
+import functools
 from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
-import pyffiops
-from pyffiops.quant.files.tensors import BLOCKS
 from pyffiops.quant.formats import GGUF_DECODED, GGUF_ENCODED
+from pyffiops.quant.offloading import is_offloaded
+from pyffiops.quant.packed import Packed, decode, is_transposed, ops
 
+__all__ = ["FORMATS", "Embedding", "Linear", "is_dense_linear", "is_transposed"]
 FORMATS = [*GGUF_ENCODED, "nf4", "fp8"]
-_ops: Any = pyffiops.register("libquant.so")
-
-
-def is_transposed(layer: nn.Module) -> bool:
-    """Whether it is GPT-2's Conv1D, whose weight has a column for each output."""
-    return (type(layer).__module__, type(layer).__name__) == (
-        "transformers.pytorch_utils",
-        "Conv1D",
-    )
 
 
 def is_dense_linear(layer: nn.Module) -> bool:
-    """A subclass of nn.Linear does not count, since it or its parent may need the floats."""
-    return type(layer) is nn.Linear or is_transposed(layer)
+    """A subclass does not count, since it or its parent may use the weight in its own way."""
+    return type(layer) is nn.Linear or (is_transposed(layer) and not isinstance(layer, Packed))
 
 
 def check_format(format: str, activations: str | None, formats: list[str]) -> None:
@@ -36,60 +29,10 @@ def check_format(format: str, activations: str | None, formats: list[str]) -> No
         raise ValueError(f"int8 activations need one of {', '.join(GGUF_ENCODED)}, not {format}")
 
 
-class _Packed(nn.Module):
-    """A matrix as the bytes `weight`, with float32 `scales` for nf4 and fp8."""
+class PackedLinear(Packed):
+    """What the packed forms of `nn.Linear` and of GPT-2's `Conv1D` share."""
 
-    weight: Any
-    scales: Tensor | None
-    format: str
-
-    def _allocate(self, format: str, shape: tuple[int, int], block: int, **place: Any) -> None:
-        (rows, columns), scales = shape, None
-        # nf4 and fp8 are flat, so that code which takes them for a matrix of floats fails.
-        if format == "nf4":
-            size, scales = [-(-rows * columns // 2)], -(-rows * columns // block)
-        elif format == "fp8":
-            size, scales = [rows * columns], rows
-        elif columns % BLOCKS[format][0]:
-            raise ValueError(
-                f"{format} needs rows of a multiple of {BLOCKS[format][0]} values, not {columns}"
-            )
-        else:
-            size = [rows, columns // BLOCKS[format][0] * BLOCKS[format][1]]
-        self.format, device = format, place["device"]
-        self.weight = nn.Parameter(torch.zeros(size, dtype=torch.uint8, device=device), False)
-        floats = None if scales is None else torch.zeros(scales, dtype=torch.float32, device=device)
-        self.register_buffer("scales", floats)
-        # Several formats have the same size, so this key stops one's state from loading as
-        # another's. Its dtype is the one that the module was last moved to.
-        self.register_buffer(f"is_{format}", torch.empty(0, **place))
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """What the weights decode to, unless the input decides."""
-        marker: Tensor = getattr(self, f"is_{self.format}")
-        return marker.dtype
-
-    def reset_parameters(self) -> None:
-        """Packed weights have no random initialisation."""
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # As integers, the scales follow the module to a device but not to a narrower dtype.
-        if self.scales is not None:
-            self.scales = self.scales.view(torch.int32)
-        try:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            if self.scales is not None:
-                self.scales = self.scales.view(torch.float32)
-        return self
-
-
-class Linear(_Packed, nn.Linear):
-    """An `nn.Linear` with frozen, quantized weights. Gradients reach its input and its bias.
-
-    The constructor gives weights of zero, for `load_state_dict` to fill. `block` is NF4's.
-    """
+    bias: Any
 
     def __init__(
         self,
@@ -107,40 +50,13 @@ class Linear(_Packed, nn.Linear):
         check_format(format, activations, [*GGUF_DECODED, "nf4", "fp8"])
         self.in_features, self.out_features = in_features, out_features
         self.activations, self.block = activations, block
-        self._allocate(format, (out_features, in_features), block, device=device, dtype=dtype)
+        # The bias comes first, since some models take their dtype from their first parameter.
         zeros = torch.zeros(out_features, device=device, dtype=dtype)
         self.register_parameter("bias", nn.Parameter(zeros) if bias else None)
+        self._allocate(format, device=device, dtype=dtype)
 
-    @classmethod
-    def from_linear(cls, linear: nn.Module, format: str, activations: str | None = None) -> Self:
-        """Quantize an `nn.Linear` or a `Conv1D` on its own device. The bias is shared with it."""
-        check_format(format, activations, FORMATS)
-        source: Any = linear
-        if not (isinstance(linear, nn.Linear) or is_transposed(linear)):
-            raise TypeError(f"{type(linear).__name__} is not an nn.Linear or a Conv1D")
-        if not source.weight.is_floating_point() or source.weight.element_size() < 2:
-            raise TypeError(f"the layer is already quantized: its weight is {source.weight.dtype}")
-        weight = source.weight.detach().T if is_transposed(linear) else source.weight.detach()
-        options: dict[str, Any] = {"format": format, "activations": activations}
-        layer = cls(weight.shape[1], len(weight), False, weight.device, weight.dtype, **options)
-        weight = weight.float() if weight.dtype == torch.float64 else weight
-        if format == "nf4":
-            packed, layer.scales = _ops.quantize_nf4(weight)
-        elif format == "fp8":
-            codes, layer.scales = _ops.quantize_rows(weight, dtype=torch.float8_e4m3fn)
-            packed = codes.view(torch.uint8).reshape(-1)
-        else:
-            packed = getattr(_ops, f"quantize_{format}")(weight)
-        layer.weight = nn.Parameter(packed, False)
-        layer.bias = source.bias
-        if not weight.is_meta and not layer.dequantize(weight.dtype).isfinite().all():
-            raise ValueError(f"the weight holds NaN, infinity or values too large for {format}")
-        return layer.train(linear.training)
-
-    def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
-        """Return the weight as a matrix of floats, with a row for each output."""
-        shape, dtype = [self.out_features, self.in_features], dtype or self.dtype
-        return _decode(self.format, self.weight, self.scales, shape, self.block, dtype)
+    def _shape(self) -> tuple[int, int]:
+        return self.out_features, self.in_features
 
     def forward(self, input: Tensor) -> Any:
         bias: Tensor | None = self.bias
@@ -152,31 +68,88 @@ class Linear(_Packed, nn.Linear):
         if input.shape[-1:] != (self.in_features,):
             raise ValueError(f"the input is {tuple(input.shape)}, not (..., {self.in_features})")
         if format == "nf4":
-            weights = self.weight, self.scales, self.out_features
-            return _ops.linear_nf4_rounded(input, *weights, bias, block=self.block)
+            weights = self.packed, self.scales, self.out_features
+            return ops.linear_nf4_rounded(input, *weights, bias, block=self.block)
         if format in GGUF_ENCODED:
             op = f"linear_{format}_int8" if self.activations else f"linear_{format}"
-            return getattr(_ops, op)(input, self.weight, bias)
+            return getattr(ops, op)(input, self.packed, bias)
         shape = self.out_features, self.in_features
-        output = _DecodedProduct.apply(input, self.weight, self.scales, format, *shape)  # type: ignore[no-untyped-call]
+        output = _DecodedProduct.apply(input, self.packed, self.scales, format, *shape)  # type: ignore[no-untyped-call]
         return output if bias is None else output + bias
 
     def extra_repr(self) -> str:
         activations = f", activations={self.activations}" if self.activations else ""
-        return f"{super().extra_repr()}, format={self.format}{activations}"
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, bias={self.bias is not None}, format={self.format}{activations}"
 
 
-def _decode(
-    format: str, weight: Tensor, scales: Any, shape: list[int], block: int, dtype: torch.dtype
-) -> Tensor:
-    if format == "nf4":
-        decoded = _ops.dequantize_nf4(weight, scales, shape, block=block, dtype=dtype)
-    elif format == "fp8":
-        codes = weight.view(torch.float8_e4m3fn).view(shape)
-        decoded = _ops.dequantize_rows(codes, scales, dtype=dtype)
-    else:
-        decoded = getattr(_ops, f"dequantize_{format}")(weight, dtype=dtype)
-    return cast(Tensor, decoded)
+class Linear(PackedLinear, nn.Linear, metaclass=abc.ABCMeta):  # type: ignore[override]
+    """An `nn.Linear` with frozen, quantized weights. Gradients reach its input and its bias.
+
+    The constructor gives weights of zero, for `load_state_dict` to fill. `block` is NF4's.
+    """
+
+    _dense = nn.Linear
+
+    @classmethod
+    def from_linear(cls, linear: nn.Module, format: str, activations: str | None = None) -> Self:
+        """Quantize an `nn.Linear` or a `Conv1D` on its own device. The bias is shared with it."""
+        check_format(format, activations, FORMATS)
+        source: Any = linear
+        if isinstance(linear, Packed):
+            raise TypeError(f"the layer is already quantized, as {linear.format}")
+        if not (isinstance(linear, nn.Linear) or is_transposed(linear)):
+            raise TypeError(f"{type(linear).__name__} is not an nn.Linear or a Conv1D")
+        if not source.weight.is_floating_point() or source.weight.element_size() < 2:
+            raise TypeError(f"the layer is already quantized: its weight is {source.weight.dtype}")
+        if is_offloaded(linear):
+            raise ValueError("the layer is offloaded, so its weight is not in memory")
+        weight = source.weight.detach().T if is_transposed(linear) else source.weight.detach()
+        options: dict[str, Any] = {"format": format, "activations": activations}
+        kind = conv1d_class() if is_transposed(linear) else cls
+        layer = kind(weight.shape[1], len(weight), False, weight.device, weight.dtype, **options)
+        weight = weight.float() if weight.dtype == torch.float64 else weight
+        if format == "nf4":
+            packed, layer.scales = ops.quantize_nf4(weight)
+        elif format == "fp8":
+            codes, layer.scales = ops.quantize_rows(weight, dtype=torch.float8_e4m3fn)
+            packed = codes.view(torch.uint8).reshape(-1)
+        else:
+            packed = getattr(ops, f"quantize_{format}")(weight)
+        layer.packed = nn.Parameter(packed, False)
+        layer.bias = source.bias
+        if not weight.is_meta and not layer.dequantize(weight.dtype).isfinite().all():
+            raise ValueError(f"the weight holds NaN, infinity or values too large for {format}")
+        return cast(Self, layer.train(linear.training))
+
+
+@functools.cache
+def conv1d_class() -> type[PackedLinear]:
+    """Return the packed `Conv1D`, which is defined late because it needs transformers.
+
+    It counts as a `quant.Linear` but not as an `nn.Linear`, since its `weight` is transposed and
+    PEFT tells that by the class.
+    """
+    from transformers import pytorch_utils
+
+    class Conv1D(PackedLinear, pytorch_utils.Conv1D):  # type: ignore[override]
+        __qualname__ = "Conv1D"
+        _dense = pytorch_utils.Conv1D
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            self.nf, self.nx = self.out_features, self.in_features
+
+        def __repr__(self) -> str:
+            return f"Conv1D({self.extra_repr()})"
+
+    return Linear.register(Conv1D)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Conv1D":  # for pickle
+        return conv1d_class()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class _DecodedProduct(torch.autograd.Function):
@@ -186,7 +159,7 @@ class _DecodedProduct(torch.autograd.Function):
     def forward(
         x: Tensor, weight: Tensor, scales: Any, format: str, rows: int, columns: int
     ) -> Tensor:
-        return nn.functional.linear(x, _decode(format, weight, scales, [rows, columns], 0, x.dtype))
+        return nn.functional.linear(x, decode(format, weight, scales, [rows, columns], 0, x.dtype))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -196,11 +169,13 @@ class _DecodedProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> Any:
         weight, scales = ctx.saved_tensors
-        return d_y @ _decode(ctx.format, weight, scales, ctx.shape, 0, d_y.dtype), *[None] * 5
+        return d_y @ decode(ctx.format, weight, scales, ctx.shape, 0, d_y.dtype), *[None] * 5
 
 
-class Embedding(_Packed, nn.Embedding):
+class Embedding(Packed, nn.Embedding):  # type: ignore[override]
     """An `nn.Embedding` in GGUF blocks, which decodes only the rows that are looked up."""
+
+    _dense = nn.Embedding
 
     def __init__(
         self,
@@ -211,16 +186,17 @@ class Embedding(_Packed, nn.Embedding):
         *,
         format: str,
     ) -> None:
-        nn.Embedding.__init__(self, num_embeddings, embedding_dim, device="meta")
         check_format(format, None, GGUF_DECODED)
-        self._allocate(format, (num_embeddings, embedding_dim), 0, device=device, dtype=dtype)
+        vars(self).update(vars(nn.Embedding(num_embeddings, embedding_dim, device="meta")))
+        del self._parameters["weight"]
+        self._allocate(format, device=device, dtype=dtype)
 
-    def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
-        return _decode(self.format, self.weight, None, [], 0, dtype or self.dtype)
+    def _shape(self) -> tuple[int, int]:
+        return self.num_embeddings, self.embedding_dim
 
     def forward(self, input: Tensor) -> Tensor:
-        rows = nn.functional.embedding(input, self.weight)
-        return _decode(self.format, rows, None, [], 0, self.dtype)
+        rows = nn.functional.embedding(input, self.packed)
+        return decode(self.format, rows, None, [], 0, self.dtype)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, format={self.format}"

@@ -9,6 +9,7 @@ import torch
 from quant.oracles import bnb_quantize, gguf_dequantize
 from torch import nn
 from torch.nn.functional import linear
+from torch.nn.utils import prune
 
 from pyffiops import quant
 
@@ -46,17 +47,17 @@ def test_outputs_and_gradients_are_those_of_the_decoded_layer(device, name):
 def test_the_weights_are_the_formats_own_bytes():
     dense = nn.Linear(256, 24)
     layer = quant.Linear.from_linear(dense, "q5_k")
-    assert (gguf_dequantize(layer.weight.numpy(), "q5_k") == layer.dequantize().numpy()).all()
+    assert (gguf_dequantize(layer.packed.numpy(), "q5_k") == layer.dequantize().numpy()).all()
     layer = quant.Linear.from_linear(dense, "nf4")
     packed, absmax = bnb_quantize(dense.weight.detach().numpy())
-    assert (layer.weight.numpy() == packed).all() and (layer.scales.numpy() == absmax).all()
+    assert (layer.packed.numpy() == packed).all() and (layer.scales.numpy() == absmax).all()
 
 
 @pytest.mark.parametrize("name", ["q2_k", "q3_k", "iq4_nl", "iq4_xs"])
 def test_formats_that_are_only_decoded_run_too(device, name):
     layer, x = quant.Linear(256, 3, False, format=name), torch.randn(2, 256)
-    layer.weight.copy_(torch.randint(0, 40, layer.weight.shape))
-    weight = gguf.dequantize(layer.weight.numpy(), gguf.GGMLQuantizationType[name.upper()])
+    layer.packed.copy_(torch.randint(0, 40, layer.packed.shape))
+    weight = gguf.dequantize(layer.packed.numpy(), gguf.GGMLQuantizationType[name.upper()])
     y = layer.to(device)(x.to(device)).cpu()
     torch.testing.assert_close(y, x @ torch.from_numpy(weight).T, atol=1e-3, rtol=1e-4)
 
@@ -172,7 +173,64 @@ def test_a_tied_embedding_stays_tied(device):
 
 def test_torchs_own_transformer_runs():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, batch_first=True), 1).eval()
-    x = torch.randn(2, 5, 32)
+    x, by_hand = torch.randn(2, 5, 32), copy.deepcopy(model)
+    block = by_hand.layers[0]
+    block.linear1 = quant.Linear.from_linear(block.linear1, "q8_0")
+    block.self_attn.out_proj = quant.Linear.from_linear(block.self_attn.out_proj, "q8_0")
     with torch.no_grad():
         before = model(x)
-        assert 0 < (quant.quantize_(model, "q8_0")(x) - before).abs().max() < 0.05
+        with pytest.warns(UserWarning, match="in_proj_weight .MultiheadAttention.*out_proj"):
+            quant.quantize_(model, "q8_0")
+        for quantized in model, by_hand:  # the second takes the fused path
+            assert 0 < (quantized(x) - before).abs().max() < 0.05
+
+
+def test_a_layer_keeps_its_hooks_mode_and_attributes():
+    model, seen = nn.Sequential(nn.Linear(64, 4).eval(), nn.Linear(4, 4)), []
+    handle = model[0].register_forward_hook(lambda layer, x, y: y * 0 + layer.offset)
+    model[0].register_load_state_dict_pre_hook(lambda layer, *_: seen.append(layer))
+    model[0].register_buffer("offset", torch.tensor(7.0))
+    model[0].note = "mine"
+    for change in lambda: quant.quantize_(model, "nf4"), lambda: quant.dequantize_(model):
+        change()
+        assert model[0](torch.ones(64)).tolist() == [7] * 4
+        assert (model[0].training, model[1].training, model[0].note) == (False, True, "mine")
+        model.load_state_dict(model.state_dict())
+        assert seen.pop() is model[0]
+    handle.remove()
+    assert model[0](torch.ones(64)).tolist() != [7] * 4
+
+
+def test_layers_that_compute_their_weight_or_output_otherwise_are_left_and_named():
+    model = nn.Sequential(*[nn.Linear(32, 32) for _ in range(4)]).eval()
+    nn.utils.parametrizations.weight_norm(model[0])
+    prune.l1_unstructured(model[1], "weight", 0.5)
+    model[2].forward = lambda x: linear(x, model[2].weight).relu()
+    model.alias = model[3].weight
+    x = torch.randn(2, 32)
+    before = model(x)
+    with pytest.warns(UserWarning, match="3 .it shares.*0.*computed.*2 .its forward"):
+        quant.quantize_(model, "nf4")
+    assert torch.equal(model(x), before)
+
+
+def test_accelerates_hooks():
+    accelerate = pytest.importorskip("accelerate")
+    model, x = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 4)), torch.randn(2, 64)
+    dense, offloaded = model(x), copy.deepcopy(model)
+    accelerate.cpu_offload(offloaded[1], "cpu")
+    with pytest.raises(ValueError, match="1 is offloaded"):
+        quant.quantize_(offloaded, "nf4")
+    assert torch.equal(offloaded(x), dense)
+
+    expected = quant.quantize_(copy.deepcopy(model), "nf4")(x)
+    accelerate.dispatch_model(model, {"0": "cpu", "1": "cpu"}, force_hooks=True)
+    assert torch.equal(quant.quantize_(model, "nf4")(x), expected) and model[0]._hf_hook
+    torch.testing.assert_close(quant.dequantize_(copy.deepcopy(model))(x), expected)
+    accelerate.hooks.remove_hook_from_module(model, recurse=True)
+    accelerate.cpu_offload(model, "cpu")
+    assert model[0].packed.is_meta and torch.equal(model(x), expected)
+    with pytest.raises(ValueError, match="0 is offloaded"):
+        quant.dequantize_(model)
+    with pytest.raises(RuntimeError, match="offloaded"):
+        model[0].weight.zero_()

@@ -11,7 +11,7 @@ from quant.commands import quantize, quantized
 from pyffiops import quant
 
 transformers = pytest.importorskip("transformers")
-from quant.models import TOKENS, distance, logits, save_gguf, tiny  # noqa: E402
+from quant.models import TOKENS, distance, logits, tiny  # noqa: E402
 
 load = transformers.AutoModelForCausalLM.from_pretrained
 
@@ -104,56 +104,80 @@ def test_a_checkpoint_without_the_models_prefix(tmp_path, output):
     assert torch.equal(logits(quant.from_pretrained(output)), expected)
 
 
-@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "gpt2"])
-def test_a_gguf_model_stays_packed(tmp_path, kind):
-    original, output = tiny(kind), tmp_path / "out.gguf"
-    quantized(save_gguf(original, tmp_path / "f32.gguf"), "q8_0", output)
-    model = quant.from_pretrained(output)
-    assert formats(model) == ["q8_0"] * (9 if kind == "gpt2" else 15)
-    assert isinstance(model.get_input_embeddings(), quant.Embedding)
-    is_tied = model.get_input_embeddings().weight is model.lm_head.weight
-    assert is_tied == original.config.tie_word_embeddings
-    assert distance(logits(model), logits(original)) < 0.03
-    assert distance(logits(model), logits(quant.dequantize_(model))) < 1e-4
-    assert distance(logits(quant.from_pretrained(tmp_path / "f32.gguf")), logits(original)) < 1e-5
-
-
-def test_llama_3s_rotary_scaling_is_applied(tmp_path):
-    rope = {"rope_type": "llama3", "rope_theta": 1e4, "factor": 8.0, "low_freq_factor": 1.0}
-    rope |= {"high_freq_factor": 4.0, "original_max_position_embeddings": 16}
-    original, plain = tiny("llama", rope_parameters=rope), tiny("llama")
-    factors = plain.model.rotary_emb.inv_freq / original.model.rotary_emb.inv_freq
-    model = quant.from_pretrained(
-        save_gguf(original, tmp_path / "m.gguf", rope_freqs=factors.numpy())
+def test_options_reach_the_configuration_and_the_loader(source, output):
+    output.mkdir()
+    quantized(source, "nf4", output / "inner")
+    options = {"use_cache": False, "num_hidden_layers": 1, "attn_implementation": "eager"}
+    model, report = quant.from_pretrained(
+        output.parent, subfolder="out/inner", dtype="bfloat16", output_loading_info=True, **options
     )
-    assert distance(logits(model), logits(original)) < 1e-4 < distance(logits(plain), logits(model))
+    assert formats(model) == ["nf4"] * 7 and report["unexpected_keys"]
+    assert not model.config.use_cache and not model.generation_config.use_cache
+    assert (model.dtype, model.config._attn_implementation) == (torch.bfloat16, "eager")
+    with pytest.raises(TypeError, match="misspelt"):
+        quant.from_pretrained(output / "inner", misspelt=1)
+    with pytest.raises(RuntimeError, match="ignore_mismatched_sizes"):
+        quant.from_pretrained(output / "inner", intermediate_size=64)
 
 
-def test_bad_folders_are_refused(source, output, tmp_path):
-    def refusal(source, name, output):
-        status, printed = quantize(source, "--format", name, "-o", output)
-        assert status == 1
-        return printed
+def test_a_classifier_gets_a_new_number_of_labels(tmp_path, output):
+    config = transformers.DistilBertConfig(vocab_size=96, dim=64, n_layers=1, n_heads=4)
+    transformers.DistilBertForSequenceClassification(config).save_pretrained(tmp_path / "source")
+    quantized(tmp_path / "source", "nf4", output)
+    model = quant.from_pretrained(output, num_labels=5, ignore_mismatched_sizes=True)
+    assert logits(model).shape == (2, 5) and model.classifier.weight.requires_grad
 
+
+def test_the_revision_that_is_asked_for_is_loaded(tmp_path):
+    repository = tmp_path / "hub" / "models--someone--tiny"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "snapshots").mkdir()
+    for branch, commit, layers in [("main", "a" * 40, 2), ("v1", "b" * 40, 1)]:
+        (repository / "refs" / branch).write_text(commit)
+        tiny("gpt2", num_hidden_layers=layers).save_pretrained(tmp_path / branch)
+        quantized(tmp_path / branch, "nf4", repository / "snapshots" / commit)
+    hub = {"cache_dir": tmp_path / "hub", "local_files_only": True}
+    assert len(formats(quant.from_pretrained("someone/tiny", revision="v1", **hub))) == 4
+
+
+def test_an_adapter_is_applied_beside_the_weights_or_alone(source, output, tmp_path):
+    peft = pytest.importorskip("peft")
     quantized(source, "nf4", output)
-    quantized(source, "nf4", output, "--double-quant")  # an earlier output is replaced
-    (output / "notes.md").write_text("mine")
-    before = {path: path.read_bytes() for path in output.iterdir()}
-    assert "holds notes.md" in refusal(source, "fp8", output)
-    assert "convert_hf_to_gguf.py" in refusal(source, "q4_k_m", output)
-    assert "already quantized" in refusal(output, "fp8", tmp_path / "other")
-    assert "part of the source" in refusal(source, "fp8", source)
-    assert "it is a file" in refusal(source, "fp8", output / "notes.md")
-    with pytest.raises(quant.CheckpointError, match="is not quantized"):
-        quant.from_pretrained(source)
-    tiny("gpt2").save_pretrained(source / "gpt2")
-    assert "no layout for a Conv1D" in refusal(source / "gpt2", "fp8", output)
-    (source / "config.json").write_text('{"model_type": "unheard-of"}')
-    assert "transformers cannot read" in refusal(source, "fp8", output)
-    (source / "config.json").unlink()
-    assert "has no config.json" in refusal(source, "fp8", output)
-    assert {path: path.read_bytes() for path in output.iterdir()} == before
-    assert set(tmp_path.iterdir()) == {source, output}
+    base = quant.from_pretrained(output)
+    plain = logits(base)
+    model = peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False))
+    for folder in tmp_path / "alone", output:
+        model.save_pretrained(folder)
+        loaded = quant.from_pretrained(folder)
+        assert distance(logits(loaded), logits(model)) < 1e-5 < distance(plain, logits(model))
+    loaded.save_pretrained(tmp_path / "again")  # only the adapter
+    assert (tmp_path / "again" / "adapter_model.safetensors").exists()
+
+
+@pytest.mark.parametrize("name", ["nf4", "fp8"])
+def test_layers_run_from_disk(source, output, tmp_path, name):
+    quantized(source, name, output)
+    places = dict.fromkeys(["embed_tokens", "layers.0", "norm", "rotary_emb"], "cpu")
+    places = {f"model.{key}": place for key, place in (places | {"layers.1": "disk"}).items()}
+    options = {"device_map": places | {"lm_head": "cpu"}, "offload_folder": tmp_path / "offload"}
+    model = quant.from_pretrained(output, **options)
+    assert model.model.layers[1].mlp.up_proj.packed.is_meta
+    assert torch.equal(logits(model), logits(quant.from_pretrained(output)))
+
+
+def test_compressed_tensors_preset_schemes(source, output):
+    quantized(source, "fp8", output)
+    expected = logits(quant.from_pretrained(output))
+    config = json.loads((output / "config.json").read_text())
+
+    def load_as(preset):
+        config["quantization_config"]["config_groups"] = {preset: ["Linear"]}
+        (output / "config.json").write_text(json.dumps(config))
+        return quant.from_pretrained(output)
+
+    assert torch.equal(logits(load_as("FP8_DYNAMIC")), expected)
+    with pytest.raises(quant.CheckpointError, match="does not run"):
+        load_as("FP8_BLOCK")
 
 
 @pytest.mark.parametrize(
@@ -171,6 +195,29 @@ def test_a_folder_that_lacks_a_tensor_is_refused(source, output, lost, message):
     safetensors.torch.save_file(rest, output / "model.safetensors")
     with pytest.raises(quant.CheckpointError, match=message):
         quant.from_pretrained(output)
+
+
+def test_a_source_that_would_not_run_is_refused(source, output, tmp_path):
+    tiny("gpt2").save_pretrained(tmp_path / "gpt2")
+    assert (
+        "no layout for a Conv1D" in quantize(tmp_path / "gpt2", "--format", "fp8", "-o", output)[1]
+    )
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 3}))
+    assert "lacks 9 tensors" in quantize(source, "--format", "nf4", "-o", output)[1]
+    assert not output.exists()
+
+
+@pytest.mark.parametrize("name", ["nf4", "fp8"])
+def test_transformers_loads_a_folder_with_another_head_or_none(source, output, name):
+    pytest.importorskip("bitsandbytes" if name == "nf4" else "compressed_tensors")
+    quantized(source, name, output, "--keep", r"0\.mlp")
+    expected = quant.from_pretrained(output).model(TOKENS).last_hidden_state.detach()
+    base = transformers.AutoModel.from_pretrained(output)
+    assert distance(base(TOKENS).last_hidden_state.detach(), expected) < 0.03
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(output)
+    assert classifier.score.weight.dtype == torch.float32
+    assert classifier(TOKENS[:1]).logits.isfinite().all()
 
 
 def test_another_kind_of_quantization_is_refused(source):

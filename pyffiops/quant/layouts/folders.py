@@ -5,77 +5,45 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION, get_keys_to_not_convert
-from transformers.quantizers.quantizers_utils import should_convert_module
 
 from pyffiops.quant import architectures
 from pyffiops.quant.files import safetensors_format
 from pyffiops.quant.files.tensors import Array, CheckpointError, Entry, Tensor, read_json
-from pyffiops.quant.layers import is_dense_linear, is_transposed
+from pyffiops.quant.layers import is_transposed
+from pyffiops.quant.layouts import folder_layers
 from pyffiops.quant.plans import Plan, Request, Step, kept, not_finite
 
 NF4_STATE = ".quant_state.bitsandbytes__nf4"
 _STATE_BYTES = 256  # the JSON is padded, since its length must be known before its offset is
+_ENDINGS = {"nf4": ".absmax", "fp8": "_scale"}
 
 
 def plan(request: Request, double_quant: bool) -> Plan:
     folder = request.checkpoint.folder()
     config = read_json(folder / "config.json")
+    config.pop("transformers_weights", None)  # the output's have the usual name
     if config.get("quantization_config"):
         raise CheckpointError(f"{folder} is already quantized, as its config.json says")
     model = architectures.skeleton(architectures.read_config(folder))
-    tensors = request.checkpoint.tensors
-    modules = architectures.modules_of(model, [tensor.name for tensor in tensors])
-    layers = {name: layer for name, layer in model.named_modules() if is_dense_linear(layer)}
-    for layer in model.modules():
-        if (kind := type(layer).__name__) in MODULES_TO_PATCH_FOR_QUANTIZATION:
-            raise CheckpointError(f"{kind} is not supported: transformers splits it when it loads")
-
-    spared = sorted({*get_keys_to_not_convert(model), *(model._keep_in_fp32_modules or ())})
-    reasons = {}
-    for tensor in tensors:
-        module = modules.get(tensor.name, "")
-        reason = _reason_to_keep(request, tensor, layers.get(module))
-        if not reason and not should_convert_module(module, spared):
-            reason = "an output layer, or one that transformers keeps in floats"
-        reasons[tensor.name] = reason
-    chosen = {modules[name] for name, reason in reasons.items() if not reason}
-    left = [name for name in layers if name not in chosen]
+    choice = folder_layers.choose(request, model, _ENDINGS[request.format])
 
     steps = []
-    for tensor in tensors:
-        if reason := reasons[tensor.name]:
-            steps.append(kept(tensor, reason))
+    for tensor in request.checkpoint.tensors:
+        if tensor.name not in choice.layers:
+            steps.append(kept(tensor, choice.reasons[tensor.name]))
         elif request.format == "fp8":
             steps.append(_fp8(request, tensor))
-        elif should_convert_module(module := modules[tensor.name], left):
-            steps.append(_nf4(request, tensor, is_transposed(layers[module]), double_quant))
         else:
-            steps.append(kept(tensor, "transformers cannot tell its name from a kept layer's"))
+            transposed = is_transposed(choice.layers[tensor.name])
+            steps.append(_nf4(request, tensor, transposed, double_quant))
 
     if request.format == "nf4":
         dtype = next((step.tensor.kind for step in steps if step.encode), "float32")
-        config["quantization_config"] = _nf4_config(left, dtype, double_quant)
+        config["quantization_config"] = _nf4_config(choice.left, dtype, double_quant)
     else:
-        config["quantization_config"] = _fp8_config(left)
+        config["quantization_config"] = _fp8_config(choice.left)
     files = {"config.json": json.dumps(config, indent=2).encode() + b"\n"}
     return Plan(steps, partial(safetensors_format.header, metadata={"format": "pt"}), "", files)
-
-
-def _reason_to_keep(request: Request, tensor: Tensor, layer: Any) -> str:
-    if len(tensor.shape) > 1 and "experts" in tensor.name and layer is None:
-        return f"transformers stacks its experts, and {request.format} has no layout for those"
-    if reason := request.reason_to_keep(tensor):
-        return reason
-    if layer is None:
-        return "not a linear layer's weight"
-    if tensor.shape != layer.weight.shape:
-        raise CheckpointError(f"{tensor.name} is {tensor.shape}, which config.json contradicts")
-    if request.format == "fp8" and is_transposed(layer):
-        return "compressed-tensors has no layout for a Conv1D, but nf4 has"
-    if request.format == "nf4" and tensor.shape[0 if is_transposed(layer) else 1] % 64:
-        return "rows are not whole blocks of 64, which bitsandbytes decodes wrongly on some CPUs"
-    return ""
 
 
 def code_books(quant: Any) -> tuple[Array, Array]:

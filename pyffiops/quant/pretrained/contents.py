@@ -1,7 +1,6 @@
 """A checkpoint as transformers is to load it."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,9 +23,7 @@ class Contents:
     skeleton: Any
     state: dict[str, torch.Tensor] = dataclasses.field(default_factory=dict)
     layers: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    """The keywords for each packed module's constructor."""
-    finish: Callable[[Any], None] | None = None
-    """Adjusts the loaded model."""
+    """Each packed module's shape, and the keywords for its constructor."""
 
     def add_packed(
         self, name: str, shape: tuple[int, ...], weight: Array, scales: Array | None, **options: Any
@@ -38,7 +35,7 @@ class Contents:
             raise CheckpointError(
                 f"{name} is {shape}, but its model's configuration says {expected}"
             )
-        self.layers[name] = options
+        self.layers[name] = options | {"shape": shape}
         self.state[f"{name}.weight"] = as_torch(weight.view(np.uint8))
         self.state[f"{name}.is_{options['format']}"] = torch.empty(0)
         if scales is not None:

@@ -1,12 +1,9 @@
 """Reads the folders of bitsandbytes and of compressed-tensors."""
 
 import json
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import transformers
 
 import pyffiops
 from pyffiops.quant import architectures
@@ -16,10 +13,12 @@ from pyffiops.quant.layers import is_dense_linear
 from pyffiops.quant.layouts.folders import NF4_STATE, code_books
 from pyffiops.quant.pretrained.contents import Contents, as_torch
 
+_PRESETS = {"FP8": ("float", 8, "tensor"), "FP8_DYNAMIC": ("float", 8, "channel")}
+"""The type, the bits and the scaling of the weights in compressed-tensors' preset schemes."""
+
 
 def read(checkpoint: Checkpoint) -> Contents:
-    folder = checkpoint.folder()
-    config = architectures.read_config(folder)
+    config = architectures.read_config(checkpoint.folder())
     settings = getattr(config, "quantization_config", None)
     if not settings:
         raise CheckpointError(
@@ -37,8 +36,9 @@ def read(checkpoint: Checkpoint) -> Contents:
             "runs bitsandbytes' NF4, and compressed-tensors' FP8 scaled by row or by matrix."
         )
 
-    contents = Contents(architectures.skeleton(config), finish=partial(_read_generation, folder))
-    unread = {tensor.name: tensor for tensor in checkpoint.tensors}
+    contents = Contents(architectures.skeleton(config))
+    extra = architectures.extra_tensors(config, checkpoint.folder())
+    unread = {tensor.name: tensor for tensor in checkpoint.tensors + extra}
     packed = [name for name in unread if name + companion in unread]
     modules = architectures.modules_of(contents.skeleton, packed)
     for name in packed:
@@ -59,9 +59,13 @@ def read(checkpoint: Checkpoint) -> Contents:
 
 
 def _is_plain_fp8(settings: dict[str, Any]) -> bool:
-    schemes = [group.get("weights") or {} for group in settings.get("config_groups", {}).values()]
-    kinds = {(each.get("type"), each.get("num_bits"), each.get("strategy")) for each in schemes}
-    is_plain = kinds <= {("float", 8, "channel"), ("float", 8, "tensor")}
+    kinds = set()
+    for name, group in (settings.get("config_groups") or {}).items():
+        if not isinstance(group, dict):  # a list of targets, under the name of a preset scheme
+            kinds.add(_PRESETS.get(name.upper()))
+        elif weights := group.get("weights"):
+            kinds.add((weights.get("type"), weights.get("num_bits"), weights.get("strategy")))
+    is_plain = kinds <= set(_PRESETS.values())
     return is_plain and not settings.get("transform_config") and not settings.get("sparsity_config")
 
 
@@ -73,6 +77,8 @@ def _add_nf4(contents: Contents, module: str, weight: Tensor, unread: dict[str, 
     state, absmax = json.loads(part(NF4_STATE).tobytes()), part(".absmax")
     books = [part(".quant_map")]
     if "nested_offset" in state:
+        if state["nested_blocksize"] != 256:
+            raise ValueError("its scales are not quantized in blocks of 256")
         absmax = quant.dequantize_absmax(absmax, part(".nested_absmax"), state["nested_offset"])
         books.append(part(".nested_quant_map"))
     for theirs, ours in zip(books, code_books(quant), strict=False):
@@ -93,10 +99,7 @@ def _add_fp8(contents: Contents, module: str, weight: Tensor, unread: dict[str, 
     codes, scales = weight.read(), unread.pop(f"{weight.name}_scale").read().reshape(-1)
     if weight.kind != "float8_e4m3fn":
         raise TypeError(f"it is {weight.kind}, not float8_e4m3fn")
+    if (zero := unread.pop(f"{weight.name}_zero_point", None)) and zero.read().any():
+        raise CheckpointError(f"{zero.name} is not zero, but libquant's fp8 is symmetric")
     scales = np.broadcast_to(scales, len(codes)).copy()
     contents.add_packed(module, codes.shape, codes.reshape(-1), scales, format="fp8")
-
-
-def _read_generation(folder: Path, model: Any) -> None:
-    if model.can_generate() and (folder / "generation_config.json").is_file():
-        model.generation_config = transformers.GenerationConfig.from_pretrained(folder)

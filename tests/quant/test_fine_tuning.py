@@ -1,0 +1,150 @@
+"""Quantized transformers models are adapted, resized and saved as their dense twins are."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+import torch
+from quant.commands import quantized
+
+from pyffiops import quant
+
+transformers = pytest.importorskip("transformers")
+peft = pytest.importorskip("peft")
+from quant.models import TOKENS, distance, logits, tiny  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:quantize_ left", "ignore:fan_in_fan_out")
+load = transformers.AutoModelForCausalLM.from_pretrained
+
+
+def twins(kind="llama", name="nf4", **changes):
+    model = quant.quantize_(tiny(kind, **changes), name)
+    return model, quant.dequantize_(copy.deepcopy(model))
+
+
+def adapted(model, **settings):
+    torch.manual_seed(1)
+    return peft.get_peft_model(model, peft.LoraConfig(init_lora_weights=False, **settings))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_saving_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    source, partly, by_hand = tmp_path / "source", tiny("llama"), tiny("llama")
+    tiny("llama", num_hidden_layers=1).save_pretrained(source)
+    quantized(source, "nf4", tmp_path / "packed")
+    quant.quantize_(partly.model.layers[1].mlp, "fp8")
+    by_hand.lm_head = quant.Linear.from_linear(by_hand.lm_head, "q8_0")
+    loaded, half_restored = (quant.from_pretrained(tmp_path / "packed") for _ in range(2))
+    quant.dequantize_(half_restored.model)
+    monkeypatch.setattr("huggingface_hub.HfApi.create_repo", lambda *_, **__: pytest.fail("pushed"))
+    before = contents(tmp_path)
+    arguments = transformers.TrainingArguments(source, report_to=[], use_cpu=True)
+    for model in twins()[0], partly, by_hand, loaded, loaded.model, half_restored.model:
+        for save in model.save_pretrained, model.push_to_hub:
+            with pytest.raises(ValueError, match="dequantize_"):
+                save(str(source))
+    with pytest.raises(ValueError, match="dequantize_"):
+        transformers.Trainer(partly, arguments).save_model()
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.slow
+def test_saving_is_refused_though_transformers_was_imported_later(tmp_path):
+    code = """if True:
+        import sys
+        from pyffiops import quant
+        layer = quant.Linear(64, 8, format="nf4")
+        assert "transformers" not in sys.modules
+        import transformers
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=12, n_layer=1))
+        model.lm_head = layer
+        model.save_pretrained(sys.argv[1])
+    """
+    result = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
+    assert "first call quant.dequantize_" in result.stderr and not contents(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_a_dequantized_model_is_saved_and_loaded(tmp_path, kind):
+    tiny(kind).save_pretrained(tmp_path / "source")
+    quantized(tmp_path / "source", "nf4", tmp_path / "packed")
+    for model in twins(kind, "q8_0")[0], quant.from_pretrained(tmp_path / "packed"):
+        expected = logits(model)
+        quant.dequantize_(pickle.loads(pickle.dumps(model))).save_pretrained(tmp_path / "saved")
+        again = load(tmp_path / "saved")
+        assert distance(logits(again), expected) < 1e-4
+        assert not hasattr(again.config, "quantization_config")
+
+
+@pytest.mark.parametrize(
+    ("kind", "targets", "dora", "safe"),
+    [
+        ("llama", ["q_proj", "down_proj"], False, False),
+        ("llama", ["q_proj"], True, False),
+        ("gpt2", ["c_proj"], False, True),
+        ("gpt2", ["c_proj"], True, False),
+    ],
+)
+def test_adapters_train_and_merge(tmp_path, kind, targets, dora, safe):
+    models = [adapted(each, target_modules=targets, use_dora=dora) for each in twins(kind)]
+    gradients = []
+    for model in models:
+        model(TOKENS, labels=TOKENS).loss.backward()
+        gradients.append({name: p.grad for name, p in model.named_parameters() if p.requires_grad})
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+    expected = logits(models[1])
+    models[0].save_pretrained(tmp_path / "adapter")
+    merged = models[0].merge_and_unload(safe_merge=safe)
+    assert distance(logits(merged), expected) < 1e-4
+    quant.dequantize_(merged).save_pretrained(tmp_path / "merged")
+    assert distance(logits(load(tmp_path / "merged")), expected) < 1e-4
+
+
+def test_quantizing_an_adapted_model_leaves_its_adapters_trainable():
+    model = adapted(tiny("gpt2"), target_modules=["c_proj"])
+    trainable = model.get_nb_trainable_parameters()[0]
+    with pytest.warns(UserWarning, match="belongs to an adapter"):
+        quant.quantize_(model, "nf4")
+    assert model.get_nb_trainable_parameters()[0] == trainable
+    expected = logits(model)
+    assert distance(logits(model.merge_and_unload()), expected) < 1e-4
+
+
+def test_a_quantized_classifier_trains_and_its_adapter_loads(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4}
+    config = transformers.RobertaConfig(vocab_size=96, num_hidden_layers=1, **sizes)
+    base = quant.quantize_(transformers.RobertaForSequenceClassification(config).eval(), "nf4")
+    model = adapted(copy.deepcopy(base), task_type="SEQ_CLS")
+    model(TOKENS, labels=torch.tensor([0, 1])).loss.backward()
+    head = model.classifier.modules_to_save.default
+    assert head.dense.weight.grad.any() and head.out_proj.weight.grad.any()
+    torch.optim.SGD(model.parameters(), 1).step()
+    model.save_pretrained(tmp_path)
+    assert distance(logits(peft.PeftModel.from_pretrained(base, tmp_path)), logits(model)) < 1e-5
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("size", [100, 96, 80])
+def test_resizing_the_vocabulary(tied, size):
+    results = []
+    for model in twins("llama", "q8_0", tie_word_embeddings=tied, num_hidden_layers=1):
+        torch.manual_seed(1)
+        model.resize_token_embeddings(size, mean_resizing=False)
+        assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
+        results.append(model(TOKENS % 80).logits.detach())
+    assert results[0].shape[-1] == size and distance(*results) < 1e-4
+
+
+def test_preparing_for_qlora_turns_checkpointing_on(tmp_path):
+    tiny("llama", torch.bfloat16).save_pretrained(tmp_path / "source")
+    quantized(tmp_path / "source", "nf4", tmp_path / "packed")
+    for base in quant.from_pretrained(tmp_path / "packed"), twins()[0]:
+        model = adapted(peft.prepare_model_for_kbit_training(base), use_dora=True).train()
+        assert base.is_gradient_checkpointing and base.dtype == torch.float32
+        model(TOKENS, labels=TOKENS).loss.backward()
+        assert all(p.grad.any() for p in model.parameters() if p.requires_grad)
