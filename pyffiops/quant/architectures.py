@@ -17,8 +17,8 @@ from pyffiops.quant.files.tensors import CheckpointError, Tensor
 def read_config(folder: Path, **options: Any) -> Any:
     try:
         return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **options)
-    except (ValueError, OSError) as error:
-        reason = str(error).strip().partition("\n")[0]
+    except Exception as error:  # its checks of each setting raise the Hub client's own classes
+        reason = " ".join(str(error).strip().partition("\n\n")[0].split())
         raise CheckpointError(
             f"transformers cannot read the model in {folder}: {reason}"
         ) from error
@@ -33,8 +33,14 @@ def skeleton(config: Any) -> Any:
         if type(config) in mapping
     ]
     for kind in filter(None, [*named, *known]):
-        with torch.device("meta"):
-            return kind(config)
+        try:
+            with torch.device("meta"):
+                return kind(config)
+        except Exception as error:
+            raise CheckpointError(
+                "transformers cannot build the model that config.json describes: "
+                f"{type(error).__name__}: {error}"
+            ) from error
     raise CheckpointError(f"transformers has no model of the type {config.model_type}")
 
 
