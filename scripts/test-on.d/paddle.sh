@@ -7,5 +7,5 @@ main() {
     enter_copy
     use_environment paddle
     python -c 'import paddle, torch' # so that no test is skipped
-    python -m pytest --quiet tests/frameworks/test_paddle.py
+    python -m pytest --quiet tests/frameworks/test_paddle_state.py tests/frameworks/test_paddle.py
 }

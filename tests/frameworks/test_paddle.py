@@ -150,7 +150,7 @@ def test_no_grad_and_missing_gradients(others, mode):
 def test_writes_in_place(others, mode):
     def step(x, total, weights):
         others.shift_([weights], 0.5)
-        return others.tally(x, total, 3.0) + total
+        return others.tally(x, total, 3.0) + total.detach()
 
     x, total, weights = leaf([1, 2], "float64"), paddle.ones([2], "float64"), paddle.zeros([1])
     step = mode(step)

@@ -7,13 +7,11 @@ from typing import Any
 
 import paddle
 
-from pyffiops.calling import seeds
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, inference
-from pyffiops.frameworks.paddle import eager, private, static
-from pyffiops.frameworks.paddle.arrays import make_seed, placement
+from pyffiops.frameworks.paddle import eager, operands, private, recomputing, static
+from pyffiops.frameworks.paddle.arrays import placement
 
-_TENSORS = (paddle.Tensor, paddle.pir.Value)
 _ATTRIBUTES = frozenset({int, float, bool, str, type(None)})
 
 
@@ -52,27 +50,6 @@ def _first_plain_tensor(given: tuple[Any, ...]) -> Any:
     return first if paddle.in_dynamic_mode() else None
 
 
-def _with_tensors(op: Op, values: arguments.Values, like: Any) -> arguments.Values:
-    """Turn numbers and seeds into tensors first, so that autograd saves the very same ones."""
-    signature = op.description.signature
-    given = (array for _, array in arguments.arrays(signature.parameters, values))
-    like = next((it for it in (like, *given) if isinstance(it, _TENSORS)), None)
-    for name in arguments.seeds(signature):
-        if not isinstance(seed := values[name], _TENSORS):
-            number = None if seed is None else seeds.as_number(seed, f"{op.full_name}(): {name}")
-            if number is None and seed is not None:
-                raise TypeError(f"{op.full_name}(): {name} must be an int, a generator or None.")
-            values[name] = make_seed(number, like)
-
-    def as_tensor(number: Any, dtype: str) -> Any:
-        tensor = paddle.full([], number, dtype)
-        return tensor.to(like.place) if isinstance(like, paddle.Tensor) else tensor
-
-    on_gpu = isinstance(like, paddle.Tensor) and like.place.is_gpu_place()
-    device = "rocm" if paddle.is_compiled_with_rocm() else "cuda"
-    return arguments.replace_numbers(op, values, device if on_gpu else "cpu", as_tensor)
-
-
 def _require_plain_signature(op: Op) -> None:
     """A static graph's node has a fixed list of dense, row-major tensors."""
     signature = op.description.signature
@@ -93,11 +70,11 @@ def _call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             f"{op.full_name}(): Paddle chooses the stream. Replace stream= by "
             "`with paddle.device.stream_guard`."
         )
-    if like is not None and not isinstance(like, _TENSORS):
+    if like is not None and not isinstance(like, operands.TENSORS):
         raise TypeError(f"{op.full_name}(): like must be a tensor, not {type(like).__name__}.")
-    values = _with_tensors(op, arguments.match(op, args, kwargs), like)
+    values = operands.convert(op, arguments.match(op, args, kwargs), like)
     for place, array in arguments.arrays(op.description.signature.parameters, values):
-        if not isinstance(array, _TENSORS):
+        if not isinstance(array, operands.TENSORS):
             raise inference.refuse_non_array(op, place, array, "a tensor", "paddle.to_tensor")
     if out is not None and (not paddle.in_dynamic_mode() or eager.gradient_for(op, values)):
         raise TypeError(
@@ -105,6 +82,7 @@ def _call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             "Leave it out."
         )
     if paddle.in_dynamic_mode():
+        recomputing.require_same_objects(op, values)
         return arguments.as_result(op, eager.run(op, {**values, "out": out, "like": like}))
     _require_plain_signature(op)
     values = arguments.check_attributes(op, values, (paddle.pir.Value,))

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import paddle
 
-from pyffiops.arrays import protocols
+from pyffiops.arrays import kinds, protocols
 from pyffiops.arrays.views import View
+from pyffiops.calling import seeds
 from pyffiops.dtypes import NAMES_BY_CODE
 from pyffiops.frameworks import tape
-from pyffiops.frameworks.paddle import private
+from pyffiops.frameworks.paddle import private, recomputing
 
 _HAS_GPUS = paddle.is_compiled_with_cuda() or paddle.is_compiled_with_rocm()
 
@@ -78,12 +79,26 @@ def make_seed(given: Any, like: Any) -> Any:
     """Draw from Paddle's generator, whose state `recompute` restores, or place a number."""
     if given is not None and not isinstance(given, int):
         return None
-    if given is None:
+    if given is not None:
+        seed = paddle.to_tensor(np.array([given], np.int64))
+    elif paddle.in_dynamic_mode():
         seed = paddle.randint(0, 2**31 - 1, [2], "int32").view("int64")
-    else:
-        seed = paddle.assign(np.array([given], np.int64))
+    else:  # the same number, as a graph has no views
+        halves = paddle.randint(0, 2**31 - 1, [2], "int32").astype("int64")
+        seed = (halves * paddle.assign(np.array([1, 2**32], np.int64))).sum(keepdim=True)
     is_placed = like is not None and paddle.in_dynamic_mode()
     return seed.to(like.place) if is_placed else seed
+
+
+def draw_seed(subject: str, generator: Any, like: Any) -> Any:
+    kinds.before_host_draw(subject)
+    return make_seed(recomputing.draw(subject, generator), like)
+
+
+def seed_number(given: Any, subject: str) -> int | None:
+    if isinstance(given, private.Generator):
+        return seeds.as_number(given.random(), subject)
+    return seeds.as_number(given.numpy(), subject) if isinstance(given, paddle.Tensor) else None
 
 
 def is_out_of_memory(error: BaseException, like: paddle.Tensor) -> bool:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import Any
 
 import paddle
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import gradients
-from pyffiops.frameworks.arguments import Values, arrays, from_result
+from pyffiops.frameworks import gradients, saving
+from pyffiops.frameworks.arguments import Values, arrays, from_result, mutated
 from pyffiops.frameworks.gradients import Gradient
+from pyffiops.frameworks.paddle import written
 from pyffiops.frameworks.paddle.arrays import placement
 from pyffiops.frameworks.tape import RecordedCall
 
@@ -23,6 +25,8 @@ def gradient_for(op: Op, values: Values) -> Gradient | None:
     if paddle.is_grad_enabled():
         for place, tensor in arrays(op.description.signature.parameters, values):
             if not tensor.stop_gradient:
+                if written.is_marked(tensor) and str(place) in mutated(op, values):
+                    continue  # such as running statistics, in a layer that is called twice
                 found = gradients.require_gradient(op, place, "requires grad", _FIX, values)
                 gradient = found or gradient
     return gradient
@@ -34,6 +38,7 @@ def run(op: Op, values: Values) -> Values:
     if gradient is None:
         with paddle.no_grad():
             return compute(op, values)
+    values = saving.copy_overwritten(op, gradient, values, written.may_overlap, paddle.clone)
     inputs = {
         place: tensor
         for place, tensor in arrays(op.description.signature.parameters, values)
@@ -45,8 +50,15 @@ def run(op: Op, values: Values) -> Values:
     saved = {parameter.name for parameter in gradient.saved}
     if gradient.no_second_derivative and not all(place.name in saved for place in inputs):
         # A second derivative must lead back to the inputs to be an error, and not a silent zero.
-        links = [_NotDifferentiable.apply(gradient.no_second_derivative, tensors, None)]
-    return record.named(_layer(op).apply((record, links), tensors))
+        links = [written.NotDifferentiable.apply(gradient.no_second_derivative, tensors, None)]
+    marked = written.mark(op, values, tensors)
+    try:
+        results = _layer(op).apply((record, links, list(map(weakref.ref, marked))), tensors)
+    except BaseException:
+        for tensor in marked:
+            written.unmark(tensor)
+        raise
+    return record.named(results)
 
 
 def compute(op: Op, values: Values) -> Values:
@@ -57,19 +69,24 @@ def compute(op: Op, values: Values) -> Values:
     return from_result(op, op(**{**values, "like": like}))
 
 
+def broadcasts(record: RecordedCall) -> bool:
+    """Whether the gradient op may return a gradient that is larger than its input."""
+    return record.op.description.is_elementwise or record.gradient.op.description.is_elementwise
+
+
 @functools.cache
 def _layer(op: Op) -> Any:
     members = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
     return type(op.__name__, (paddle.autograd.PyLayer,), members)
 
 
-def _forward(ctx: Any, call: tuple[RecordedCall, list[Any]], inputs: list[Any]) -> tuple[Any, ...]:
-    ctx.record, ctx.links = record, _ = call
+def _forward(ctx: Any, call: tuple[RecordedCall, Any, Any], inputs: list[Any]) -> tuple[Any, ...]:
+    ctx.record, ctx.links, ctx.marked = record, _, _ = call
     results, saved, constants = record.record(compute(record.op, record.values))
     if record.gradient.no_second_derivative:  # Paddle never frees an output that its own node saves
         saved = [it.detach() if any(it is result for result in results) else it for it in saved]
     ctx.layouts = [(it.shape, it.dtype, it.place) for it in results]
-    ctx.shapes = [it.shape for it in inputs] if record.op.description.is_elementwise else None
+    ctx.shapes = [it.shape for it in inputs] if broadcasts(record) else None
     ctx.versions = [tensor.inplace_version for tensor in saved]  # a PyLayer does not check them
     ctx.save_for_backward(*saved)
     ctx.set_materialize_grads(False)
@@ -91,6 +108,8 @@ def _backward(ctx: Any, *given: Any) -> tuple[list[Any]]:
 
     record: RecordedCall = ctx.record
     saved, needed = ctx.saved_tensor() or (), [True] * len(record.places)
+    for reference in ctx.marked:
+        written.unmark(reference())
     if [tensor.inplace_version for tensor in saved] != ctx.versions:
         raise RuntimeError(
             f"{record.op.full_name}(): a tensor that its gradient needs has been written in place "
@@ -102,17 +121,4 @@ def _backward(ctx: Any, *given: Any) -> tuple[list[Any]]:
     with paddle.no_grad():
         found = backward(is_last=True)
     sources = [it for it in (*saved, *given, *ctx.links) if it is not None and not it.stop_gradient]
-    return ([_NotDifferentiable.apply(message, sources, it) for it in found],)
-
-
-class _NotDifferentiable(paddle.autograd.PyLayer):  # type: ignore[misc]
-    """A tensor that follows from `sources` and may be used, but raises if it is differentiated."""
-
-    @staticmethod
-    def forward(ctx: Any, message: str, sources: list[Any], tensor: Any) -> Any:
-        ctx.message = message
-        return paddle.empty([1]) if tensor is None else tensor.clone()
-
-    @staticmethod
-    def backward(ctx: Any, *given: Any) -> Any:
-        raise TypeError(ctx.message)
+    return ([written.NotDifferentiable.apply(message, sources, it) for it in found],)

@@ -8,8 +8,24 @@ import paddle
 
 OLDEST = "3.3"
 
-RECOMPUTING_FUNCTIONS = "RecomputeFunction.backward", "_recompute_without_reentrant.<locals>.unpack"
+FIRST_RUNS = {
+    "RecomputeFunction.forward": "ctx",
+    "_HPRecomputeFunction.forward": "ctx",
+    "_recompute_without_reentrant": "storage",
+}
+LATER_RUNS = {
+    "RecomputeFunction.backward": "ctx",
+    "_HPRecomputeFunction.backward": "ctx",
+    "_recompute_without_reentrant.<locals>.unpack": "storage",
+}
+"""The functions of `recompute` that call the user's, each with a variable that both runs share."""
+
+RECOMPUTING_FUNCTIONS = tuple(LATER_RUNS)
 BACKWARD_FUNCTIONS = ("PyLayerBackward.backward", "monkey_patch_tensor.<locals>.backward")
+
+
+Generator: Any = paddle.base.core.Generator
+"""What `paddle.seed` returns."""
 
 
 def bump_version(tensor: paddle.Tensor) -> None:

@@ -1,0 +1,294 @@
+"""Under Paddle, nothing that a result or a gradient depends on changes unseen."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pyffiops
+
+paddle = pytest.importorskip("paddle")
+
+
+def eager(function, specs=None):
+    return function
+
+
+def static(function, specs=None):
+    return paddle.jit.to_static(function, specs, full_graph=True, backend=None)
+
+
+def partly_static(function, specs=None):
+    return paddle.jit.to_static(function, full_graph=False, backend=None)
+
+
+@pytest.fixture(params=[eager, partly_static, static])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return pyffiops.load("state", [Path(__file__).with_name("state.cpp")])
+
+
+@pytest.fixture(scope="module")
+def ops(plain):
+    return pyffiops.to_paddle(plain)
+
+
+def leaf(*shape):
+    return paddle.to_tensor(np.ones(shape, "float32"), stop_gradient=False)
+
+
+def bits(seed):
+    return [seed >> place & 1 for place in range(64)]
+
+
+@pytest.mark.parametrize("name", ["times", "times_rows"])
+def test_broadcast_gradients_are_summed_whatever_the_sizes(ops, mode, name):
+    times = getattr(ops, name)
+
+    def model(a, b, c):
+        return times(times(a, b), c)
+
+    shapes = [None, 3], [None, 3], [None]
+    model = mode(model, [paddle.static.InputSpec(shape) for shape in shapes])
+    for rows, columns in [(1, 3), (4, 1)]:
+        a, b, c = leaf(4, 3), leaf(rows, 3), leaf(columns)
+        model(a, b, c).sum().backward()
+        for tensor in (a, b, c):
+            assert tensor.grad.tolist() == np.full(tensor.shape, 12 / tensor.size).tolist()
+
+
+def test_numbers_of_every_kind_stand_for_arrays(ops, mode):
+    times = ops.times
+
+    def model(x):
+        return times(x, np.float32(2)), times(x, x.shape[0] + 1), times(x, -0.0)
+
+    x = leaf(3)
+    doubled, scaled, zeros = mode(model, [paddle.static.InputSpec([None])])(x)
+    (doubled + scaled).sum().backward()
+    assert (doubled.tolist(), scaled.tolist(), x.grad.tolist()) == ([2] * 3, [4] * 3, [6] * 3)
+    assert np.signbit(zeros.numpy()).all()
+
+
+def test_a_saved_input_may_also_be_the_mut_tensor(ops, mode):
+    step = ops.step
+
+    def model(x, w, state):
+        return step(x, w, state)
+
+    x, w = leaf(2), paddle.full([2], 3.0)
+    y = mode(model)(x, w, w)
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist(), w.tolist()) == ([3, 3], [3, 3], [4, 4])
+
+
+def test_a_saved_input_may_overlap_a_mut_view(ops):
+    x, memory = leaf(2), paddle.arange(5.0)
+    ops.step(x, memory[2:4], memory[1:3]).sum().backward()
+    assert (x.grad.tolist(), memory.tolist()) == ([2, 3], [0, 2, 3, 3, 4])
+
+
+def test_a_write_in_a_graph_spares_what_earlier_operators_saved(ops):
+    add_, times = ops.add_, ops.times
+
+    def model(x, w):
+        y = x * w + times(x, w)
+        add_(w, w)
+        y = y + x * w + paddle.einsum("i,i->i", x, w)
+        add_(w, w)
+        return y
+
+    x, w = leaf(2), paddle.full([2], 3.0)
+    static(model)(x, w).sum().backward()
+    assert (x.grad.tolist(), w.tolist()) == ([3 + 3 + 6 + 6] * 2, [12, 12])
+
+
+def test_equal_operators_before_and_after_a_write_are_not_merged(ops, mode):
+    add_ = ops.add_
+
+    def model(w):
+        with paddle.no_grad():
+            before = w * 2
+            add_(w, paddle.ones([2]))
+        return before, w * 2
+
+    w = leaf(2)
+    before, after = mode(model)(w)
+    after.sum().backward()
+    assert [it.tolist() for it in (before, after, w, w.grad)] == [[2, 2], [4, 4], [2, 2], [2, 2]]
+
+
+def test_a_write_in_a_loop_of_a_graph(ops):
+    add_ = ops.add_
+
+    def model(w, steps):
+        total = w * 2
+        for _ in range(steps):
+            add_(w, w)
+            total = total + w * 2
+        return total
+
+    assert static(model)(paddle.ones([1]), paddle.to_tensor(2)).tolist() == [2 + 4 + 8]
+
+
+def test_writes_that_a_graph_cannot_follow_are_refused(ops):
+    add_ = ops.add_
+
+    def saved_output(x):
+        y = x.exp()
+        with paddle.no_grad():
+            add_(y, x)
+        return y
+
+    def used_parameter(w):
+        y = w * 2
+        with paddle.no_grad():
+            add_(w, w)
+        return y
+
+    def detached(w):
+        add_(w.detach(), w)
+        return w * 2
+
+    def viewed(w):
+        rows = w.reshape([2, 1])
+        add_(w, w)
+        return rows * 1
+
+    for model in (saved_output, used_parameter):
+        with pytest.raises(TypeError, match="gradient through its old value"):
+            static(model)(leaf(2))
+    with pytest.raises(TypeError, match="shares its memory through detach"):
+        static(detached)(paddle.ones([2]))
+    with pytest.raises(ValueError, match="viewed Tensor"):
+        static(viewed)(paddle.ones([2]))
+
+
+def test_a_write_in_a_graph_is_noticed_outside_it(ops):
+    add_ = ops.add_
+
+    def double(w):
+        add_(w, w)
+        return w * 1
+
+    x, w = leaf(2), paddle.full([2], 3.0)
+    y = x * w
+    static(double)(w)
+    with pytest.raises(Exception, match="inplace"):
+        y.sum().backward()
+
+
+def test_a_mut_tensors_new_value_refuses_a_gradient(ops, mode):
+    step, count = ops.step, ops.count
+
+    def wrong(x, w, state):
+        return step(x, w, state) + 2 * state
+
+    def right(x, w, state, counts):
+        y = step(x, w, state) + step(x, w, state) + count(x, w, counts)
+        return y + state.detach() + counts
+
+    x, w, state = leaf(2), paddle.full([2], 3.0), paddle.zeros([2])
+    with pytest.raises(Exception, match="the new value of state is being differentiated"):
+        mode(wrong)(x, w, paddle.zeros([2])).sum().backward()
+    x = leaf(2)
+    mode(right)(x, w, state, paddle.zeros([2])).sum().backward()
+    assert (x.grad.tolist(), state.tolist(), state.stop_gradient) == ([9, 9], [2, 2], True)
+
+
+def test_an_object_that_changes_before_the_backward_pass_is_refused(ops):
+    factor = ops.factor(paddle.to_tensor(2.0))
+    y = ops.square(factor, leaf(2)).y
+    factor.assign(7)
+    with pytest.raises(Exception, match="needs factor, which an op has changed"):
+        y.sum().backward()
+
+
+GENERATORS = {
+    "numpy": lambda: np.random.default_rng(1),
+    "numpy's own": lambda: np.random.seed(1) or np.random,
+    "python": lambda: random.Random(1),
+    "paddle": lambda: paddle.seed(1),
+    "default": lambda: paddle.seed(1) and None,
+}
+
+
+def masks(model):
+    """Return those of two steps, having checked that each gradient has its own."""
+    found = []
+    for _ in range(2):
+        x = leaf(64)
+        y = model(x)
+        y.sum().backward()
+        assert x.grad.tolist() == y.tolist()
+        found.append(y.tolist())
+    assert found[0] != found[1]
+    return found
+
+
+def masked(ops, seed):
+    mask = ops.mask
+
+    def model(x):
+        return mask(x * 1, seed=seed) * 1
+
+    return model
+
+
+@pytest.mark.parametrize("kind", GENERATORS)
+def test_a_graph_draws_at_every_run(ops, kind):
+    wanted = masks(masked(ops, GENERATORS[kind]()))
+    assert masks(static(masked(ops, GENERATORS[kind]()))) == wanted
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+@pytest.mark.parametrize("kind", GENERATORS)
+def test_recompute_repeats_a_draw(ops, kind, reentrant):
+    from paddle.distributed.fleet.utils import recompute
+
+    wanted, model = masks(masked(ops, GENERATORS[kind]())), masked(ops, GENERATORS[kind]())
+    assert masks(lambda x: recompute(model, x, use_reentrant=reentrant)) == wanted
+
+
+def test_recompute_refuses_an_object_that_has_changed(ops):
+    from paddle.distributed.fleet.utils import recompute
+
+    factor, x = ops.factor(paddle.to_tensor(2.0)), leaf(2)
+    recompute(lambda x: ops.square(factor, x).y, x).sum().backward()
+    assert x.grad.tolist() == [4, 4]
+    y = recompute(lambda x: ops.square(factor, x).y, x)
+    factor.assign(7)
+    with pytest.raises(Exception, match="factor has changed since the call"):
+        y.sum().backward()
+
+
+def test_a_seed_may_be_any_one_integer(ops, plain, mode):
+    mask, x = ops.mask, paddle.ones([64])
+
+    def model(x, seed):
+        return mask(x, seed=seed), mask(x, seed=2**62 + 1), mask(x, seed=np.uint8(6))
+
+    found = mode(model)(x, paddle.to_tensor(5, "int32"))
+    assert [each.tolist() for each in found] == [bits(5), bits(2**62 + 1), bits(6)]
+    assert plain.mask(x.numpy(), seed=paddle.to_tensor(5)).tolist() == bits(5)
+    with pytest.raises(TypeError, match="seed must be one integer, not float32"):
+        mask(x, seed=x[0])
+
+
+def test_a_plain_draw_while_a_graph_is_built_is_refused(plain):
+    ones = np.ones(64, "float32")
+
+    def random_op(x):
+        return x + plain.next(ones[:1])
+
+    def default_seed(x):
+        return x + plain.mask(ones)[0]
+
+    for model in (random_op, default_seed):
+        with pytest.raises(TypeError, match=r"drawn only once.*to_paddle"):
+            static(model)(paddle.ones([1]))
