@@ -134,6 +134,14 @@ def test_a_key_is_one_seed_however_it_is_given(ops, kind):
         assert_array_equal(ops.mask(ONES, seed=raw), wanted)
 
 
+def test_a_key_is_a_seed_beside_numpy_arrays(plain, ops):
+    key, out = jax.random.key(1), np.empty_like(ONES)
+    assert plain.mask(ONES, seed=key, out=out) is out
+    assert_array_equal(out, ops.mask(ONES, seed=key))
+    assert_array_equal(jax.jit(lambda: plain.mask(ONES, seed=key))(), out)
+    assert_array_equal(jax.jit(lambda key: plain.mask(ONES, seed=key))(key), out)
+
+
 def exported(function):
     allowed = [jax.export.DisabledSafetyCheck.custom_call("pyffiops_call")]
     return jax.export.export(jax.jit(function), disabled_checks=allowed)()
@@ -159,7 +167,7 @@ REPEATERS = {
 @pytest.mark.parametrize("repeat", REPEATERS)
 def test_a_seed_that_would_be_drawn_once_is_refused(plain, ops, repeat):
     for seed in (None, np.random, np.random.default_rng(0), random.Random(0)):
-        for mask in (ops.mask,):
+        for mask in (ops.mask, plain.mask):
             with pytest.raises(TypeError, match="drawn only once"):
                 REPEATERS[repeat](lambda: mask(ONES, seed=seed))  # noqa: B023
 

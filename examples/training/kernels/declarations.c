@@ -5,9 +5,9 @@ PFO_PLUGIN(training, "0.1.0");
 
 PFO_OP(
     batch_norm,
-    "(x: T[*S], running_mean: Mut[T[C]], running_var: Mut[T[C]], weight: T[C], bias: T[C], "
-    "training: bool = False, momentum: float = 0.1, eps: float = 1e-5, *, axis: int = 1) -> "
-    "(y: T[*S], mean: T[C], inverse_std: T[C]) "
+    "(x: T[*S], running_mean: NoGrad[Mut[T[C]]], running_var: NoGrad[Mut[T[C]]], weight: T[C], "
+    "bias: T[C], training: bool = False, momentum: float = 0.1, eps: float = 1e-5, *, "
+    "axis: int = 1) -> (y: T[*S], mean: T[C], inverse_std: T[C]) "
     "where C == S[axis] and (not training or prod(S) > C)",
     "Normalise each channel. In training, use the batch's statistics and update the running ones.");
 PFO_OP(batch_norm_backward,

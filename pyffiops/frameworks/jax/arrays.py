@@ -41,5 +41,5 @@ def seed_number(given: Any, subject: str) -> int | None:
         return None
     from pyffiops.frameworks.jax import seeds
 
-    with jax.ensure_compile_time_eval():  # type: ignore[no-untyped-call]
+    with jax.ensure_compile_time_eval():
         return int(np.array(seeds.of_array(given, subject)).view(np.int64)[0])

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import gradients, inference
+from pyffiops.frameworks import gradients, inference, saving
 from pyffiops.frameworks.arguments import Place, Values, arrays, map_arrays, with_arrays
 from pyffiops.frameworks.gradients import Gradient
 from pyffiops.frameworks.jax import lowering, results, uncompiled
@@ -35,8 +35,7 @@ def apply(
     types = [jax.typeof(operand) for operand in operands]
     # The rules below may outlive this trace, so they must not hold its tracers.
     attributes = map_arrays(signature.parameters, values, lambda array: array.shape)
-    saved_objects = [p.name for p in gradient.saved if p.class_name] if gradient else []
-    versions = {name: values[name]._version for name in saved_objects if values[name] is not None}
+    versions = saving.object_versions(op, gradient, values) if gradient else {}
 
     # JAX remembers one structure of residuals for a traced call, whichever inputs later passes
     # differentiate, and loses it if `forward` raises. So each pass leaves its findings here, and
@@ -69,13 +68,9 @@ def apply(
         if gradient is None or not needed:
             return (None,) * len(places)
         _refuse_saved_scalars(op, gradient)
-        for name, version in versions.items():
-            if attributes[name]._version != version:
-                raise RuntimeError(
-                    f"{op.full_name}(): its gradient needs {name}, which has changed since."
-                )
         dense = map_arrays(gradient.outputs, cotangents, _as_gradient)
-        found = _by_input(gradient, attributes | saved, dense, needed)
+        with saving.objects_unchanged(op, gradient, attributes, versions):
+            found = _by_input(gradient, attributes | saved, dense, needed)
         is_broadcast = op.description.is_elementwise or gradient.op.description.is_elementwise
         return tuple(
             _as_cotangent(place.get(found), kind, is_broadcast) if place.name in found else None

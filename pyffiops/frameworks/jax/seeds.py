@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 import jax
@@ -19,17 +18,12 @@ _RAW_KEYS = {(2,): "threefry2x32", (4,): "rbg"}
 def as_halves(given: Any, subject: str, name: str) -> Any:
     if isinstance(given, (jax.Array, np.ndarray)):
         return of_array(given, subject)
-    is_constant = isinstance(given, numbers.Integral) or hasattr(given, "shape")
-    if not is_constant and tracing.stands_for_many():
+    if seeds.is_generator(given) and tracing.stands_for_many():
         raise TypeError(
             f"{subject} would be drawn only once, while JAX traces. Pass a key, as in "
             f"{name}=jax.random.key(0)."
         )
-    number = seeds.as_number(np.random if given is None else given, subject)
-    if number is None:
-        raise TypeError(
-            f"{subject} must be a JAX key, an int, a generator or None, not {type(given).__name__}."
-        )
+    number = seeds.require_number(np.random if given is None else given, subject)
     return np.array([number], np.int64).view(np.uint32)
 
 
@@ -58,8 +52,9 @@ def _of_key(key: Any) -> Any:
         return jax.random.bits(key.reshape(()), (2,), np.uint32)
 
     # Under `vmap`, rbg draws for every item from the first item's key.
-    is_rbg = "rbg" in str(jax.random.key_impl(key))
-    return jax.custom_batching.sequential_vmap(bits)(key) if is_rbg else bits(key)
+    if "rbg" in str(jax.random.key_impl(key)):
+        return jax.custom_batching.sequential_vmap(bits)(key)  # type: ignore[no-untyped-call]
+    return bits(key)
 
 
 @jax.jit
