@@ -64,14 +64,6 @@ class Op(native.Op):  # type: ignore[misc]
             "torch.export, or have the script call pyffiops.to_torch(op).overloadpacket."
         )
 
-    @property
-    def _torchscript_modifier(self) -> NoReturn:
-        """TorchScript asks this of whatever a script calls. Nothing else must see an error."""
-        asker = sys._getframe(1).f_back
-        if asker and asker.f_code.co_name == "is_ignored_fn":
-            self.__prepare_scriptable__()
-        raise AttributeError("_torchscript_modifier")
-
     def __copy__(self) -> Op:
         return self
 
@@ -82,8 +74,18 @@ class Op(native.Op):  # type: ignore[misc]
     def full_name(self) -> str:
         return f"{self.library.__name__}.{self.__name__}"
 
-    @functools.cached_property
+    @property
     def __signature__(self) -> inspect.Signature:
+        """This is all that TorchScript asks of an op that a script calls."""
+        asker: Any = sys._getframe(1)
+        while asker and asker.f_globals.get("__name__") == "inspect":
+            asker = asker.f_back
+        if asker and asker.f_globals.get("__name__") == "torch.jit.annotations":
+            self.__prepare_scriptable__()
+        return self._signature
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
         from pyffiops.calling.introspection import python_signature
 
         return python_signature(None if self.description.refusal else self.description.signature)

@@ -35,10 +35,12 @@ def exported(function):
 @pytest.fixture(params=["export", "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def traced(request):
     with torch._dynamo.config.patch(recompile_limit=1):
-        yield lambda function: (
-            exported(function)
-            if request.param == "export"
-            else torch.compile(function, fullgraph=True, dynamic=True, backend=request.param)
+        yield (
+            lambda function: (
+                exported(function)
+                if request.param == "export"
+                else torch.compile(function, fullgraph=True, dynamic=True, backend=request.param)
+            )
         )
 
 
@@ -75,16 +77,24 @@ def test_an_elementwise_number_may_change_at_every_step(stateful, backend):
             run(torch.zeros(1), 1e39)
 
 
-@pytest.mark.parametrize("use", ["returned", "in a tensor", "given to an op"])
-def test_a_float_output_keeps_its_64_bits(stateful, traced, use):
+def test_a_float_output_keeps_its_64_bits(stateful, traced):
     def program(x):
         total = stateful.total(x)
-        if use == "returned":
-            return total
-        return x * 0 + total if use == "in a tensor" else stateful.plus(x * 0, total)
+        uses = [
+            x * 0 + total,
+            stateful.plus(x * 0, total),
+            torch.full(x.shape, total, dtype=x.dtype),
+            torch.empty_like(x).fill_(total),
+            (x + 1e11).clamp(0, total),
+            torch.where(x < 0, x, total),
+            x * torch.sym_sqrt(total),
+        ]
+        return total, 2 * total, torch.stack(uses)
 
-    found = traced(program)(torch.tensor([0.1, 1e10 + 1], dtype=torch.float64))
-    assert (found if use == "returned" else found[0].item()) == 0.1 + (1e10 + 1)
+    x = torch.tensor([0.1, 1e10 + 1], dtype=torch.float64)
+    found, wanted = traced(program)(x), program(x)
+    assert found[:2] == (0.1 + (1e10 + 1), 0.2 + 2 * (1e10 + 1))
+    torch.testing.assert_close(found[2], wanted[2], rtol=1e-15, atol=0)
 
 
 def test_sizes_from_data_are_broadcast(ops, traced):
@@ -92,7 +102,12 @@ def test_sizes_from_data_are_broadcast(ops, traced):
         return ops.times(ops.positives(a).y, ops.positives(b).y).sum()
 
     run = traced(program)
-    for first, second in [([1, 2, 3], [4, 5, 6, -1]), ([1, 2, 3], [-1, 5]), ([2, -1], [4, 5]), ([-1, -1], [1, -1])]:
+    for first, second in [
+        ([1, 2, 3], [4, 5, 6, -1]),
+        ([1, 2, 3], [-1, 5]),
+        ([2, -1], [4, 5]),
+        ([-1, -1], [1, -1]),
+    ]:
         a, b = (torch.tensor(it, dtype=torch.float32, requires_grad=True) for it in (first, second))
         found, wanted = run(a, b), (a[a > 0] * b[b > 0]).sum()
         torch.testing.assert_close(found, wanted)

@@ -175,7 +175,9 @@ def test_a_seed_array_may_not_change_unseen(stateful):
 def test_a_memory_budget_does_not_draw_again(stateful, sample, name, budget):
     op, size = (stateful.drop, 62) if name == "drop" else (getattr(sample, name), 1)
     w = torch.ones(size, requires_grad=True)
-    run = torch.compile(lambda w, x: w * op(x + 1), fullgraph=True, backend="aot_eager_decomp_partition")
+    run = torch.compile(
+        lambda w, x: w * op(x + 1), fullgraph=True, backend="aot_eager_decomp_partition"
+    )
     with torch._functorch.config.patch(activation_memory_budget=budget):
         y = run(w, torch.zeros(size))
         y.sum().backward()

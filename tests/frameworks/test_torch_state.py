@@ -176,6 +176,15 @@ def test_a_compiled_input_may_come_to_overlap_a_written_one(stateful, backend, d
         assert results[0] == results[1], (x_start, late_start)
 
 
+def test_inductor_reads_an_old_value_before_it_is_written(stateful):
+    def program(y):
+        doubled = y * 2
+        stateful.add_(y, doubled)
+        return doubled + y
+
+    assert compiled(program, "inductor")(torch.tensor([1.0, 2])).tolist() == [5, 10]
+
+
 def test_an_overlap_that_torch_cannot_see_is_refused(stateful):
     run, flat = compiled(lambda y, x: (stateful.add_(y, x * 2), x + 1)[1]), torch.ones(3)
     run(torch.ones(2), torch.ones(2))

@@ -30,7 +30,9 @@ _GPU = ROCM if torch.version.hip else CUDA
 _TRACING = private.key_set(*private.TRACING_KEYS).raw_repr()
 
 # C calls these, also where a compiled function has left its graph to make a plain call.
-private.hide_from_dynamo(reroute, kinds.view, kinds.announce, kinds.before_random_call, seeds.as_array)
+private.hide_from_dynamo(
+    reroute, kinds.view, kinds.announce, kinds.before_random_call, seeds.as_array
+)
 
 
 def reader(kind: type) -> str | None:

@@ -80,7 +80,9 @@ def gradient_for(op: Op, values: Values, inputs: dict[Place, Any]) -> gradients.
 
 def _is_written_again(op: Op, place: Place, tensor: torch.Tensor) -> bool:
     parameters = op.description.signature.parameters
-    return any(p.name == place.name and is_mutable(p) for p in parameters) and written.is_marked(tensor)
+    return any(p.name == place.name and is_mutable(p) for p in parameters) and written.is_marked(
+        tensor
+    )
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:
@@ -114,7 +116,9 @@ def _forward(
 ) -> tuple[torch.Tensor, ...]:
     results, saved, constants = record.record(_compute(record, is_transformed))
     ctx.record, ctx.layouts = record, [(it.shape, it.dtype, it.device) for it in results]
-    is_broadcast = record.op.description.is_elementwise or record.gradient.op.description.is_elementwise
+    is_broadcast = (
+        record.op.description.is_elementwise or record.gradient.op.description.is_elementwise
+    )
     ctx.shapes = [it.shape for it in tensors] if is_broadcast and private.is_recording() else None
     if record.gradient.needs_link:
         if is_transformed:

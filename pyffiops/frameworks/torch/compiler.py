@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from pyffiops.frameworks.torch import aliasing, overlap, private, written as marks
+from pyffiops.frameworks.torch import aliasing, overlap, precision, private
+from pyffiops.frameworks.torch import written as marks
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
 
@@ -24,7 +25,9 @@ class _Writes:
 
     def __call__(self, module: Any) -> None:
         if self.marked:
-            values = [it.meta.get("example_value") for it in module.graph.output_node().all_input_nodes]
+            values = [
+                it.meta.get("example_value") for it in module.graph.output_node().all_input_nodes
+            ]
             marks.refuse_gradients([it for it in values if torch.is_tensor(it)], self.marked)
         aliasing.guard(module, self.labels, self.checked)
 
@@ -34,6 +37,12 @@ def writes() -> _Writes:
     if not any(isinstance(it, _Writes) for it in finalizers):
         finalizers.append(_Writes())
     return next(it for it in finalizers if isinstance(it, _Writes))
+
+
+def keep_floats() -> None:
+    if dynamo_node() and not torch.compiler.is_exporting():
+        finalizers = private.graph_finalizers()
+        finalizers += [precision.keep_floats] * (precision.keep_floats not in finalizers)
 
 
 def dynamo_node() -> Any:

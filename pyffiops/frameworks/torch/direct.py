@@ -87,7 +87,9 @@ class _Function:
         members = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
         function: Any = type(op.__name__, (private.SingleLevelFunction,), members)
         self.record = function.apply
-        self.apply = self.apply_and_mark if any(map(is_mutable, signature.parameters)) else self.record
+        self.apply = (
+            self.apply_and_mark if any(map(is_mutable, signature.parameters)) else self.record
+        )
 
     def call(self, args: Items, kwargs: dict[str, Any]) -> Any:
         count = len(args)

@@ -40,7 +40,7 @@ class _Symbolic(Arithmetic):
         return guard_or_false(size == 1)
 
     def broadcast(self, a: Size, b: Size) -> Size:
-        if isinstance(a, int) and isinstance(b, int) or self.is_one(a) or self.is_one(b):
+        if (isinstance(a, int) and isinstance(b, int)) or self.is_one(a) or self.is_one(b):
             return super().broadcast(a, b)
         from torch.fx.experimental.symbolic_shapes import guard_or_false, guard_or_true
 

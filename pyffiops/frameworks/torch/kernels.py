@@ -56,6 +56,7 @@ class Kernels:
         self._dispatch, self._final = dispatch, DispatchKernel(op, _refuse)
         self._is_random = "random" in op.description.traits
         self._writes = any(map(arguments.is_mutable, self.signature.parameters))
+        self._is_ordered = False
         self._tensor_floats: list[str] = []
         self._has_scalars = any(not output.array for output in self.signature.outputs)
         # torch can write in place only for an operator that returns tensors of known sizes.
@@ -153,9 +154,19 @@ class Kernels:
         values = schema.read(self.op, args, kwargs)
         written, library = arguments.mutated(self.op, values), self.op.library
         overlap.require_disjoint(self.op.full_name, " ".join(written), [*written.values()])
+        if self._writes and not self._is_ordered:  # or inductor reads some old values too late
+            self._is_ordered = private.order_reads_first(self.overload, self._written)
+        if any(output.kind == "float" for output in self.signature.outputs):
+            compiler.keep_floats()
         build = names.digest(library) if library.__image__.module else ""
         compiler.note_call(self.op.full_name, written, build, self._arrays)
         return self._fake_result(values)
+
+    def _written(self, args: Any, kwargs: Any) -> list[Any]:
+        parameters = self.signature.parameters
+        given = [*args, *(kwargs.get(schema.identifier(p.name)) for p in parameters[len(args) :])]
+        written = [it for p, it in zip(parameters, given, strict=True) if arguments.is_mutable(p)]
+        return [it for it in private.pytree.tree_leaves(written) if it is not None]
 
     def _fake_result(self, values: Values) -> Any:
         return schema.as_result(fakes.outputs(self.op, values))

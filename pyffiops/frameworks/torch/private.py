@@ -7,7 +7,7 @@ import functools
 import pkgutil
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -251,6 +251,30 @@ def graph_inputs() -> list[GraphInput]:
 
 
 @_explained()
+def order_reads_first(overload: Any, function: Callable[[Any, Any], Iterable[Any]]) -> bool:
+    """Have inductor compute all that reads a buffer before this operator writes it.
+
+    `function(args, kwargs)` picks those buffers. Return False if inductor is not yet in use.
+    """
+    lowering = sys.modules.get("torch._inductor.lowering")
+    if lowering is None:
+        return False
+    constraint = lowering.constrain_to_fake_tensors
+    lowering.make_fallback(overload, layout_constraint=constraint, warn=False)
+    fallback = lowering.lowerings[overload]
+
+    @functools.wraps(fallback)
+    def lower(*args: Any, **kwargs: Any) -> Any:
+        for buffer in function(args, kwargs):
+            buffer.realize()
+            lowering.V.graph.mark_buffer_mutated(buffer.get_name())
+        return fallback(*args, **kwargs)
+
+    lowering.lowerings[overload] = lower
+    return True
+
+
+@_explained()
 def graph_finalizers() -> list[Any]:
     """Return the list of functions that Dynamo calls on its graph, once that is complete."""
     finalizers: list[Any] = _self._current_translator().output.register_finalizer_fns
@@ -262,7 +286,9 @@ def add_guard(function: Callable[[Any], Any], sources: list[Any], expected: Any)
     """Have Dynamo use its graph only while `function(inputs) == expected`."""
     test = f"___overlaps([{', '.join(source.name for source in sources)}]) == ___expected"
     names = {"___overlaps": function, "___expected": expected}
-    _self._guards.install_guard(sources[0].make_guard(functools.partial(_python_guard, test, names)))
+    _self._guards.install_guard(
+        sources[0].make_guard(functools.partial(_python_guard, test, names))
+    )
 
 
 def _python_guard(test: str, names: dict[str, Any], builder: Any, guard: Any) -> None:

@@ -75,7 +75,9 @@ def draw(subject: str, generator: Any, device: torch.device) -> torch.Tensor:
             "this generator. Leave it out, or pass a tensor."
         )
     _refuse_capture(subject)
-    seed = checkpointing.repeatable(subject, generator, functools.partial(_next, subject, generator))
+    seed = checkpointing.repeatable(
+        subject, generator, functools.partial(_next, subject, generator)
+    )
     if not private.in_vmap():
         return seed_on(device, seed)
     # The stream of a generator that torch knows is what obeys vmap's `randomness=`.

@@ -63,7 +63,9 @@ def prepare(op: Op, gradient: Gradient, values: Values) -> Values:
 
 def _may_overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
     pair = [torch.func.debug_unwrap(one), torch.func.debug_unwrap(other)]
-    if all(type(it) in PLAIN_TYPES and not (it.is_meta or private.is_functional(it)) for it in pair):
+    if all(
+        type(it) in PLAIN_TYPES and not (it.is_meta or private.is_functional(it)) for it in pair
+    ):
         first, second = sorted((it.data_ptr(), it.nbytes()) for it in map(_storage, pair))
         return bool(first[0] + first[1] > second[0])
     if any(hasattr(it, "__tensor_flatten__") for it in pair):  # its memory is elsewhere
