@@ -31,7 +31,7 @@ static Answer answer_for(const Claim *claim) {
             if (conflicts) return HELD_BY_ITSELF;
             is_nested = true; /* so whoever waits is waiting for this thread */
         }
-        is_held |= conflicts && other->state != WAITING;
+        is_held |= conflicts && other->state == TAKEN;
         is_awaited |= conflicts && other->state == WAITING && is_earlier;
     }
     if (is_held) return is_finalizing() ? HELD_AT_EXIT : BUSY;
@@ -39,7 +39,8 @@ static Answer answer_for(const Claim *claim) {
 }
 
 static Answer try_under_lock(Claim *claim) {
-    Answer answer = answer_for(claim);
+    bool is_alone = claim->queue->first == claim && !claim->next;
+    Answer answer = LIKELY(is_alone) ? GRANTED : answer_for(claim);
     claim->state = answer == GRANTED ? TAKEN : WAITING;
     return answer;
 }
@@ -49,7 +50,7 @@ Claim *claim_new(Queue *queue, bool writes, Answer *answer) {
     Claim *claim = queue->spare ? queue->spare : malloc(sizeof *claim), **link = &queue->first;
     if (claim) {
         queue->spare = NULL;
-        *claim = (Claim){NULL, queue, PyThread_get_thread_ident(), writes, PAUSED};
+        *claim = (Claim){NULL, queue, PyThread_get_thread_ident(), writes, false, PAUSED};
         while (*link) link = &(*link)->next;
         *link = claim;
         *answer = try_under_lock(claim);
@@ -108,7 +109,7 @@ static void in_child(void) {
                 link = &claim->next;
                 continue;
             }
-            queue->is_torn |= claim->state == WRITING;
+            queue->is_torn |= claim->has_begun_writing;
             *link = claim->next;
             free(claim);
         }

@@ -16,15 +16,15 @@ typedef struct Queue {
     struct Queue *next, *previous; /* among all queues */
 } Queue;
 
-/* PAUSED keeps its place but holds nobody up. WRITING is TAKEN, and its kernel has begun. */
-typedef enum { PAUSED, WAITING, TAKEN, WRITING } ClaimState;
+/* PAUSED keeps its place but holds nobody up. */
+typedef enum { PAUSED, WAITING, TAKEN } ClaimState;
 
 /* On the heap, since Python may end a daemon thread, and so its stack, at exit. */
 typedef struct Claim {
     struct Claim *next;
     Queue *queue;
     unsigned long thread;
-    bool writes;
+    bool writes, has_begun_writing;
     ClaimState state;
 } Claim;
 

@@ -213,7 +213,11 @@ static bool is_in_place(const Memo *memo, const Slot *input, const Slot *written
 }
 
 static inline bool is_owned(const Memo *memo, PyObject *array) {
-    return memo->kind->owns_memory ? memo->kind->owns_memory(array) : owns_memory(array);
+    if (LIKELY(memo->kind == &numpy_kind))
+        return LIKELY(PyArray_CHKFLAGS((PyArrayObject *)array, NPY_ARRAY_OWNDATA)) ||
+               owns_memory(array);
+    return memo->invocation.call.device != PFO_CPU ||
+           (memo->kind->owns_memory && memo->kind->owns_memory(array));
 }
 
 /* Whether the full path must ask if another array is a second mapping of a written one. */
@@ -228,8 +232,7 @@ static COLD bool may_have_alias(const Memo *memo, const Slot *written, PyObject 
 static inline bool overlaps(const Memo *memo, PyObject *const *given) {
     for (const Slot *slot = memo->slots; slot < memo->end; slot++) {
         if (!slot->written || slot->position < 0) continue;
-        if (memo->invocation.call.device == PFO_CPU &&
-            UNLIKELY(!is_owned(memo, given[slot->position])) && may_have_alias(memo, slot, given))
+        if (UNLIKELY(!is_owned(memo, given[slot->position])) && may_have_alias(memo, slot, given))
             return true;
         uintptr_t low = (uintptr_t)slot->value.data, high = low + slot->bytes;
         for (const Slot *other = memo->slots; other < memo->end; other++) {

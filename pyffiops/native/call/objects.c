@@ -6,11 +6,11 @@
 typedef struct Object {
     PyObject_HEAD
     void (*destroy)(void *);
-    Queue queue;          /* whose lock guards the rest */
-    void *pointer;        /* NULL once it is closed */
-    uint64_t version;     /* how many kernels have been given it as Mut */
-    const Device *device; /* where work that uses it may still be queued */
-    bool is_captured;     /* by a graph, which may use it again at any time */
+    _Atomic uint64_t version; /* how many kernels have been given it as Mut */
+    Queue queue;              /* whose lock guards the rest */
+    void *pointer;            /* NULL once it is closed */
+    const Device *device;     /* where work that uses it may still be queued */
+    bool is_captured;         /* by a graph, which may use it again at any time */
 } Object;
 
 /* Sorted by address, so that two calls never each wait for an object that the other has. */
@@ -121,10 +121,8 @@ int take_objects(Frame *frame) {
 void note_object_writes(Frame *frame) {
     for (ObjectUse *use = frame->objects; use; use = use->next) {
         if (!use->parameter->written) continue;
-        mutex_lock(&use->object->queue.lock);
         use->object->version++;
-        use->claim->state = WRITING;
-        mutex_unlock(&use->object->queue.lock);
+        use->claim->has_begun_writing = true;
     }
 }
 
@@ -181,11 +179,7 @@ static PyObject *is_closed(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *version_of(PyObject *self, void *Py_UNUSED(closure)) {
-    Object *object = (Object *)self;
-    mutex_lock(&object->queue.lock);
-    uint64_t version = object->version;
-    mutex_unlock(&object->queue.lock);
-    return PyLong_FromUnsignedLongLong(version);
+    return PyLong_FromUnsignedLongLong(((Object *)self)->version);
 }
 
 static void dealloc(PyObject *self) {

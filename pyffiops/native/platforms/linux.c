@@ -65,6 +65,9 @@ static bool read_maps(FILE *maps, MapQuery *query) {
 
 /* Shared memory is a file too, whether POSIX's, System V's or a memfd. */
 bool find_mapping(uintptr_t address, Mapping *mapping) {
+    static _Atomic uintptr_t heap =
+        UINTPTR_MAX; /* most small arrays lie between it and the break */
+    if (heap <= address && address < (uintptr_t)sbrk(0)) return false;
     char name[PATH_MAX];
     name[0] = 0;
     MapQuery query = {sizeof query, .address = address, .name_size = sizeof name,
@@ -82,6 +85,7 @@ bool find_mapping(uintptr_t address, Mapping *mapping) {
                          {(uint64_t)query.major << 32 | query.minor, query.inode},
                          (int64_t)query.offset,
                          query.flags & MAP_QUERY_SHARED};
+    if (strcmp(name, "[heap]") == 0 && query.start < heap) heap = query.start;
     return is_file(name);
 }
 
