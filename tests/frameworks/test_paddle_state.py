@@ -201,6 +201,14 @@ def test_a_mut_tensors_new_value_refuses_a_gradient(ops, mode):
     assert (x.grad.tolist(), state.tolist(), state.stop_gradient) == ([9, 9], [2, 2], True)
 
 
+def test_a_strided_mut_tensor_is_left_as_it_was_by_a_refused_call(ops):
+    memory = paddle.arange(4.0)
+    state = memory[::2]
+    with pytest.raises(ValueError, match="must be dense"):
+        ops.step(leaf(2), paddle.ones([2]), state)
+    assert (memory.tolist(), state.strides, state.stop_gradient) == ([0, 1, 2, 3], [2], True)
+
+
 def test_an_object_that_changes_before_the_backward_pass_is_refused(ops):
     factor = ops.factor(paddle.to_tensor(2.0))
     y = ops.square(factor, leaf(2)).y

@@ -8,7 +8,7 @@ from typing import Any
 import paddle
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import arguments, inference
+from pyffiops.frameworks import arguments
 from pyffiops.frameworks.paddle import eager, operands, private, recomputing, static
 from pyffiops.frameworks.paddle.arrays import placement
 
@@ -73,9 +73,6 @@ def _call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if like is not None and not isinstance(like, operands.TENSORS):
         raise TypeError(f"{op.full_name}(): like must be a tensor, not {type(like).__name__}.")
     values = operands.convert(op, arguments.match(op, args, kwargs), like)
-    for place, array in arguments.arrays(op.description.signature.parameters, values):
-        if not isinstance(array, operands.TENSORS):
-            raise inference.refuse_non_array(op, place, array, "a tensor", "paddle.to_tensor")
     if out is not None and (not paddle.in_dynamic_mode() or eager.gradient_for(op, values)):
         raise TypeError(
             f"{op.full_name}(): neither autograd nor a static graph can follow a write to out=. "

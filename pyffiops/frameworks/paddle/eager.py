@@ -10,7 +10,7 @@ import paddle
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, saving
-from pyffiops.frameworks.arguments import Values, arrays, from_result, mutated
+from pyffiops.frameworks.arguments import Values, arrays, from_result, is_mutable, mutated
 from pyffiops.frameworks.gradients import Gradient
 from pyffiops.frameworks.paddle import written
 from pyffiops.frameworks.paddle.arrays import placement
@@ -25,7 +25,7 @@ def gradient_for(op: Op, values: Values) -> Gradient | None:
     if paddle.is_grad_enabled():
         for place, tensor in arrays(op.description.signature.parameters, values):
             if not tensor.stop_gradient:
-                if written.is_marked(tensor) and str(place) in mutated(op, values):
+                if _writes(op) and written.is_marked(tensor) and str(place) in mutated(op, values):
                     continue  # such as running statistics, in a layer that is called twice
                 found = gradients.require_gradient(op, place, "requires grad", _FIX, values)
                 gradient = found or gradient
@@ -38,7 +38,8 @@ def run(op: Op, values: Values) -> Values:
     if gradient is None:
         with paddle.no_grad():
             return compute(op, values)
-    values = saving.copy_overwritten(op, gradient, values, written.may_overlap, paddle.clone)
+    if writes := _writes(op):
+        values = saving.copy_overwritten(op, gradient, values, written.may_overlap, paddle.clone)
     inputs = {
         place: tensor
         for place, tensor in arrays(op.description.signature.parameters, values)
@@ -51,6 +52,8 @@ def run(op: Op, values: Values) -> Values:
     if gradient.no_second_derivative and not all(place.name in saved for place in inputs):
         # A second derivative must lead back to the inputs to be an error, and not a silent zero.
         links = [written.NotDifferentiable.apply(gradient.no_second_derivative, tensors, None)]
+    if not writes:
+        return record.named(_layer(op).apply((record, links, ()), tensors))
     marked = written.mark(op, values, tensors)
     try:
         results = _layer(op).apply((record, links, list(map(weakref.ref, marked))), tensors)
@@ -59,6 +62,11 @@ def run(op: Op, values: Values) -> Values:
             written.unmark(tensor)
         raise
     return record.named(results)
+
+
+@functools.cache
+def _writes(op: Op) -> bool:
+    return any(map(is_mutable, op.description.signature.parameters))
 
 
 def compute(op: Op, values: Values) -> Values:

@@ -10,7 +10,7 @@ import paddle
 from pyffiops.arrays.dtype_names import name_of
 from pyffiops.calling import seeds
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import arguments
+from pyffiops.frameworks import arguments, inference
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.paddle import arrays, graphs, static
 
@@ -18,16 +18,20 @@ TENSORS = (paddle.Tensor, paddle.pir.Value)
 
 
 def convert(op: Op, values: Values, like: Any) -> Values:
+    """Return the values with a tensor for each array, or raise."""
     signature = op.description.signature
-    names = arguments.seeds(signature)
-    others = (
-        it for at, it in arguments.arrays(signature.parameters, values) if at.name not in names
-    )
+    names, given = arguments.seeds(signature), list(arguments.arrays(signature.parameters, values))
+    if not names and all(isinstance(array, paddle.Tensor) for _, array in given):
+        return values
+    others = [array for place, array in given if place.name not in names]
     like = next((it for it in (like, *others) if isinstance(it, TENSORS)), None)
-    values = values | {
-        name: _seed(values[name], f"{op.full_name}(): {name}", like) for name in names
-    }
-    return _with_numbers(op, values, like) if op.description.is_elementwise else values
+    values = values | {it: _seed(values[it], f"{op.full_name}(): {it}", like) for it in names}
+    if op.description.is_elementwise:
+        values = _with_numbers(op, values, like)
+    for place, array in arguments.arrays(signature.parameters, values):
+        if not isinstance(array, TENSORS):
+            raise inference.refuse_non_array(op, place, array, "a tensor", "paddle.to_tensor")
+    return values
 
 
 def _seed(given: Any, subject: str, like: Any) -> Any:

@@ -7,6 +7,7 @@ that raises.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import paddle
@@ -37,7 +38,12 @@ def without_gradient(op: Op, values: Values) -> dict[Place, Any]:
 
 
 def is_inexact(tensor: Any) -> bool:
-    return any(kind in str(tensor.dtype).lower() for kind in ("float", "complex"))
+    return _is_inexact(tensor.dtype)
+
+
+@functools.cache
+def _is_inexact(dtype: Any) -> bool:
+    return any(kind in str(dtype).lower() for kind in ("float", "complex"))
 
 
 def refusal(op: Op, place: Place) -> str:
@@ -52,7 +58,11 @@ def mark(op: Op, values: Values, sources: list[Any]) -> list[Any]:
     tensors = without_gradient(op, values)
     for place, tensor in tensors.items():
         unmark(tensor)  # or calls with no backward pass would keep each other's graphs alive
-        tensor[...] = NotDifferentiable.apply(refusal(op, place), sources, tensor)
+        marked = NotDifferentiable.apply(refusal(op, place), sources, tensor)
+        if tensor.is_contiguous():
+            paddle.assign(marked, tensor)
+        else:  # slower, but it keeps the strides
+            tensor[...] = marked
         tensor.pyffiops_mark = tensor.grad_fn
     return list(tensors.values())
 
