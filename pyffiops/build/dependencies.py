@@ -85,6 +85,10 @@ def resolve(shared: Sequence[str], toolchain: Toolchain, place: Placement) -> De
     in_place = [] if place.vendored else carried, others
     watched = [path for path in watched if path not in carried]
     vendored = vendored if place.vendored else {}
+    if place.site is not None and system.HAS_MSVC and toolchain.host("c").is_msvc:
+        from pyffiops.toolchains import visual_studio
+
+        vendored = visual_studio.redistributables(toolchain.host("c").command[0]) | vendored
     return Dependencies(command, vendored, carried, absent, in_place, watched)
 
 

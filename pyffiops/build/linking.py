@@ -10,14 +10,14 @@ from typing import NamedTuple
 from pyffiops.build import objects
 from pyffiops.build.cache import requests
 from pyffiops.build.cache.snapshots import Snapshot, is_within
-from pyffiops.build.cache.store import key_of
+from pyffiops.build.cache.store import key_of, write_whole
 from pyffiops.build.commands import Commands
 from pyffiops.build.inputs import anchored, named_by
 from pyffiops.build.objects import Linkable
 from pyffiops.build.steps import BuildContext, Links, Product, Step
 from pyffiops.devices.toolkit import Toolkit
 from pyffiops.errors import BuildError
-from pyffiops.platforms import binary, libraries, linker, system
+from pyffiops.platforms import binary, files, libraries, linker, system
 from pyffiops.platforms.files import TABLE_SYMBOL
 from pyffiops.toolchains.host import Compiler
 from pyffiops.toolchains.variables import SETTINGS, from_environment
@@ -115,7 +115,12 @@ def link(job: Link, commands: Commands, context: BuildContext) -> Product:
     if product := context.reuse(step):
         return product
     output = os.path.join(context.folder(), step.file_name)
+    symbols = context.store.path(f"lib{job.name}.{key_of(facts)}.pdb")
+    if has_pdb := driver.is_msvc and _is_debug(_compiling_flags(commands)) and not job.is_shipped:
+        flags.own.extend(("/DEBUG", f"/PDB:{output}.pdb", f"/PDBALTPATH:{symbols}"))
     (trace,) = context.runner.parallel([lambda: _run(job, driver, flags, output, context)], 1)
+    if has_pdb:  # a DLL only names the file that has its debugging information
+        write_whole(symbols, files.read(f"{output}.pdb"), 0o644)
     libraries.bind(output, *job.in_place)
     known = {each.path for each in job.inputs}
     read = [
@@ -130,13 +135,22 @@ def link(job: Link, commands: Commands, context: BuildContext) -> Product:
     return context.record(step, output, context.tracker.collect(read, absent, own))
 
 
-def _flags(job: Link, commands: Commands) -> _Flags:
+def _compiling_flags(commands: Commands) -> list[str]:
     compiling = [*commands.options.extra_cflags]
     compiling += [f for name in ("CFLAGS", "CXXFLAGS", "FFLAGS") for f in from_environment(name)]
     for flag in (flag for toolkit in commands.toolkits.values() for flag in toolkit.options.flags):
         compiling += re.findall(r"-fopenmp\b|-fsanitize=\w+", flag)
+    return compiling
+
+
+def _is_debug(flags: Sequence[str]) -> bool:
+    return any(re.fullmatch(r"-g(?!0).*|-G|[-/]Z[7iI]", flag) for flag in flags)
+
+
+def _flags(job: Link, commands: Commands) -> _Flags:
+    compiling = _compiling_flags(commands)
     inherited = dict.fromkeys(f for f in compiling if f.startswith(_ALSO_FOR_LINKING))
-    debug = any(f.startswith(("-g", "-G")) and f != "-g0" for f in compiling)
+    debug = _is_debug(compiling)
     return _Flags(
         own=[*linker.target_flags(), *linker.own_flags(strip=job.is_shipped and not debug)],
         user=[*inherited, *from_environment("LDFLAGS")],

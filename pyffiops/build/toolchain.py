@@ -11,7 +11,7 @@ from pyffiops.devices.gpus import Gpu
 from pyffiops.devices.toolkit import Toolkit, toolkit_class
 from pyffiops.errors import BuildError
 from pyffiops.platforms import libraries
-from pyffiops.toolchains import host
+from pyffiops.toolchains import discovery, host
 from pyffiops.toolchains.host import Compiler
 
 _SWITCH = {"0": False, "false": False, "off": False, "1": True, "true": True, "on": True, "": None}
@@ -38,7 +38,7 @@ class Toolchain:
         """Return the compiler for `c`, `c++` or `fortran`."""
         if language not in self._hosts:
             self._hosts[language] = compiler = host.find(language)
-            self._consult(language, list(compiler.command), compiler)
+            self._consult(language, discovery.locate(language), compiler)
         return self._hosts[language]
 
     def consider(self, gpu: Gpu, needed_by: list[str]) -> None:

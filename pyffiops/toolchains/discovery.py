@@ -49,7 +49,7 @@ def _msvc() -> str | None:
     from pyffiops.toolchains import visual_studio
 
     path = which("cl") or visual_studio.find_compiler()
-    return path if path and is_program(path) else None
+    return visual_studio.for_target(path) if path and is_program(path) else None
 
 
 def variable_of(language: str) -> str:
@@ -67,6 +67,10 @@ def locate(language: str) -> list[str] | None:
     if len(chosen) > 1 and os.path.basename(chosen[0]).removesuffix(".exe") == "ccache":
         del chosen[0]  # it is added anyway, and nvcc needs the compiler itself
     path = next(filter(None, map(which, chosen[:1] or names)), None)
+    if path and system.HAS_MSVC and os.path.basename(path).lower() == "cl.exe":
+        from pyffiops.toolchains import visual_studio
+
+        path = visual_studio.for_target(path)
     return [path, *chosen[1:]] if path else None
 
 

@@ -35,6 +35,10 @@ def examine(command: Sequence[str], language: str) -> Compiler:
     dialect = "f95-cpp-input" if language == "fortran" else language
     output = ask([*command, "-E", "-dM", "-v", "-x", dialect, os.devnull])
     macros = dict(re.findall(r"^#define (\S+) (.*)$", output, re.MULTILINE))
+    if "__clang_major__" in macros and "_MSC_VER" in macros:  # its linker takes MSVC's options
+        from pyffiops.toolchains import msvc
+
+        return msvc.examine([command[0], "--driver-mode=cl", *command[1:]])
     if "__clang_major__" in macros:
         family, names = "clang", ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")
     elif "__GNUC__" in macros:

@@ -53,13 +53,14 @@ def examine(command: Sequence[str]) -> Compiler:
 def _nearest_cl(program: str) -> str:
     """clang-cl has no headers or libraries, and uses those of Visual Studio."""
     is_cl = os.path.basename(program).lower() == "cl.exe"
-    return program if is_cl or "INCLUDE" in os.environ else visual_studio.find_compiler() or ""
+    is_set = "INCLUDE" in os.environ and visual_studio.is_prompt_for_target()
+    return program if is_cl or is_set else visual_studio.find_compiler() or ""
 
 
 def linker_of(program: str, family: str) -> str:
     """It is sought beside the compiler first, since Git for Windows has a link.exe too."""
     folder, name = os.path.split(program)
-    name = "link" if family == "msvc" else re.sub(r"(?i)^(clang-)?cl", "lld-link", name)
+    name = "link" if family == "msvc" else re.sub(r"(?i)^(clang(-cl|\+\+)?|cl)", "lld-link", name)
     if path := discovery.which(os.path.join(folder, name)) or discovery.which(name):
         return path
     raise BuildError(f"{program} has no linker, {name}, beside it or on PATH. Install it again.")

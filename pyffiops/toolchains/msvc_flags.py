@@ -1,6 +1,7 @@
 """Translates gcc's options for MSVC, so that one build script serves every system.
 
-MSVC's own options, and any that are not known here, pass as they are.
+MSVC's own options pass as they are. Of gcc's `-f` and `-m` options, which may change what a program
+means, those that are not known here are refused.
 """
 
 import os
@@ -11,8 +12,10 @@ from pyffiops.errors import BuildError
 
 _ALWAYS = ("/nologo", "/MD", "/utf-8", "/bigobj", "/Brepro")
 # /EHsc would take a C function never to throw, and drop the handlers around a wrapped call.
-_FOR_CXX = ("/EHsc-", "/permissive-", "/Zc:__cplusplus")
-_ONLY_FOR_CL = {"c": ("/experimental:c11atomics",), "c++": ("/Zc:lambda",)}
+_FOR_CXX = ("/EHsc-", "/permissive-")
+# With /Zc:__cplusplus, CUDA 13 aligns a CUtensorMap more than cl can align a kernel's parameter.
+_ONLY_FOR_CL = {"c": ("/experimental:c11atomics",), "c++": ("/Zc:lambda", "/Zc:__cplusplus")}
+_ARCHITECTURES = ("/arch:AVX", "/arch:AVX2", "/arch:AVX512")
 
 # Each pattern with what takes its place. The first that matches counts.
 _COMPILING = (
@@ -35,21 +38,38 @@ _COMPILING = (
     (r"-fno-rtti", "/GR-"),
     (r"-funsigned-char", "/J"),
     (r"-ffunction-sections", "/Gy"),
+    (r"-fpack-struct", "/Zp1"),
+    (r"-fpack-struct=(\d+)", r"/Zp\1"),
     (r"-Wall", "/W3"),  # /Wall is every warning that there is
     (r"-Wextra", "/W4"),
     (r"-Werror", "/WX"),
     (r"-Werror=implicit-function-declaration", "/we4013"),
     (r"-g0|-pipe|-pthread|-fPIC|-fexceptions|-fvisibility.*|-W[a-z].*|-pedantic.*", ""),
 )
+_TUNING = (
+    "align-|asynchronous-unwind|builtin|color-diag|common|data-sections|debug-prefix|diagnostics"
+    "|file-prefix|finite-math|fp-contract|inline|ipa-|loop-|macro-prefix|math-errno|merge-|omit-"
+    "|openmp-simd|peel-|pic|plt|prefetch|schedule-|semantic-|signed-zeros|slp-|stack-protector"
+    "|strict-|trapping-math|tree-|unroll|unsafe-math|unswitch|unwind-|vectorize"
+)
+"""How those of gcc's options begin without which a program means the same."""
 _FOR_CL = (
     (r"-flto.*", "/GL"),
-    (r"-mavx512.*", "/arch:AVX512"),
-    (r"-mavx2|-mfma|-mf16c", "/arch:AVX2"),
+    (r"-mavx512.*|-march=(?:x86-64-v4|skylake-avx512)", "/arch:AVX512"),
+    (r"-mavx2|-mfma|-mf16c|-mbmi2?|-march=(?:x86-64-v3|haswell)", "/arch:AVX2"),
     (r"-mavx", "/arch:AVX"),
-    (r"-f[a-z][\w+-]+(?:=.*)?|-m(?:sse|tune|arch).*", ""),  # they only tune
+    (r"-m(?:sse|ssse|tune=|arch=).*|-m64|-mpopcnt", ""),
+    (r"-fsigned-char|-frtti|-fno-(?:fast-math|strict-aliasing|short-enums|lto)", ""),  # as cl is
+    (rf"-f(?:no-)?(?:{_TUNING}).*", ""),
 )
 _FOR_CLANG_CL = ((r"-flto.*", r"\g<0>"), (r"-f[a-z][\w+-]+(?:=.*)?|-mtune=.*", r"/clang:\g<0>"))
-_WITH_A_PATH = {"-I": "/I", "-isystem": "/I", "-iquote": "/I", "-include": "/FI"}
+_WITH_A_PATH = {
+    "-I": "/I",
+    "-isystem": "/I",
+    "-iquote": "/I",
+    "-idirafter": "/I",
+    "-include": "/FI",
+}
 
 _LINKING = (
     (r"-shared", "/DLL"),
@@ -73,13 +93,29 @@ def for_compiler(flags: Sequence[str], language: str, family: str) -> list[str]:
     is_cl = family == "msvc"
     found = [*_ALWAYS, *(() if language == "c" else _FOR_CXX)]
     found += ["/Zc:preprocessor", *_ONLY_FOR_CL.get(language, ())] if is_cl else ()
-    for flag in (rest := iter(flags)):
+    words = (w for f in flags for w in (f.split(",")[1:] if f.startswith("-Wp,") else [f]))
+    wanted = set()
+    for flag in (rest := iter(words)):
         if prefix := next(filter(flag.startswith, _WITH_A_PATH), None):
             found.append(_WITH_A_PATH[prefix] + (flag.removeprefix(prefix) or next(rest, "")))
         else:
-            found += _replaced(flag, (*_COMPILING, *(_FOR_CL if is_cl else _FOR_CLANG_CL)))
-    # Across files, cl would drop a C file's records. See <pyffiops/pe.h>.
-    return [flag for flag in found if flag[1:] != "GL" or language == "c++"]
+            new = _replaced(flag, (*_COMPILING, *(_FOR_CL if is_cl else _FOR_CLANG_CL)))
+            if (
+                is_cl
+                and new == [flag]
+                and re.fullmatch(r"-(?!fastfail|fsanitize)[fm][a-z][\w+.-]+(?:=.*)?", flag)
+            ):
+                raise BuildError(
+                    f"MSVC has no option like {flag}, and the code may be wrong without it. "
+                    "Leave it out on Windows, or set CC and CXX to clang-cl."
+                )
+            if new != [flag] and set(new) & set(_ARCHITECTURES):
+                wanted.update(new)  # gcc's add up, but cl takes only its last
+            else:
+                found += new
+    found[len(_ALWAYS) : len(_ALWAYS)] = [a for a in _ARCHITECTURES if a in wanted][-1:]
+    # With these, the linker could drop a C file's records. See <pyffiops/pe.h>.
+    return [flag for flag in found if flag[1:] not in ("GL", "Gw") or language == "c++"]
 
 
 def _linker_words(flags: Sequence[str]) -> Iterator[str]:

@@ -26,7 +26,7 @@ make_tools() {
     local name
     mkdir -p "$1"
     x86_64-w64-mingw32-gcc -municode -O1 -s tests/windows/launcher.c -o "$1/launcher.exe"
-    for name in cc:gcc c++:g++ gcc g++ ar strip clang; do
+    for name in cc:gcc c++:g++ gcc g++ gfortran ar strip clang; do
         cp "$1/launcher.exe" "$1/${name%:*}.exe"
         printf %s "/usr/bin/x86_64-w64-mingw32-${name#*:}" >"$1/${name%:*}.exe.command"
     done
@@ -57,7 +57,8 @@ windows_python() { : | setarch -R wine "$prefix/python.exe" "$@" 2>&1 | cat; }
 main() {
     enter_copy
     echo 'APT::Install-Recommends "false";' >apt.conf # which would bring a desktop's libraries
-    APT_CONFIG=$copy/apt.conf install_system_packages wine wine64 g++-mingw-w64-x86-64-posix clang lld &
+    APT_CONFIG=$copy/apt.conf install_system_packages wine wine64 clang lld \
+        {g++,gfortran}-mingw-w64-x86-64-posix &
     local installing=$!
     make_windows_environment
     wait $installing
@@ -71,8 +72,8 @@ main() {
     cd tests # where the sources do not hide the installed package
     local slow='editable or a_copy_of or paddle_style or kill_before or full_disk or costs_one'
     [ $# -gt 0 ] || set -- -k "not ($slow)" windows/test_msvc.py build/test_{cache,load,packaging}.py \
-        windows/test_{dlls,cuda,check}.py frameworks/test_{torch_autograd,clusters}.py \
-        build/test_{shared_libraries,wrapping,wide_calls,narrowing}.py \
+        windows/test_{dlls,cuda,check,toolsets}.py frameworks/test_{torch_autograd,clusters}.py \
+        build/test_{shared_libraries,fortran,lost_files,wrapping,wide_calls,narrowing}.py \
         quant/test_{gguf,affine,nf4,rows}.py \
         core/test_{calls,loading,threads,objects,mappings,host_arrays,manual}.py
     windows_python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet \

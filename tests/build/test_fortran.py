@@ -47,7 +47,7 @@ CHAIN = {
           integer, parameter :: k3 = k4 + 1
         end module
     """,
-    "e.FOR": "C\n\tmodule four\n\tinclude 'uses.inc'\n\tinteger, parameter :: k4 = 1\n\tend module\n",
+    "e.FOR": "C\n\tmodule four\n\tinclude 'uses.inc'\n\tinteger, parameter :: k4 = 1\n\tend\n",
     "f.f90": "submodule (five : &\n middle) leaf\nend submodule\n",
     "g.f90": "submodule (five) middle\nend submodule\n",
     "h.f90": "module five\ninterface\nmodule subroutine s\nend subroutine\nend interface\nend\n",

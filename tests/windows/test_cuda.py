@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from core.building import PLUGINS
+from windows import studio
 
 import pyffiops
 from pyffiops import BuildError, load
@@ -16,7 +17,7 @@ from pyffiops.build.commands import Commands, Source
 from pyffiops.build.toolchain import Toolchain
 from pyffiops.devices import gpus
 from pyffiops.devices.cuda import GPU, survey
-from pyffiops.toolchains import host
+from pyffiops.toolchains import host, visual_studio
 
 HOME = Path(sys.prefix, "Lib/site-packages/nvidia/cu13")
 DRIVER = (
@@ -44,7 +45,22 @@ def test_pips_toolkit_is_found_and_takes_the_commands(project, toolchain, msvc):
     plan = host.ask(command, toolchain.host("c++").environment)
     last = plan.strip().splitlines()[-1]
     assert all(word in last.split() for word in ("cl.exe", "/MD", "/EHsc-", "/Zc:preprocessor"))
-    assert "-fPIC" not in plan and "sm_80" in plan
+    assert "-fPIC" not in plan and "sm_80" in plan and "/Zc:__cplusplus" not in plan
+
+
+def test_a_visual_studio_too_new_for_nvcc_is_passed_over(project, msvc, programs, monkeypatch):
+    newer = studio.add_2026(programs[0])
+    try:
+        visual_studio._ask_vswhere.cache_clear()
+        (found := Toolchain(options.read({}))).consider(GPU, ["a.cu"])
+        assert found.host("c++").version[:2] == (19, 50)
+        assert found.toolkits["cuda"].host.command == (str(msvc / "cl.exe"),)
+        monkeypatch.setenv("CXX", str(newer))
+        with pytest.raises(BuildError, match=r"accepts MSVC up to version 19\.49"):
+            Toolchain(options.read({})).consider(GPU, ["a.cu"])
+    finally:
+        shutil.rmtree(programs[0] / "Microsoft Visual Studio/18")
+        visual_studio._ask_vswhere.cache_clear()
 
 
 def test_a_wrapped_call_links_the_runtime_and_gets_its_words(project, msvc):

@@ -177,7 +177,7 @@ def _header(name: str, nvcc: Compiler, cxx: Compiler) -> str | None:
 
 
 def newest_hosts(nvcc: Compiler, cxx: Compiler) -> dict[str, int]:
-    """Return the newest major version of gcc and of clang that the toolkit's headers admit."""
+    """Return the newest major version of gcc and clang, and `_MSC_VER`, that the headers admit."""
     path = _header("crt/host_config.h", nvcc, cxx)
     if path is None:
         return {}
@@ -187,14 +187,19 @@ def newest_hosts(nvcc: Compiler, cxx: Compiler) -> dict[str, int]:
     for family, macro in (("gcc", "__GNUC__"), ("clang", "__clang_major__")):
         if found := re.findall(rf"^#if \(?{macro} *(>=?) *(\d+)", text, re.MULTILINE):
             limits[family] = max(int(number) - (sign == ">=") for sign, number in found)
+    if found := re.findall(r"^#if _MSC_VER <.*_MSC_VER *(>=?) *(\d+)", text, re.MULTILINE):
+        limits["msvc"] = int(found[0][1]) - (found[0][0] == ">=")
     return limits
 
 
 def _host_for(nvcc: Compiler, cxx: Compiler, flags: Sequence[str]) -> Compiler:
     limits = newest_hosts(nvcc, cxx)
-    newest = limits.get(cxx.family, cxx.version[0])
-    if cxx.version[0] <= newest or any("-allow-unsupported-compiler" in flag for flag in flags):
+    version = 100 * cxx.version[0] + cxx.version[1] if cxx.family == "msvc" else cxx.version[0]
+    newest = limits.get(cxx.family, version)
+    if version <= newest or any("-allow-unsupported-compiler" in flag for flag in flags):
         return cxx
+    if cxx.family == "msvc":
+        return _older_msvc(nvcc, cxx, newest)
     name = "g++" if cxx.family == "gcc" else "clang++"
     if not os.environ.get("CXX"):
         for major in range(newest, 6, -1):
@@ -204,4 +209,18 @@ def _host_for(nvcc: Compiler, cxx: Compiler, flags: Sequence[str]) -> Compiler:
         f"{nvcc} accepts {cxx.family} up to version {newest}, but the C++ compiler is {cxx}. "
         f"Install {name}-{newest} and set CXX={name}-{newest}, or install a newer CUDA toolkit. "
         "To try anyway, add -allow-unsupported-compiler to extra_cuda_cflags."
+    )
+
+
+def _older_msvc(nvcc: Compiler, cxx: Compiler, newest: int) -> Compiler:
+    """A newer toolset links what an older one compiled, so only CUDA's files need it."""
+    from pyffiops.toolchains import visual_studio
+
+    for path in () if os.environ.get("CXX") else visual_studio.compilers():
+        if visual_studio.toolset(path)[:2] <= (14, newest - 1900):
+            return host.examine([path], "c++")
+    raise BuildError(
+        f"{nvcc} accepts MSVC up to version 19.{newest - 1900}, but the C++ compiler is {cxx}. "
+        f"Add a toolset up to 14.{newest - 1900} with the Visual Studio Installer and unset CXX, "
+        "or install a newer CUDA toolkit."
     )

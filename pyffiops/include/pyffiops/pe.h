@@ -29,10 +29,15 @@ static inline bool pfo_keep_(const void *object) {
     return kept != nullptr;
 }
 #define PFO_KEEP_(object) static const bool PFO_JOIN_(object, _keep) = pfo_keep_(&object);
-#else /* C has no such initialisers, so it must not be compiled with /GL */
-#pragma section(".pfouse", read, write)
-#define PFO_KEEP_(object)                                                                          \
-    __declspec(allocate(".pfouse")) static const void *volatile PFO_JOIN_(object, _keep) = &object;
+#else
+/* C has no such initialisers, and /Zc:inline removes unused statics, so an external pointer refers
+ * to the record. The linker keeps one file's pointer of each name, and every file's section. That
+ * does not hold with /GL or /Gw, which C must be compiled without. */
+#define PFO_KEEP_(object) PFO_KEEP_AS_(object, PFO_JOIN_(object, _keep))
+#define PFO_KEEP_AS_(object, name) PFO_KEEP_NAMED_(object, name)
+#define PFO_KEEP_NAMED_(object, name)                                                              \
+    __declspec(selectany) const void *name = &object;                                              \
+    __pragma(comment(linker, "/include:" #name))
 #endif
 #else
 #define PFO_IN_SECTION_(name) __attribute__((used, section(name), aligned(8)))

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from pyffiops.platforms.files import FileBytes, opened
 from pyffiops.platforms.windows.pe import PeFile
 
-RUNTIMES = ("api-ms-", "ucrtbase.", "vcruntime1", "msvcp1", "python3")
+RUNTIMES = ("api-ms-", "ucrtbase.", "vcruntime1", "python3")
 """How the names begin of DLLs that a process must have only once, and that Python brings."""
+REDISTRIBUTED = ("msvcp140", "vcomp140", "concrt140")
+"""How the names begin of MSVC's other runtimes, which only some machines have."""
 
 
 class Dependency(NamedTuple):

@@ -8,7 +8,7 @@ from pyffiops.errors import LoadError
 from pyffiops.platforms import copying, system
 from pyffiops.platforms.files import FileBytes, opened, read
 from pyffiops.platforms.windows.binary import ABI3_SUFFIX, is_library_name
-from pyffiops.platforms.windows.dependencies import RUNTIMES
+from pyffiops.platforms.windows.dependencies import REDISTRIBUTED, RUNTIMES
 from pyffiops.platforms.windows.pe import PeFile
 
 _DIGITS = string.digits + string.ascii_lowercase
@@ -137,6 +137,10 @@ def copies(
         return {path: plugin}
     files = {name: PeFile(read(source), source) for name, source in sources.items()}
     module = PeFile(plugin, path)
+    used = ["", *(name for name in files if not name.startswith(REDISTRIBUTED))]
+    for name in used:
+        used += [n for n in files.get(name, module).needed if n in files and n not in used]
+    files = {name: file for name, file in files.items() if name in used}
     if path.endswith(ABI3_SUFFIX):  # Python opens it, and would give it any DLL of that name
         clashing = [n for n in files if not _may_be_opened_by_name(n, {**files, "": module})]
     else:

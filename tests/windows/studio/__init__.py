@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from core.building import run_tool
-from windows.launchers import add_tool, on_linux
+from windows.launchers import add_script, add_tool, on_linux
 from windows.studio import intrinsics
 
 HERE = Path(__file__).parent
@@ -16,10 +16,13 @@ TOOLS = "14.39.33519"
 _VSWHERE = """
 import sys
 assert "Microsoft.VisualStudio.Component.VC.Tools.x86.x64" in sys.argv and "-utf8" in sys.argv
-sys.stdout.buffer.write({!r}.encode())
+import pathlib
+for home in sorted(pathlib.Path(__file__).parent.glob("Microsoft Visual Studio/*/BuildTools")):
+    sys.stdout.buffer.write(str(home).encode() + b"\\r\\n")
 """
 _VCVARSALL = r"""@echo off
 if not "%1"=="x64" exit /b 1
+if defined VSINSTALLDIR exit /b 1
 set "INCLUDE=%~dp0..\..\include;{mingw}\include"
 set "PATH=%~dp0..\..\Tools\MSVC\{tools}\bin\Hostx64\x64;%PATH%"
 set "LIB=%~dp0..\..\lib"
@@ -32,16 +35,29 @@ def install(programs):
     build, tools = home / "VC/Auxiliary/Build", home / f"VC/Tools/MSVC/{TOOLS}/bin/Hostx64/x64"
     for folder in (build, home / "VC/include", home / "VC/lib"):
         folder.mkdir(parents=True)
-    (script := programs / "vswhere.py").write_text(_VSWHERE.format(f"{home}\r\n"), "utf-8")
+    (script := programs / "vswhere.py").write_text(_VSWHERE, "utf-8")
     vswhere = programs / "Microsoft Visual Studio/Installer/vswhere.exe"
     add_tool(vswhere, f'"{sys.executable}" -IS "{script}"')
     (build / "Microsoft.VCToolsVersion.default.txt").write_text(f"{TOOLS}\n")
     (build / "vcvarsall.bat").write_text(_VCVARSALL.format(mingw=MINGW, tools=TOOLS))
     add_tool(tools / "cl.exe", on_linux(HERE / "cl.py"))
     add_tool(tools / "link.exe", "/usr/bin/lld-link")
+    (build / "Microsoft.VCRedistVersion.default.txt").write_text(f"{TOOLS}\n")
     _write_headers(home / "VC/include")
     _write_libraries(home / "VC/lib")
     return tools
+
+
+def add_2026(programs):
+    """Add a newer installation, which can only say its version, and return its cl.exe."""
+    home, version = programs / "Microsoft Visual Studio/18/BuildTools", "14.50.35717"
+    build, tools = home / "VC/Auxiliary/Build", home / f"VC/Tools/MSVC/{version}/bin/Hostx64/x64"
+    build.mkdir(parents=True)
+    (build / "Microsoft.VCToolsVersion.default.txt").write_text(f"{version}\n")
+    (build / "vcvarsall.bat").write_text(_VCVARSALL.format(mingw=MINGW, tools=version))
+    add_tool(tools / "link.exe", "/usr/bin/lld-link")
+    script = f'exec {on_linux(HERE / "cl.py")} "$@" -fms-compatibility-version=19.50'
+    return add_script(tools / "cl", f"#!/bin/sh\n{script}\n")
 
 
 def _write_headers(folder):

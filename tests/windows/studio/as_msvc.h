@@ -51,9 +51,6 @@ typedef struct {
 typedef struct {
     double parts[2];
 } _Dcomplex, _Lcomplex;
-/* MSVC keeps a C file's static data, whether or not anything refers to it. */
-#define __declspec(what) __attribute__((used)) __declspec(what)
-#pragma clang diagnostic ignored "-Wignored-attributes"
 #endif
 #pragma pop_macro("_MSC_VER")
 
