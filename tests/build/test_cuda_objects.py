@@ -143,5 +143,12 @@ def test_inline_cuda_is_built_for_the_visible_gpu_and_then_warm(project, nvcc):
     pyffiops.load_inline("arch", cuda=source).arch(y)
     major, minor = torch.cuda.get_device_capability()
     assert y.item() == 100 * major + 10 * minor
-    warm = f"import pyffiops, sys; pyffiops.load_inline('arch', cuda={source!r})"
-    assert project.python(f"{warm}; print('subprocess' in sys.modules)") == "False"
+    warm = f"""
+        import sys
+        sys.modules.pop("subprocess", None)  # which a site's own start-up code may have imported
+        import pyffiops
+        pyffiops.load_inline("arch", cuda={source!r}, verbose=True)
+        print("subprocess" in sys.modules)
+    """
+    said = project.python(warm)
+    assert said.startswith("pyffiops: arch is up to date") and said.endswith("\nFalse"), said

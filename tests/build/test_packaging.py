@@ -222,6 +222,7 @@ def environment(project, name, python=sys.executable):
 def test_pyffiops_installs_from_a_wheel_an_sdist_git_and_in_place(project, no_cuda, monkeypatch):
     """Downloads the dependencies."""
     monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.setenv("CXXFLAGS", "-O0")  # optimising libquant would take most of the time
     source, python = checkout(project), environment(project, "venv")
     project.run(sys.executable, "-m", "build", "--outdir", "dist", source)
     (wheel,), (sdist,) = (list(project.root.glob(f"dist/*.{suffix}")) for suffix in ("whl", "gz"))

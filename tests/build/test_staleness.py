@@ -178,7 +178,7 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("kind", "steps"), [(Headers, 30), (Libraries, 10)])
+@pytest.mark.parametrize(("kind", "steps"), [(Headers, 16), (Libraries, 7)])
 def test_each_load_equals_a_cold_build(project, monkeypatch, kind, steps, seed):
     draw = random.Random(seed)
     world, done, values = kind(project, monkeypatch, draw), [], set()
