@@ -110,7 +110,7 @@ class _Job:
             candidates = {*self._rivals(read, texts), *unlisted}.difference(read)
             absent = inputs.first_missing(candidates)
             was_reused = ccache and not embeds and b"cache_miss" not in _ccache_results(folder)
-            if was_reused and (unlisted or any(map(os.path.isfile, candidates))):
+            if was_reused and (unlisted or inputs.may_hide(candidates, read)):
                 ccache = None  # it does not notice a new header that hides an older one
                 continue
             read += filter(os.path.isfile, unlisted)
@@ -270,9 +270,10 @@ class _Job:
         beside = {os.path.dirname(path) for path in read if not path.startswith((*theirs, ours))}
         for path, text in texts.items():
             if not self._is_generated(path):
-                yield from inputs.quoted(text, os.path.dirname(path))
+                yield from inputs.quoted(text, os.path.dirname(path), read)
         yield from map(inputs.anchored, inputs.values_of("-include|-imacros", self.flags))
-        for path in read:
+        # With CCACHE_BASEDIR, a folder is named by the way to it from the working one.
+        for path in {*read, *(os.path.normpath(p) for p in read if not p.startswith(theirs))}:
             if path == self.source.path:
                 continue
             for folder in chosen:

@@ -155,9 +155,22 @@ def probed(text: bytes, folders: Sequence[str], macros: Iterable[bytes]) -> list
     return _candidates(names, folders)
 
 
-def quoted(text: bytes, folder: str) -> list[str]:
-    """Return the paths that `#include "name"` tries first, in a file in that folder."""
-    return _candidates(_QUOTED.findall(text), [folder])
+def quoted(text: bytes, folder: str, read: Sequence[str]) -> list[str]:
+    """Return the paths that `#include "name"` tried first, in a file in that folder, for the
+    names under which a file was read."""
+    endings = {name: system.tidy("/" + os.fsdecode(name)) for name in _QUOTED.findall(text)}
+    names = [
+        name
+        for name, ending in endings.items()
+        if any(path.endswith(os.path.splitdrive(ending)[1]) for path in read)
+    ]
+    return _candidates(names, [folder])
+
+
+def may_hide(candidates: Iterable[str], read: Iterable[str]) -> bool:
+    """Return whether any candidate is a file, other than those that were read."""
+    existing = set(map(os.path.realpath, filter(os.path.isfile, candidates)))
+    return bool(existing) and not existing <= set(map(os.path.realpath, read))
 
 
 def embedded(text: bytes, folders: Sequence[str]) -> list[str]:

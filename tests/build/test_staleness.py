@@ -166,7 +166,9 @@ def cold(project, world, step):
     """Build with no cache. Libraries also need a process that has loaded none of them."""
     options = world.options | {"build_directory": str(project.root.parent / f"cold{step}")}
     if isinstance(world, Headers):
-        return load("m", "main.c", **options).value()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CCACHE_DISABLE", "1")
+            return load("m", "main.c", **options).value()
     return int(
         project.python(
             f"from pyffiops import load; print(load('m', 'main.c', **{options}).value())"
@@ -180,6 +182,9 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("kind", "steps"), [(Headers, 16), (Libraries, 7)])
 def test_each_load_equals_a_cold_build(project, monkeypatch, kind, steps, seed):
+    if seed % 2:
+        monkeypatch.delenv("CCACHE_DISABLE")
+        monkeypatch.setenv("CCACHE_SLOPPINESS", "include_file_ctime,include_file_mtime")
     draw = random.Random(seed)
     world, done, values = kind(project, monkeypatch, draw), [], set()
     for step in range(steps):
@@ -189,6 +194,18 @@ def test_each_load_equals_a_cold_build(project, monkeypatch, kind, steps, seed):
             change()
             done.append(change.__name__)
     assert len(values) > steps // 3
+
+
+def test_ccache_serves_headers_that_are_named_in_two_ways_or_not_at_all(project, monkeypatch):
+    project.tool("ccache")
+    monkeypatch.delenv("CCACHE_DISABLE")
+    monkeypatch.setenv("CCACHE_SLOPPINESS", "include_file_ctime,include_file_mtime")
+    project.write("v.h", "#pragma once\n#define V 1\n"), project.write("unused/w.h", "")
+    project.write("sub/w.h", '#include "../v.h"\n')
+    head = '#include "sub/w.h"\n#include "v.h"\n#if 0\n#include "unused/w.h"\n#endif'
+    for cache in ("one", "two"):
+        load("m", project.op("a.c", "V", before=head), build_directory=cache, verbose=True)
+        assert project.output().count(" -c -o ") == 1
 
 
 def test_a_precompiled_header_hides_no_edit(project):
