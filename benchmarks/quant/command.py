@@ -37,6 +37,7 @@ def main() -> None:
     flags = ["--imatrix", options.imatrix] if options.imatrix else []
     with tempfile.TemporaryDirectory() as folder:
         ours = [sys.executable, "-m", "pyffiops", "quantize", options.model, "--device=cpu", *flags]
+        ours.append("--force")  # each round replaces the last one's output
         commands = {"pyffiops": [*ours, "--format", options.format, "-o", f"{folder}/ours"]}
         if options.model.endswith(".gguf"):
             rest = options.model, f"{folder}/theirs", options.format, options.threads

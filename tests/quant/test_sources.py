@@ -141,6 +141,10 @@ def test_bad_folders_are_refused():
     Path("source/pytorch_model.bin").write_bytes(b"not a pickle")
     assert "not a readable file of tensors" in refusal("source")
     store("source", "one", 1)
+    config = json.loads(Path("source/config.json").read_text())
+    for wrong, cause in ({"hidden_act": "SILU"}, "SILU"), ({"vocab_size": "96"}, "vocab_size"):
+        Path("source/config.json").write_text(json.dumps(config | wrong))
+        assert cause in refusal("source")
     Path("source/config.json").write_text('{"model_type": "unheard-of"}')
     assert "transformers cannot read" in refusal("source")
     Path("source/config.json").unlink()
