@@ -86,6 +86,16 @@ static void square_2(const Factor &factor, In x, In d_y, In d_d_x, Out d_x, Out 
 PFO_KERNELS(square_2, cpu, square_2);
 PFO_GRAD(square_1, square_2);
 
+PFO_OP(cube, "(factor: Factor, x: float32[*S]) -> (y: float32[*S])");
+static float cube(const Factor &factor, float x) { return factor.value * x * x * x; }
+PFO_ELEMENTWISE(cube, cpu, cube);
+PFO_OP(cube_1, "(factor: Factor, x: float32[*S], d_y: float32[*S]) -> (d_x: float32[*S])");
+static float cube_1(const Factor &factor, float x, float d_y) {
+    return 3 * factor.value * x * x * d_y;
+}
+PFO_ELEMENTWISE(cube_1, cpu, cube_1);
+PFO_GRAD(cube, cube_1);
+
 PFO_OP(positives, "(x: float32[N]) -> (y: Dynamic[float32[K]])");
 static void positives(In x, pfo::Dynamic<float> y) {
     int64_t count = 0;

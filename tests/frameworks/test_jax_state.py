@@ -221,6 +221,16 @@ def test_an_op_that_reads_an_object_is_differentiated_unless_compiled(plain):
         jax.grad(lambda value: plain.factor(value).square(X).y.sum())(2.0)
 
 
+def test_an_elementwise_op_that_reads_an_object_is_differentiated_too(plain):
+    cube = plain.factor(np.float32(2)).cube
+    assert jax.grad(cube)(2.0) == 24
+    assert_array_equal(jax.grad(lambda x: cube(x).sum())(X), 6 * X**2)
+    assert_array_equal(jax.vmap(jax.grad(cube))(X), 6 * X**2)
+    assert_array_equal(jax.jacrev(cube)(X), np.diag(6 * X**2))
+    with pytest.raises(TypeError, match=r"factor is an object.*outside jit"):
+        jax.jit(cube)(X)
+
+
 def test_an_object_that_changes_before_the_backward_pass_is_refused(plain):
     factor = plain.factor(np.float32(2))
     _, pull_back = jax.vjp(lambda x: factor.square(x).y, X)
