@@ -1,6 +1,7 @@
 /* The ops that drawn programs call. references.py says the same in torch. */
 #include <pyffiops.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 PFO_PLUGIN(drawn, "1.0");
 
@@ -59,3 +60,26 @@ OP(jitter_1, "(d_y: float32[N], factor: float32[N]) -> (d_x: float32[N])",
    EACH AT(2) = AT(0) * AT(1));
 PFO_RANDOM(jitter);
 PFO_GRAD(jitter, jitter_1);
+
+/* What a gradient or a draw depends on: arrays that are written, an object and a seed. */
+OP(blend,
+   "(x: float32[N], w: NoGrad[float32[N]], state: NoGrad[Mut[float32[N]]]) -> (y: float32[N])",
+   EACH AT(3) = AT(0) * AT(1) / 8, AT(2) += 1);
+OP(blend_1, "(d_y: float32[N], w: float32[N]) -> (d_x: float32[N])",
+   EACH AT(2) = AT(0) * AT(1) / 8);
+PFO_GRAD(blend, blend_1);
+OP(add_, "(y: Mut[float32[N]], x: float32[N])", EACH AT(0) += AT(1));
+
+#define FACTOR(slot) (*(float *)pfo_data(call, slot))
+PFO_TYPE(Gain, free, "A factor.");
+OP(gain, "(factor: float) -> (gain: Gain)", float *made = malloc(sizeof *made);
+   if (!made) return PFO_MEMORY_ERROR; *made = pfo_float(call, 0); pfo_set_object(call, 1, made));
+OP(put, "(gain: Mut[Gain], factor: float)", FACTOR(0) = pfo_float(call, 1));
+OP(amplify, "(x: float32[N], gain: Gain) -> (y: float32[N])", EACH AT(2) = AT(0) * FACTOR(1));
+OP(amplify_1, "(d_y: float32[N], gain: Gain) -> (d_x: float32[N])", EACH AT(2) = AT(0) * FACTOR(1));
+PFO_GRAD(amplify, amplify_1);
+
+#define DRAW (1 + (*(uint64_t *)pfo_data(call, 1) & 0x7FFFFF))
+OP(sprinkle, "(x: float32[N], *, seed: Seed) -> (y: float32[N])", EACH AT(2) = AT(0) * DRAW);
+OP(sprinkle_1, "(d_y: float32[N], *, seed: Seed) -> (d_x: float32[N])", EACH AT(2) = AT(0) * DRAW);
+PFO_GRAD(sprinkle, sprinkle_1);

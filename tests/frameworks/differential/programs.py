@@ -1,19 +1,21 @@
-"""Draws small programs, as source that torch and JAX can both run.
+"""Draws small programs, as source that torch, JAX and Paddle can all run.
 
 A program is `program(ops, t, x, y, w, c, flat, p, q, s, k)`, and returns `(values, draws)`:
 
-    t           the framework's checkpoint, vmap, scan, stack and cat
+    t           the framework's checkpoint, reenter, vmap, scan, stack and cat, and a generator
     x, y        vectors that are differentiated
     w, c        vectors of ones, of which w is differentiated
     flat, p, q  buffers that may be written; p and q may be views of one
     s, k        a float and an int, which change from call to call
 
-Draws never feed the values, since frameworks may make them in different orders.
+Draws never feed the values, since frameworks may make them in different orders. Seeds from
+`STATEFUL` on also give programs that read what they write, or use an object or the generator.
 """
 
 from dataclasses import dataclass
 from random import Random
 
+STATEFUL = 10_000
 FLOATS = ["s", "2 * s", "2 * s", "1 - s", "0.5"]
 INTS = ["k", "k + 1", "n", "1"]
 APART = [
@@ -24,6 +26,7 @@ APART = [
     ("p", "q"),
     ("p", "q"),
 ]
+OVERLAPPING = [("flat[:n]", "flat[:n]"), ("flat[:n]", "flat[1 : n + 1]"), ("flat[1 : n + 1]", "flat[:n]")]
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,8 @@ class Program:
     calls: list[Call]
     dynamic: bool | None
     differentiated: bool
-    writes: bool
-    checkpoints_a_draw: bool
+    features: frozenset[str]
+    """Of writes, aliases, objects, generators, "checkpointed draw" and "changed object"."""
 
     def __str__(self):
         settings = f"dynamic={self.dynamic}, differentiated={self.differentiated}"
@@ -64,18 +67,22 @@ class _Drawer:
         self.seed, self.random = seed, Random(seed)
         self.pick = self.random.choice
         self.names = ["x", "y"]
-        self.writes = self.checkpoints_a_draw = False
+        self.features, self.last_lines = set(), []
 
     def program(self):
         kinds = self.pick(["vvd", "vdd", "vvv", "vww", "wwv", "wvd"])
+        if self.seed >= STATEFUL:
+            kinds = self.pick(["aav", "awa", "avg", "oov", "ova", "ggv", "ggo"])
+        writers = {"v": self.value_lines, "d": self.draw_lines, "w": self.write_lines}
+        writers |= {"a": self.alias_lines, "o": self.object_lines, "g": self.generator_lines}
         lines = ["n, values, draws = x.shape[0], [x * y], [w[None][:0]]"]
         for kind in self.random.sample(kinds, len(kinds)):
-            lines += {"v": self.value_lines, "d": self.draw_lines, "w": self.write_lines}[kind]()
-        lines.append("return t.stack(values), t.cat(draws)")
+            lines += writers[kind]()
+        lines += [*self.last_lines[:1], "return t.stack(values), t.cat(draws)"]
         head = "def program(ops, t, x, y, w, c, flat, p, q, s, k):"
         source, dynamic = "\n    ".join([head, *lines]), self.pick([True, True, None, False])
         differentiated = self.random.random() < 0.75
-        flags = differentiated, self.writes, self.checkpoints_a_draw
+        flags = differentiated, frozenset(self.features)
         return Program(self.seed, source, self.calls(), dynamic, *flags)
 
     def calls(self):
@@ -123,25 +130,35 @@ class _Drawer:
     def draw_lines(self):
         return [f"draws.append({self.draws('w', depth=2)})"]
 
-    def draws(self, ones, depth, in_vmap=False):
+    def generator_lines(self):
+        self.features.add("generators")
+        if self.random.random() < 0.25:
+            return [f"draws.append(t.reenter(lambda u: {self.draws('u', 0, seeded=True)}, w))"]
+        return [f"draws.append({self.draws('w', depth=2, seeded=True)})"]
+
+    def draws(self, ones, depth, in_vmap=False, seeded=False):
         """Return an expression for a matrix with a draw in each row, times the variable `ones`."""
         inner = f"u{depth}"
         kind = self.pick(["checkpoint", "vmap", "scan", "twice", "op", "op"]) if depth else "op"
         if kind == "op" or (kind == "checkpoint" and in_vmap):
-            return self.pick([f"({ones} * ops.noise(c))[None]", f"ops.jitter({ones}).y[None]"])
+            unused, used = "ops.noise(c)", f"ops.jitter({ones}).y"
+            if seeded:
+                unused, used = (f"ops.sprinkle({it}, seed=t.generator)" for it in ("c", ones))
+            return self.pick([f"({ones} * {unused})[None]", f"{used}[None]"])
         if kind == "twice":
-            return f"t.cat([{', '.join([self.draws(ones, depth - 1, in_vmap)] * 2)}])"
+            return f"t.cat([{', '.join([self.draws(ones, depth - 1, in_vmap, seeded)] * 2)}])"
         if kind == "checkpoint":
-            self.checkpoints_a_draw = True
-            return f"t.checkpoint(lambda {inner}: {self.draws(inner, depth - 1)}, {ones})"
+            self.features |= set() if seeded else {"checkpointed draw"}
+            body = self.draws(inner, depth - 1, seeded=seeded)
+            return f"t.checkpoint(lambda {inner}: {body}, {ones})"
         # A loop may hand its body the ones, or the body may ignore the loop.
-        body = self.draws(self.pick([inner, ones]), depth - 1, in_vmap or kind == "vmap")
+        body = self.draws(self.pick([inner, ones]), depth - 1, in_vmap or kind == "vmap", seeded)
         if kind == "vmap":
             return f"t.vmap(lambda {inner}: {body}, t.stack([{ones}, {ones}])).reshape(-1, n)"
         return f"t.scan(lambda {inner}: ({inner}, {body}), {ones})[1].reshape(-1, n)"
 
     def write_lines(self):
-        self.writes = True
+        self.features.add("writes")
         a, b = self.pick(APART) if self.random.random() < 0.95 else ("flat[:n]", "flat[1 : n + 1]")
         by = self.pick(FLOATS)
         whole, cut = self.pick([("q", 1), ("flat", 3), ("flat", "n"), ("p", "k")])
@@ -156,3 +173,28 @@ class _Drawer:
             ]
         )
         return [write, *self.assign(f"ops.affine({self.pick([a, b])}, {by}) + {self.names[-1]}")]
+
+    def alias_lines(self):
+        """An op reads memory that it writes, and that is read again or saved for the gradient."""
+        self.features.add("aliases")
+        read, written = self.pick([*OVERLAPPING, ("p", "q"), ("q", "p"), ("p", "q")])
+        last, kind = self.names[-1], self.pick(["add", "add", "blend", "blend last"])
+        if kind == "add":
+            added = self.pick(["old", read])
+            lines = [f"old = {read} * 2", f"ops.add_({written}, {added})"]
+            return lines + self.assign(f"old + {read} + {last}")
+        if kind == "blend last":  # a later write to what it saves would rightly be an error
+            self.last_lines.append(f"values.append(ops.blend({last}, {read}, {written}))")
+            return []
+        read, written = (it.replace("flat", "own") for it in self.pick(OVERLAPPING))
+        return ["own = flat + 1", *self.assign(f"ops.blend({last}, {read}, {written}) + {read}")]
+
+    def object_lines(self):
+        self.features.add("objects")
+        name, change = f"gain{len(self.names)}", self.pick(["", "before", "before", "after"])
+        put = [f"ops.put({name}, {self.pick(FLOATS)} + 3)"]
+        call = self.pick(["({})({})", "t.checkpoint({}, {})"])
+        use = self.assign(call.format(f"lambda u: ops.amplify(u, {name})", self.names[-1]))
+        self.features |= {"changed object"} if change == "after" else set()
+        lines = [f"{name} = ops.gain({self.pick(FLOATS)})"]
+        return lines + put * (change == "before") + use + put * (change == "after")

@@ -62,3 +62,29 @@ def noise(x):
 def jitter(x):
     factor = torch.rand_like(x)
     return Jittered(x * factor, factor)
+
+
+def blend(x, w, state):
+    y = x * w.clone() / 8
+    state.add_(1)
+    return y
+
+
+def add_(y, x):
+    y.add_(x.clone())
+
+
+def gain(factor):
+    return [factor]
+
+
+def put(gain, factor):
+    gain[0] = factor
+
+
+def amplify(x, gain):
+    return x * gain[0]
+
+
+def sprinkle(x, seed):
+    return x * torch.rand_like(x)
