@@ -23,11 +23,21 @@ test_oldest() {
     run_tests "${framework_tests[@]}" tests/build/test_{packaging,wrapping}.py
 }
 
-test_newest() {
+use_torch_newest() {
     make_environment torch-newest python=3.13 'pytorch=2.14.*=cpu*' pip -- \
         'jax==0.12.*' flatbuffers cffi ml_dtypes setuptools "${test_packages[@]}"
     use_environment torch-newest
+}
+
+test_newest() {
+    use_torch_newest
     run_tests "${framework_tests[@]}"
+}
+
+# The cases of torch's inductor that are marked slow, and one lot of drawn programs.
+test_inductor() {
+    use_torch_newest
+    run_tests --slow -m slow -k 'inductor and (not lot or lot-0)' tests/frameworks
 }
 
 test_python() {
@@ -85,7 +95,7 @@ test_cuda_13() {
 main() {
     local failed=() began status
     enter_copy
-    [ $# -gt 0 ] || set -- oldest newest python cuda_12 cuda_13
+    [ $# -gt 0 ] || set -- oldest newest inductor python cuda_12 cuda_13
     for part in "$@"; do
         began=$SECONDS status=0
         "test_$part" & # in a process of its own, which stops at its first failure

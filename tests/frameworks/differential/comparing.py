@@ -11,7 +11,11 @@ import torch
 import torch.utils.checkpoint
 from frameworks.differential import programs, references
 
-GENERATORS = [np.random.default_rng, random.Random, lambda seed: torch.Generator().manual_seed(seed)]
+GENERATORS = [
+    np.random.default_rng,
+    random.Random,
+    lambda seed: torch.Generator().manual_seed(seed),
+]
 
 
 def drawn(default, slow):
@@ -85,7 +89,9 @@ def run_on_tape(tensor, function, program, call):
     return {name: each.detach().numpy() for name, each in found.items()}
 
 
-run_torch = functools.partial(run_on_tape, lambda array, grad: torch.tensor(array, requires_grad=grad))
+run_torch = functools.partial(
+    run_on_tape, lambda array, grad: torch.tensor(array, requires_grad=grad)
+)
 
 
 def excuses_for(program):

@@ -26,7 +26,11 @@ APART = [
     ("p", "q"),
     ("p", "q"),
 ]
-OVERLAPPING = [("flat[:n]", "flat[:n]"), ("flat[:n]", "flat[1 : n + 1]"), ("flat[1 : n + 1]", "flat[:n]")]
+OVERLAPPING = [
+    ("flat[:n]", "flat[:n]"),
+    ("flat[:n]", "flat[1 : n + 1]"),
+    ("flat[1 : n + 1]", "flat[:n]"),
+]
 
 
 @dataclass(frozen=True)

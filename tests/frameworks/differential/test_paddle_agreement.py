@@ -43,9 +43,14 @@ def tensor(array, requires_grad):
     return paddle.to_tensor(array, stop_gradient=not requires_grad)
 
 
+def run(*arguments):
+    with paddle.enable_grad():  # an error in a backward pass leaves it off
+        return comparing.run_on_tape(tensor, *arguments)
+
+
 @comparing.drawn([*range(200), *comparing.stateful(*range(200))], 2000)
 def test_eager_paddle(ops, seeds):
-    comparison = comparing.Comparison(functools.partial(comparing.run_on_tape, tensor))
+    comparison = comparing.Comparison(run)
     for program in map(programs.draw, seeds):
         function = functools.partial(program.function(), pyffiops.to_paddle(ops), Paddle(program))
         comparison.add(program, function)
