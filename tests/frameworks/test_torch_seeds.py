@@ -187,9 +187,9 @@ def test_a_memory_budget_does_not_draw_again(stateful, sample, name, budget):
 @pytest.mark.gpu
 def test_a_cuda_graph_does_not_keep_one_draw(stateful, sample, make):
     """The refusal comes before any kernel is chosen, so the ops need none for a GPU."""
-    x = torch.ones(62, device="cuda")
+    x, filler = torch.ones(62, device="cuda"), torch.ones(1, device="cuda")
     for call in (lambda: stateful.drop(x, seed=make()), lambda: sample.ticket(torch.ones(1))):
         with torch.cuda.graph(torch.cuda.CUDAGraph()):
-            x += 1
+            filler.add_(1)  # torch warns of an empty graph
             with pytest.raises(RuntimeError, match="repeated at each replay of the CUDA graph"):
                 call()

@@ -84,7 +84,9 @@ def _describe(
 def _meeting(tensors: Sequence[torch.Tensor]) -> list[Pair]:
     """Return the pairs whose spans of memory meet. This precedes every run of the graph."""
     spans = sorted([(it.data_ptr(), _extent(it), index) for index, it in enumerate(tensors)])
-    pairs, open_, furthest = [], [], 0
+    pairs: list[Pair] = []
+    open_: list[tuple[int, int]] = []
+    furthest = 0
     for start, size, index in spans:
         if start >= furthest:
             open_ = []

@@ -47,6 +47,10 @@ def _value(node: Any) -> Any:
     return node.meta.get("example_value") if isinstance(node, torch.fx.Node) else node
 
 
+def _is_number(argument: Any) -> bool:
+    return isinstance(_value(argument), (int, float, torch.SymInt, torch.SymFloat))
+
+
 def _is_from_data(argument: Any) -> bool:
     from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
@@ -74,9 +78,8 @@ def _rewrite(graph: Any, node: Any) -> None:
         with graph.inserting_before(node.next):
             graph.call_method("copy_", (node, as_tensor(numbers[0])))
     elif name.removesuffix("_") in _TAKE_TENSORS and not _is_from_data(node.kwargs.get("alpha")):
-        floats = (int, float, torch.SymInt, torch.SymFloat)
-        is_bound = name.startswith(("clamp", "clip"))  # both are numbers, or neither is
-        is_swapped = (lambda it: isinstance(_value(it), floats)) if is_bound else _is_from_data
+        # Both bounds of a clamp are numbers, or neither is.
+        is_swapped = _is_number if name.startswith(("clamp", "clip")) else _is_from_data
         with graph.inserting_before(node):
             replace(lambda it: as_tensor(it) if is_swapped(it) else it)
     elif not str(getattr(node.target, "namespace", "")).startswith("pyffiops"):

@@ -22,7 +22,7 @@ from pyffiops.frameworks.gradients import Gradient
 from pyffiops.frameworks.torch import private
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
-_ever_marked: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_ever_marked: Any = WeakIdKeyDictionary()
 
 
 class _Written(private.SingleLevelFunction):  # type: ignore[misc]
