@@ -14,7 +14,7 @@ _COMPONENTS = {
     "x86_64": "Microsoft.VisualStudio.Component.VC.Tools.x86.x64",
     "aarch64": "Microsoft.VisualStudio.Component.VC.Tools.ARM64",
 }
-_TOOLS = os.path.join("", "VC", "Tools", "MSVC", "")
+_TOOLS = os.path.join(os.sep, "VC", "Tools", "MSVC", "")
 _OF_A_PROMPT = ("VSCMD_", "__VSCMD_", "VSINSTALLDIR", "VCINSTALLDIR", "VCTOOLS", "VISUALSTUDIO")
 
 

@@ -27,7 +27,7 @@ def test_a_prompt_for_32_bit_x86_builds_for_this_python(project, msvc, monkeypat
 
 
 def test_records_of_several_c_files_survive_the_removal_of_unused_statics(project, msvc):
-    sources = [project.op("a.c", "1", "one"), project.op("b.c", "M_PI", "two")]
+    sources = [project.op("a.c", "1", "one"), project.op("b.c", "M_PI", "two", "#include <math.h>")]
     library = load(
         "m", sources, extra_cflags=["/Zc:inline", "/Gy", "/Gw"], extra_ldflags="/OPT:REF"
     )
