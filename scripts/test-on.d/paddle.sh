@@ -7,5 +7,7 @@ main() {
     enter_copy
     use_environment paddle
     python -c 'import paddle, torch' # so that no test is skipped
-    python -m pytest --quiet tests/frameworks/test_paddle_state.py tests/frameworks/test_paddle.py
+    # The last test of test_paddle.py leaves Paddle's autograd unusable.
+    python -m pytest --quiet tests/frameworks/differential/test_paddle_agreement.py \
+        tests/frameworks/test_paddle_state.py tests/frameworks/test_paddle.py
 }
