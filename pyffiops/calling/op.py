@@ -15,6 +15,7 @@ from pyffiops.devices import runtime
 
 if TYPE_CHECKING:
     import inspect
+    from collections.abc import Callable
 
     from pyffiops.loading.description import OpDescription
     from pyffiops.loading.library import Library
@@ -96,14 +97,13 @@ class Op(native.Op):  # type: ignore[misc]
         return result_type(tuple(output.name for output in self.description.signature.outputs))
 
     def _plan(self) -> tuple[int, object]:
-        plan = _planner()
         classes = {
             name: (getattr(self.library, name), record.offset)
             for name, record in self.library.__description__.classes.items()
         }
         several = len(self.description.signature.outputs) > 1
         result = self._result_type if several else None
-        return plan.make(f"{self.full_name}(): ", self.description, self._code, result, classes)
+        return _planner()(f"{self.full_name}(): ", self.description, self._code, result, classes)
 
     def _shapes_on(self, device: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Check a call on host stand-ins as if they were on `device`; return the output shapes.
@@ -115,9 +115,11 @@ class Op(native.Op):  # type: ignore[misc]
 
 
 @functools.cache
-def _planner() -> Any:
+def _planner() -> Callable[..., tuple[int, object]]:
     """Kept, since nothing can be imported when a `__del__` makes an op's first call at exit."""
-    return importlib.import_module("pyffiops.calling.plan")
+    from pyffiops.calling import plan
+
+    return plan.make
 
 
 @functools.cache

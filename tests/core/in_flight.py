@@ -26,7 +26,8 @@ def exists(flag):
 
 def wait_for(flag):
     while not exists(flag):
-        time.sleep(0.001)
+        if not sys.is_finalizing():  # by when Windows can no longer sleep
+            time.sleep(0.001)
 
 
 def set_flag(flag):
