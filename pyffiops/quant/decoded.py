@@ -39,25 +39,31 @@ class DecodedWeight(Tensor):
     """Each read decodes the matrix anew. A write, even through a view, unpacks the layer first."""
 
     _source: Source
-    _views: tuple[_View, ...]
-    _layout: Tensor
+    _device: torch.device
+    _views: tuple[_View, ...] = ()
     _has_own_gradient = False
 
-    @staticmethod
-    def __new__(
-        cls: Any, source: Source, layout: Tensor, device: Any, views: tuple[_View, ...] = ()
-    ) -> Any:
-        """`layout` is a meta tensor with the shape, strides and dtype."""
-        geometry = layout.shape, layout.stride(), layout.storage_offset()
-        with torch.inference_mode(False):  # or else torch cannot record it as a view
-            self = Tensor._make_wrapper_subclass(cls, *geometry, dtype=layout.dtype, device=device)
-        vars(self).update(_source=source, _views=views, _layout=layout)
+    @classmethod
+    def of(cls, source: Source, shape: tuple[int, int], dtype: torch.dtype, device: Any) -> Any:
+        # To torch's C++ it is a meta tensor, so that `dense.data = weight` raises. That takes the
+        # storage without asking, and there is none.
+        keys = private.key_set("AutocastCUDA" if device.type == "cuda" else "AutocastCPU")
+        with torch.inference_mode(False):
+            self = Tensor._make_wrapper_subclass(
+                cls,
+                shape,
+                dtype=dtype,
+                device=torch.device("meta"),
+                dispatch_device=True,
+                _extra_dispatch_keys=keys,
+            )
+        vars(self).update(_source=source, _device=device)
+        vars(self)["_is_param"] = True  # which makes it an instance of nn.Parameter
         return self
 
     def whole_source(self) -> Source | None:
-        """Return what it is decoded from, unless it is a part or a rearrangement of that."""
-        is_whole = all(view.op is torch.ops.aten.detach.default for view in self._views)
-        return self._source if is_whole else None
+        """Return what it is decoded from, unless it is a view of that."""
+        return None if self._views else self._source
 
     def _within(self, matrix: Tensor) -> Tensor:
         for view in self._views:
@@ -79,11 +85,14 @@ class DecodedWeight(Tensor):
         # Autograd must see the real parameter, once there is one.
         args, kwargs = _map(cls._if_unpacked, (args, kwargs or {}))
         with torch._C.DisableTorchFunctionSubclass():
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+        return result._if_unpacked() if isinstance(result, cls) else result
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         kwargs = kwargs or {}
+        if op is torch.ops.prim.device.default:
+            return args[0]._device
         if op.is_view and isinstance(args[0], cls):
             # In inference mode, ops that only sometimes return a view arrive whole, such as `to`.
             if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
@@ -99,13 +108,18 @@ class DecodedWeight(Tensor):
         return op(*args, **kwargs)
 
     def _viewed(self, view: _View) -> Any:
-        def wrap(layout: Tensor, view: _View) -> Any:
-            return DecodedWeight(self._source, layout, self.device, (*self._views, view))
+        """A view holds floats for `dense.data = weight.data` to take, but never reads them."""
 
-        layouts = view(self._layout)
-        if isinstance(layouts, Tensor):
-            return wrap(layouts, view)
-        return [wrap(each, dataclasses.replace(view, index=i)) for i, each in enumerate(layouts)]
+        def wrap(floats: Tensor, view: _View) -> Tensor:
+            wrapped = Tensor._make_subclass(DecodedWeight, floats)
+            vars(wrapped).update(_source=self._source, _views=(*self._views, view))
+            return wrapped
+
+        with torch.inference_mode(False), torch.no_grad():  # or torch cannot record it as a view
+            result = view(self._read())
+            if isinstance(result, Tensor):
+                return wrap(result, view)
+            return [wrap(it, dataclasses.replace(view, index=i)) for i, it in enumerate(result)]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "data":
@@ -150,6 +164,9 @@ class DecodedWeight(Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._copy().__reduce_ex__(protocol)
 
+    def __format__(self, spec: str) -> str:
+        return format(self._read(), spec)
+
     def __repr__(self) -> str:  # type: ignore[override]
         return repr(self._read())
 
@@ -157,6 +174,14 @@ class DecodedWeight(Tensor):
 def _map(function: Callable[[DecodedWeight], Tensor], values: Any) -> Any:
     return private.pytree.tree_map_only(DecodedWeight, function, values)
 
+
+def _unpack_when_shared(module: nn.Module, name: str, parameter: Any) -> Any:
+    """A dense module can share only a real parameter, or optimizers would see two."""
+    is_whole = isinstance(parameter, DecodedWeight) and parameter.whole_source()
+    return parameter.unpacked() if is_whole else None
+
+
+nn.modules.module.register_module_parameter_registration_hook(_unpack_when_shared)
 
 _VIEWS = {Tensor.__getitem__, Tensor.detach, Tensor.narrow, Tensor.select, Tensor.t, Tensor.view}
 _IN_PLACE = [name for name in dir(Tensor) if name.endswith("_") and not name.startswith("_")]

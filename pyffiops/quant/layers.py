@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -90,6 +90,8 @@ class Linear(PackedLinear, nn.Linear, metaclass=abc.ABCMeta):  # type: ignore[ov
     """
 
     _dense = nn.Linear
+    # PEFT looks these names up among the input embedding's parameters, to find what is tied to it.
+    _tied_weights_keys: ClassVar[dict[str, str]] = {"packed": "packed"}
 
     @classmethod
     def from_linear(cls, linear: nn.Module, format: str, activations: str | None = None) -> Self:

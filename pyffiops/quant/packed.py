@@ -99,9 +99,8 @@ class Packed(nn.Module):
         weight = _weights.get(source.identity())
         if weight is None:
             shape = source.shape[::-1] if source.is_transposed else source.shape
-            layout = torch.empty(shape, dtype=source.dtype, device="meta")
-            weight = _weights[source.identity()] = DecodedWeight(source, layout, self.packed.device)
-            vars(weight)["_is_param"] = True  # which makes it an instance of nn.Parameter
+            weight = DecodedWeight.of(source, shape, source.dtype, self.packed.device)
+            _weights[source.identity()] = weight
         if getattr(self.packed, "_is_hf_initialized", False):
             vars(weight)["_is_hf_initialized"] = True
         vars(self)["_weight"] = weight  # so that it keeps its id, as a parameter would
@@ -130,7 +129,7 @@ class Packed(nn.Module):
             self.packed = value if isinstance(value, nn.Parameter) else nn.Parameter(value, False)
         elif isinstance(value, nn.Parameter) and value.is_floating_point():
             self._check_not_offloaded()
-            self._become_dense(value.unpacked() if isinstance(value, DecodedWeight) else value)
+            self._become_dense(_as_floats(value))
         else:
             raise TypeError(f"weight must be an nn.Parameter of floats, not {type(value).__name__}")
 
@@ -172,15 +171,17 @@ class Packed(nn.Module):
                 state[name] = types.MethodType(type(self).forward, self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # As integers, the scales follow the module to a device but not to a narrower dtype.
-        if self.scales is not None:
-            self.scales = self.scales.view(torch.int32)
-        try:
-            with self._unwatched():
-                super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            if self.scales is not None:
-                self.scales = self.scales.view(torch.float32)
+        stored = self.packed, self.scales
+
+        def convert(tensor: Tensor) -> Tensor:
+            """The bytes and the scales follow the module to a device, but keep their dtypes."""
+            result = fn(tensor)
+            if result.dtype != tensor.dtype and any(tensor is each for each in stored):
+                return tensor.to(result.device)
+            return result
+
+        with self._unwatched():
+            super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -249,6 +250,8 @@ class _Matrix:
 
     def decode(self) -> Tensor:
         scales, shape = self.buffers["scales"], list(self.shape)
+        if scales is not None and self.packed.is_meta:  # offloading leaves buffers behind
+            scales = scales.to("meta")
         matrix = decode(self.format, self.packed, scales, shape, self.block, self.dtype)
         return matrix.T.contiguous() if self.is_transposed else matrix
 
@@ -265,6 +268,13 @@ class _Matrix:
             for layer in layers:
                 layer._become_dense(self.packed)
         return self.packed
+
+
+def _as_floats(weight: Tensor) -> Tensor:
+    if not isinstance(weight, DecodedWeight):
+        return weight
+    floats = weight.unpacked()
+    return floats if weight.whole_source() else nn.Parameter(floats, weight.requires_grad)
 
 
 def _holders(packed: Tensor) -> list[Packed]:

@@ -105,6 +105,23 @@ def test_adapters_train_and_merge(tmp_path, kind, targets, dora, safe):
     assert distance(logits(load(tmp_path / "merged")), expected) < 1e-4
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"trainable_token_indices": [0, 7]},
+        {"modules_to_save": ["embed_tokens", "lm_head"], "ensure_weight_tying": True},
+    ],
+)
+def test_trained_embeddings_stay_tied(settings):
+    results = []
+    for base in twins("llama", "q8_0", num_hidden_layers=1):
+        model = adapted(base, **settings)
+        model(TOKENS, labels=TOKENS).loss.backward()
+        torch.optim.SGD(model.parameters(), 0.5).step()
+        results.append(logits(model))
+    assert distance(*results) < 1e-4
+
+
 def test_quantizing_an_adapted_model_leaves_its_adapters_trainable():
     model = adapted(tiny("gpt2"), target_modules=["c_proj"])
     trainable = model.get_nb_trainable_parameters()[0]

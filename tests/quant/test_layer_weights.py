@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.functional import linear
+from torch.nn.utils import prune
 
 from pyffiops import quant
 
@@ -25,6 +26,12 @@ def twins(name, device="cpu"):
     return layer, dense
 
 
+def taken(data):
+    parameter = nn.Parameter(torch.empty(0, device=data.device), False)
+    parameter.data = data
+    return parameter + 0
+
+
 READS = [
     lambda w: torch.tensor([*w.shape, w.is_floating_point(), isinstance(w, nn.Parameter)]),
     lambda w: X.to(w) @ w.T,
@@ -36,9 +43,12 @@ READS = [
     lambda w: w.float().contiguous().view(torch.int32),
     lambda w: w[torch.tensor([7, 0])],
     lambda w: w.clone().zero_(),
-    lambda w: torch.tensor([w.tolist()[1][2], w[3, 4].item()]),
+    lambda w: torch.tensor([w.tolist()[1][2], w[3, 4].item(), float(f"{w[0, 0]:.3f}")]),
     lambda w: torch.tensor(np.asarray(w.cpu())),
     lambda w: torch.empty_like(w).copy_(w),
+    lambda w: taken(w.data),
+    lambda w: taken(w.detach().T[1:]),
+    lambda w: torch.autocast(w.device.type)(linear)(X.to(w.device), w),
     lambda w: copy.deepcopy(w).add_(1),
     lambda w: pickle.loads(pickle.dumps(w)),
 ]
@@ -60,6 +70,7 @@ WRITES = [
     lambda m: torch._foreach_mul_([m.weight], 3),
     lambda m: nn.init.xavier_uniform_(m.weight),
     lambda m: nn.init.orthogonal_(m.weight),
+    lambda m: prune.remove(prune.l1_unstructured(m, "weight", 0.5), "weight"),
     lambda m: m.reset_parameters(),
     lambda m: assign(m.weight, "data", m.weight.data * 2),
     lambda m: assign(m.weight, "data", m.weight.data.__iadd__(1)),
@@ -99,6 +110,7 @@ def test_what_cannot_be_written_raises():
         (lambda: layer.weight.numpy().fill(0), ValueError),
         (lambda: torch.from_dlpack(layer.weight), BufferError),
         (lambda: layer.weight.data_ptr(), NotImplementedError),
+        (lambda: taken(layer.weight), RuntimeError),
         (lambda: layer.weight.t_(), RuntimeError),
         (lambda: assign(layer, "weight", torch.ones(8, 64)), TypeError),
         (lambda: layer.load_state_dict(dense.state_dict(), strict=False), RuntimeError),
@@ -154,6 +166,14 @@ def test_tied_layers_share_the_bytes_and_then_the_floats():
     other[1].weight[2] = 5
     assert other[0](torch.tensor(2)).tolist() == [5] * 64 and other[0].weight is other[1].weight
     assert isinstance(model[0], quant.Embedding)
+
+
+def test_a_dense_layer_can_be_tied_to_a_packed_one():
+    model = nn.Sequential(nn.Embedding(8, 64), twins("nf4")[0])
+    expected = model[1].dequantize()[3]
+    model[0].weight = model[1].weight
+    assert torch.equal(model[0](torch.tensor(3)), expected)
+    assert model[0].weight is model[1].weight and type(model[0].weight) is nn.Parameter
 
 
 def test_a_layer_is_freed_without_the_garbage_collector():

@@ -86,7 +86,7 @@ def test_moving_it_keeps_the_weights_exactly(device, name):
     layer.to(device, torch.bfloat16)
     assert layer(torch.ones(256, dtype=torch.bfloat16, device=device)).dtype == torch.bfloat16
     assert layer.bias.dtype == layer.dequantize().dtype == torch.bfloat16
-    assert torch.equal(layer.half().float().cpu().dequantize(), weight)
+    assert torch.equal(layer.half().type(torch.float32).cpu().dequantize(), weight)
 
 
 @pytest.mark.parametrize("name", KINDS)

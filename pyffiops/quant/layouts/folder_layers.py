@@ -71,6 +71,13 @@ def _check(request: Request, model: Any, names: architectures.Names) -> None:
     for layer in model.modules():
         if (kind := type(layer).__name__) in MODULES_TO_PATCH_FOR_QUANTIZATION:
             raise CheckpointError(f"{kind} is not supported: transformers splits it when it loads")
+    for converter in names.converters if request.format == "fp8" else ():
+        sources, targets = converter.source_patterns, converter.target_patterns
+        if len(sources) == 1 < len(targets) and sources[0].endswith(".weight"):
+            raise CheckpointError(
+                f"transformers cannot load a {type(model).__name__} in fp8, because it has a rule "
+                f"that splits {sources[0]}; use nf4"
+            )
     extra = architectures.extra_tensors(model.config, request.checkpoint.folder())
     if missing := names.missing(tensor.name for tensor in request.checkpoint.tensors + extra):
         raise CheckpointError(
