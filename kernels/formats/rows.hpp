@@ -21,7 +21,8 @@ template <> struct RowScale<int8_t> {
 
     QUANT_SHARED explicit RowScale(float largest) : scale(largest / 127), factor(127 / largest) {
         if (scale > most_scale && is_finite(scale)) scale = most_scale;
-        if (factor == INFINITY && largest > 0) {
+        // That is where the factor overflows. GCC 13 would take an infinite one to mean zero.
+        if (largest > 0 && largest <= 127 * tiny_scale) {
             scale = covering_scale<127>(largest), boost = tiny_scale_boost;
             factor = 1 / (scale * boost);
         }
