@@ -98,6 +98,7 @@ def _needed_indirectly(
     """Return the libraries that others need and would not find. A plugin's rpath does not serve
     its libraries, so it has to need those itself."""
     known, queue = list(carried), [*carried, *outside]
+    folders = [f for f in folders if not any(is_within(f, own) for own in system.LIBRARY_FOLDERS)]
     for path in queue:
         own: list[str] = []
         found = libraries.needed_beside([path], False, own, known)

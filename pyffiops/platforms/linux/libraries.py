@@ -46,7 +46,9 @@ def _dynamic_names(path: str) -> tuple[str, list[str], list[str]]:
 
 
 def needed_by(path: str) -> list[str]:
-    return _dynamic_names(path)[1] if is_library_name(os.path.basename(path)) else []
+    """Return the names of the libraries that one needs, except the language's runtimes."""
+    names = _dynamic_names(path)[1] if is_library_name(os.path.basename(path)) else []
+    return [name for name in names if not name.startswith(_RUNTIMES)]
 
 
 def soname(path: str) -> str:

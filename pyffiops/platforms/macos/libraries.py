@@ -77,6 +77,7 @@ def needed_beside(
                 continue
             sought = dependencies.candidates(name, path, rpaths)
             if any(map(os.path.isfile, sought)) and not are_copied:
+                tried += sought
                 continue
             beside = [os.path.join(folder, file_name) for folder in folders]
             options = beside if os.path.isabs(name) else [*sought, *beside]

@@ -67,9 +67,11 @@ def to_link(path: str) -> str:
 
 
 def needed_by(path: str) -> list[str]:
+    """Return the names of the DLLs that one needs, except those that Python brings."""
     try:
         with opened(path) as descriptor:
-            return PeFile(FileBytes(descriptor)).needed if is_library_name(path) else []
+            names = PeFile(FileBytes(descriptor)).needed if is_library_name(path) else []
+            return [name for name in names if not name.startswith(RUNTIMES)]
     except LoadError:  # something that the linker will report
         return []
 
@@ -86,7 +88,7 @@ def needed_beside(
     count, seen = len(queue), {os.path.basename(path).lower() for path in (*paths, *known)}
     for path in queue:
         for name in needed_by(path):
-            if name not in seen and not name.startswith(RUNTIMES):
+            if name not in seen:
                 tried.append(os.path.join(os.path.dirname(path), os.path.basename(name)))
                 if os.path.isfile(tried[-1]):
                     seen.add(name)
