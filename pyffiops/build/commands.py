@@ -31,8 +31,9 @@ class Source(NamedTuple):
     own_flags: tuple[str, ...] | None = None
     """For generated code: flags that take the place of the user's."""
     include_dirs: tuple[str, ...] = ()
-    advice: Callable[[str], list[str]] | None = None
-    """Explains the compiler's complaints about generated code."""
+    adapt_flags: Callable[[Sequence[str]], list[str]] = list
+    explain: Callable[[str], str | None] | None = None
+    """Gives a message in place of the compiler's complaints about generated code."""
 
 
 def _survives(text: str) -> bool:
@@ -74,11 +75,11 @@ class Commands:
 
     def user_flags(self, source: Source) -> list[str]:
         if toolkit := self.toolkits.get(source.language):
-            return list(toolkit.options.flags)
+            return source.adapt_flags(toolkit.options.flags)
         variable = "CXXFLAGS" if source.language == "c++" else "CFLAGS"
         own = self.options.extra_cflags if source.own_flags is None else source.own_flags
         flags = (*own, *from_environment("CPPFLAGS"), *from_environment(variable))
-        return flags_for(source.language, flags)
+        return source.adapt_flags(flags_for(source.language, flags))
 
     def include_dirs(self, source: Source) -> list[str]:
         folders = (*self.options.extra_include_paths, *source.include_dirs, pyffiops.get_include())

@@ -56,6 +56,12 @@ def compile_all(
     return [product for product in products.values() if product]
 
 
+def preprocess(source: Source, commands: Commands, context: BuildContext) -> str:
+    """Return a source as the compiler reads it for the host."""
+    (text,) = context.runner.parallel([_Job(source, commands, context).preprocess], 1)
+    return text.decode(errors="surrogateescape").replace("\r\n", "\n")
+
+
 class _Job:
     def __init__(self, source: Source, commands: Commands, context: BuildContext) -> None:
         self.source, self.commands, self.context = source, commands, context
@@ -106,7 +112,7 @@ class _Job:
             if not embeds and not is_msvc and any(map(inputs.may_embed, texts.values())):
                 embeds = True
                 continue
-            unlisted = self._unlisted(texts, folder, embeds)
+            unlisted = self._unlisted(texts, embeds)
             candidates = {*self._rivals(read, texts), *unlisted}.difference(read)
             absent = inputs.first_missing(candidates)
             was_reused = ccache and not embeds and b"cache_miss" not in _ccache_results(folder)
@@ -191,7 +197,7 @@ class _Job:
         paths = (self.source.path, *(path for path in read if not path.startswith(skipped)))
         return {path: files.read(path) for path in paths}
 
-    def _unlisted(self, texts: dict[str, bytes], folder: str, embeds: bool) -> list[str]:
+    def _unlisted(self, texts: dict[str, bytes], embeds: bool) -> list[str]:
         """Return the paths that `__has_include` or the assembler may have tried."""
         folders, found = self._chosen_folders(), []
         given = [*map(" ".join, self.commands.macros(self.source))]
@@ -201,24 +207,42 @@ class _Job:
             beside = [] if self._is_generated(path) else [os.path.dirname(path)]
             found += inputs.probed(text, [*beside, *folders, *self.tools[0].include_dirs], macros)
         if embeds:
-            links, text = Links(self.context.folder()), texts[self.source.path]
-            if not self.source.path.endswith(".s"):
-                output = os.path.join(folder, "preprocessed")
-                command = [*self._command(links, folder), "-E", "-o", output]
-                command = command if self.is_gpu else inputs.for_one_processor(command)
-                settings = self.toolkit.environment if self.toolkit else {}
-                outcome = self.context.runner.run(self.source.label, command, folder, settings)
-                if outcome.status:
-                    raise self._error(outcome)
-                text = files.read(output)
+            is_plain_assembler = self.source.path.endswith(".s")
+            text = texts[self.source.path] if is_plain_assembler else self.preprocess()
             found += inputs.embedded(text, [os.curdir, *folders])
         return [path for path in found if not self._is_generated(path)]
+
+    def preprocess(self) -> bytes:
+        source, folder = self.source, self.context.folder()
+        links, output = Links(folder), os.path.join(folder, "preprocessed")
+        settings = {
+            **self.tools[-1].environment,
+            **(self.toolkit.environment if self.toolkit else {}),
+        }
+        if self.tools[0].is_msvc:
+            kind = "c" if source.language == "c" else "p"
+            command = [
+                *self.commands.compile(source, str),
+                "/P",
+                f"/Fi{output}",
+                f"/T{kind}{source.path}",
+            ]
+        else:
+            command = [*self._command(links, folder), "-E", "-o", output]
+            command = command if self.is_gpu else inputs.for_one_processor(command)
+        outcome = self.context.runner.run(source.label, command, folder, settings)
+        if outcome.status:
+            raise self._error(outcome._replace(output=links.restore(outcome.output)))
+        return files.read(output)
 
     def _is_generated(self, path: str) -> bool:
         return path.startswith((self.context.store.folder + os.sep, self.context.scratch + os.sep))
 
     def _error(self, outcome: Outcome) -> BuildError:
-        advice = self.source.advice(outcome.output) if self.source.advice else []
+        if self.source.explain and (message := self.source.explain(outcome.output)):
+            self.context.runner.say(outcome.output)
+            return BuildError(message)
+        advice = []
         is_missing = re.search("No such|not found", outcome.output)
         if is_missing and _FRAMEWORK_HEADER.search(outcome.output):
             advice.append(

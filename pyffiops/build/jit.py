@@ -15,6 +15,7 @@ from pyffiops.errors import LoadError
 
 if TYPE_CHECKING:
     from pyffiops.build.options import OptionArguments, Paths, StrPath
+    from pyffiops.build.shim.generator import Shim
     from pyffiops.loading.library import Library
 
 
@@ -36,7 +37,9 @@ def load(
     """
     check_name(name)
     files = (*build_options.paths("sources", sources), *build_options.paths("objects", objects))
-    return _load(Recipe(name, *sort_files(files), build_options.read(options)), build_directory)
+    return load_recipe(
+        Recipe(name, *sort_files(files), build_options.read(options)), build_directory
+    )
 
 
 def load_inline(
@@ -61,7 +64,7 @@ def load_inline(
         if text is not None and text != ""
     )
     files = sort_files(build_options.paths("objects", objects))
-    return _load(Recipe(name, *files, build_options.read(options), texts), build_directory)
+    return load_recipe(Recipe(name, *files, build_options.read(options), texts), build_directory)
 
 
 def _as_file(file_name: str, text: str | Iterable[str]) -> str:
@@ -74,9 +77,11 @@ def _as_file(file_name: str, text: str | Iterable[str]) -> str:
     return f"#include <pyffiops.{'h' if file_name.endswith('.c') else 'hpp'}>\n{joined}"
 
 
-def _load(recipe: Recipe, build_directory: StrPath | None) -> Library:
+def load_recipe(
+    recipe: Recipe, build_directory: StrPath | None, shim: Shim | None = None
+) -> Library:
     store = Store(os.path.abspath(build_directory) if build_directory else None)
-    path, checked = library_for(recipe, store, meanwhile=_import_loader)
+    path, checked = library_for(recipe, store, shim, meanwhile=_import_loader)
     from pyffiops.loading.registry import open_library
 
     try:
@@ -84,7 +89,7 @@ def _load(recipe: Recipe, build_directory: StrPath | None) -> Library:
     except LoadError:
         if os.path.exists(path):
             raise
-    return open_library(library_for(recipe, store)[0], stable=True)  # evicted under our hands
+    return open_library(library_for(recipe, store, shim)[0], stable=True)  # evicted under our hands
 
 
 def _import_loader() -> None:
@@ -95,24 +100,32 @@ def _import_loader() -> None:
 
 
 def library_for(
-    recipe: Recipe, store: Store, meanwhile: Callable[[], None] | None = None
+    recipe: Recipe,
+    store: Store,
+    shim: Shim | None = None,
+    meanwhile: Callable[[], None] | None = None,
 ) -> tuple[str, bool]:
     """Return the path of a current library, and whether its declarations are known to be sound.
 
     If it must be built, `meanwhile` fills the wait.
     """
-    key = requests.key_for(recipe)
+    key = requests.key_for(recipe, shim and shim.key())
     variant = requests.look_up(store, key)
     if variant is None:
         from threading import Thread
 
         from pyffiops.build.pipeline import build_request
 
-        (thread := Thread(target=meanwhile)).start()
+        thread = Thread(target=meanwhile)
+        try:  # noqa: SIM105
+            thread.start()
+        except RuntimeError:
+            pass  # Python is exiting, and starts no more threads
         try:
-            variant = build_request(recipe, store, key)
+            variant = build_request(recipe, store, key, shim)
         finally:
-            thread.join()
+            if thread.ident:
+                thread.join()
     elif recipe.options.verbose:
         print(f"pyffiops: {recipe.name} is up to date: {store.path(variant['output'])}")
     for note in variant["notes"]:

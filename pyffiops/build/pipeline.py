@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyffiops.build import compiling, dependencies, fortran, linking, objects
@@ -27,6 +30,8 @@ from pyffiops.toolchains import discovery
 
 if TYPE_CHECKING:
     from pyffiops.build.shim.generator import Shim
+
+_NOT_CXX = ("c", "assembler", "fortran")
 
 
 class PythonGlue(NamedTuple):
@@ -106,13 +111,15 @@ def _file_error(error: OSError, recipe: Recipe, store: Store) -> BuildError:
     return BuildError(message)
 
 
-def build_request(recipe: Recipe, store: Store, key: str) -> dict[str, Any]:
+def build_request(
+    recipe: Recipe, store: Store, key: str, shim: Shim | None = None
+) -> dict[str, Any]:
     """Build for `load`, and record the result so that the next one needs no compiler."""
     with build_context(recipe, store, key, Target()) as context:
         if variant := requests.look_up(store, key):  # the last holder of the lock built it
             context.used |= {variant["output"], f"record.{key}.bin"}
             return variant
-        product, _, toolchain = build(recipe, context, Target())
+        product, _, toolchain = build(recipe, context, Target(), shim)
         asked_gpus = any(toolkit.asked_gpus for toolkit in toolchain.toolkits.values())
         variant = {
             "output": product.entry,
@@ -211,17 +218,45 @@ def _choose_parts(
     missing = gpus().keys() - toolchain.toolkits.keys()
     sources = [each for each in sources if each.language not in missing]
     given = [each for each in given if each.device not in missing]
-    uses_cxx = any(each.language not in ("c", "assembler", "fortran") for each in sources) or any(
+    uses_cxx = any(each.language not in _NOT_CXX for each in sources) or any(
         each.uses_cxx and (each.kind != "shared" or discovery.locate("c++")) for each in given
     )
-    for name, text, flags, advice in shim.files(toolchain.toolkits, uses_cxx) if shim else ():
-        sources.append(_generated(name, text, context)._replace(own_flags=flags, advice=advice))
+    if shim:
+        sources += _wrapping(shim, _Parts(sources, given, uses_cxx), toolchain, context)
+        uses_cxx |= any(each.language not in _NOT_CXX for each in sources)
     if not sources and all(each.kind == "shared" for each in given):
         raise BuildError(
             f"{recipe.name} has nothing to build. Give it sources or objects; those for a GPU do "
             "not count without its toolkit, and a shared library adds no ops."
         )
     return _Parts(sources, given, uses_cxx)
+
+
+def _wrapping(
+    shim: Shim, parts: _Parts, toolchain: Toolchain, context: BuildContext
+) -> list[Source]:
+    """Return the sources of the wrapped calls."""
+    from pyffiops.build.shim import sources
+
+    def source(file: sources.File) -> Source:
+        generated = _generated(file.name, file.text, context)
+        return generated._replace(adapt_flags=file.adapt_flags, explain=file.explain)
+
+    def preprocess(file: sources.File) -> str:
+        return compiling.preprocess(
+            source(file), Commands(toolchain, context.tracker.roots), context
+        )
+
+    @functools.cache
+    def own_names() -> set[str]:
+        texts = (Path(each.path).read_text(errors="replace") for each in parts.sources)
+        names = {name for text in texts for name in re.findall(r"(\w+)\s*\([^;{}]*\)\s*\{", text)}
+        return names.union(*(each.defined for each in parts.precompiled))
+
+    files = sources.files(
+        shim, toolchain.toolkits, parts.uses_cxx, preprocess, lambda n: n in own_names()
+    )
+    return list(map(source, files))
 
 
 def lock_key(recipe: Recipe) -> str:
@@ -257,5 +292,5 @@ def _needs(
         *(each.label for each in sources if each.language == gpu.name),
         *(_label(each.path) for each in given if each.device == gpu.name),
         *(n for n in recipe.options.libraries if n in gpu.libraries),
-        *(f"the {gpu.name} call of {name}" for name in (shim.ops_on(gpu.name) if shim else ())),
+        *(shim.parts_on(gpu.name) if shim else ()),
     ]

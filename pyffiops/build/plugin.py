@@ -5,25 +5,26 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from pyffiops.build import install
 from pyffiops.build import options as build_options
 from pyffiops.build.recipe import Recipe, check_name, sort_files
 from pyffiops.build.shim.generator import Shim
 from pyffiops.platforms import binary
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from cffi import FFI
 
     from pyffiops.build.options import OptionArguments, Paths, StrPath
+    from pyffiops.loading.library import Library
 
 Call = str | Mapping[str, str]
 
 
 class Plugin:
-    """A plugin made of sources, precompiled objects, and calls to existing C functions.
+    """A plugin made of sources, precompiled objects, and calls to existing functions.
 
     `name` is its module's name in a package, such as `mypkg.libscale`. Paths count from the
     working folder. The options are those of `pyffiops.load`.
@@ -49,8 +50,17 @@ class Plugin:
     def __repr__(self) -> str:
         return f"Plugin({self.name!r})"
 
+    def include(self, header: StrPath, language: str | None = None) -> None:
+        """Let calls use all that a header declares: functions, macros, types and constants.
+
+        `header` is a path, or a name that the compiler finds, such as `zstd.h`. `language` is `c`,
+        `c++`, `cuda` or `hip`. By default `.hpp` and a name with no suffix are C++, `.cuh` is
+        CUDA, and `.h` is C. If any header is not C, all of the plugin's calls are C++.
+        """
+        self._shim.include(header, language)
+
     def cdef(self, declarations: str) -> None:
-        """Declare C functions and types for `op` to call. CUDA's and HIP's types are known."""
+        """Declare C functions that have no header. CUDA's and HIP's types are known."""
         self._shim.declare(declarations)
 
     def op(
@@ -65,22 +75,38 @@ class Plugin:
         each: Call | None = None,
         scratch: Mapping[str, str] | None = None,
         grad: str | None = None,
+        error: str | None = None,
     ) -> None:
-        """Declare an op whose kernels are C expressions over its parameters, outputs and axes.
+        """Declare an op whose kernels are calls: expressions, or blocks in braces, in C or C++.
 
-        Where the signature has dtype variables, give a dict such as `{"T=float32": "f32(x, y)"}`.
-        A non-zero integer result is a failure. `each` is a call on single elements, for the CPU.
-        `scratch` names workspace, as in `{"work": "float32[N]"}`, and `grad` the gradient op.
+        A call can name the op's parameters, outputs and axes. Where the signature has dtype
+        variables, give a dict such as `{"T=float32|float64": "scale<T>(x, y, N)"}`. A status other
+        than 0 is a failure, and `error` names the function that puts one into words. `each` is a
+        call on single elements, for the CPU. `scratch` names workspace, as in
+        `{"work": "float32[N]"}`, and `grad` the gradient op.
         """
         calls = {"cpu": cpu, "cuda": cuda, "rocm": rocm, "each": each}
-        self._shim.add_op(name, signature, doc, calls, scratch, grad)
+        self._shim.add_op(name, signature, doc, calls, scratch, grad, error)
 
     def type(self, name: str, destroy: str, doc: str = "") -> None:
-        """Declare a class whose objects are the pointers that `destroy`, from `cdef`, takes."""
+        """Declare a class whose objects are the pointers that the function `destroy` takes.
+
+        For a C++ class whose objects calls make with `new`, `destroy` is `"delete ns::Tree"`.
+        """
         self._shim.add_class(name, destroy, doc)
+
+    def load(self, *, build_directory: StrPath | None = None) -> Library:
+        """Build the plugin in the cache, unless it is there already, and register it."""
+        from pyffiops.build import jit
+
+        return jit.load_recipe(self._recipe, build_directory, self._shim)
 
     def build(self, folder: StrPath = ".") -> Path:
         """Write a library that needs no Python into `folder`, and return its path."""
+        from pathlib import Path
+
+        from pyffiops.build import install
+
         path = os.path.join(
             os.path.abspath(folder), f"lib{self._recipe.name}{binary.LIBRARY_SUFFIX}"
         )

@@ -44,6 +44,12 @@ class Gpu(SimpleNamespace):  # a named tuple would slow every warm `load`
     statuses: tuple[str, ...]
     elements: Mapping[str, tuple[str, str]]
     """Each element type with its dtype, and a member of the same size and alignment."""
+    narrow_floats: Mapping[str, tuple[str, str]]
+    """The C++ type of each dtype for which it has one, and that type's header."""
+    shim_flags: tuple[str, ...] = ()
+    """For wrapped calls in its language."""
+    host_only_flags: tuple[str, ...] = ()
+    """They have its compiler preprocess a file once."""
     wheel_folder: str = ""
     """The toolkit's folder in site-packages, less the version at its end."""
     pci_folder: str = ""

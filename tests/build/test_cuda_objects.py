@@ -75,11 +75,11 @@ def test_a_function_without_a_stream_is_fenced_on_other_streams(project, nvcc):
         int cudaStreamSynchronize(void *stream) { events = 10 * events + 1; return 0; }
         int cudaDeviceSynchronize(void) { events = 10 * events + 3; return 0; }
         void work(void *stream) { events = 10 * events + 2; }
-        int pfo_shim_bare_0(const PfoCall *), pfo_shim_streamed_0(const PfoCall *);
+        int pfo_fenced_bare_0(const PfoCall *), pfo_call_streamed_1(const PfoCall *);
         int64_t trace(bool bare, intptr_t stream) {
             PfoCall call = {.stream = (void *)stream};
             events = 0;
-            return (bare ? pfo_shim_bare_0 : pfo_shim_streamed_0)(&call) ? -1 : events;
+            return (bare ? pfo_fenced_bare_0 : pfo_call_streamed_1)(&call) ? -1 : events;
         }
     """
     plugin = Plugin("fence", project.write("runtime.c", runtime))

@@ -22,7 +22,7 @@ def follow(project, page, programs=PROGRAMS):
             written += 1
         elif language == "python":
             project.run(sys.executable, "-P", "-c", code)  # finds the installed package, not ./
-        else:
+        elif language != "text":
             assert language == "sh"
             for program, *arguments in map(shlex.split, code.splitlines()):
                 project.run(*programs.get(program, [program]), *arguments)

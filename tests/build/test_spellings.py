@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import pyffiops
-from pyffiops import BuildError, build
+from pyffiops import build
 
 
 def test_load_takes_paddles_arguments_by_name_and_in_order(project, monkeypatch):
@@ -70,14 +70,6 @@ def test_output_dir_is_where_the_library_goes(project):
     """
     project.run(sys.executable, project.write("setup.py", script), "build")
     assert pyffiops.register("out/custom.so").value() == 6
-
-
-def test_a_cffi_whose_parser_has_changed_is_named(project, monkeypatch):
-    monkeypatch.setattr("pyffiops.build.shim.prototypes.types", None)
-    plugin = build.Plugin("m")
-    plugin.op("f", "()", cpu="0")
-    with pytest.raises(BuildError, match=r"cffi 1.17 to 2.1, but cffi \d"):
-        plugin.build("out")
 
 
 def test_a_module_is_generated_the_public_way_if_need_be(project, monkeypatch):

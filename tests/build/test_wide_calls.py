@@ -173,11 +173,16 @@ def test_grad_names_the_gradient_op(ops):
 @pytest.mark.parametrize(
     ("signature", "given", "complaint"),
     [
-        ("(x: int8[N]) -> (y: Dynamic[int8[K]])", {"cpu": "f(y)"}, "y is Dynamic"),
         ("(xs: list[int8[N]])", {"cpu": "f(xs)"}, r"xs is a list\[array\]"),
         ("(x: int8[N]) -> (y: int8[N])", {"each": "x"}, "the shape of x is one run"),
         ("(x: int8[*S]) -> (y: int)", {"each": "x"}, "y is int, but each="),
-        ("(x: float16[*S]) -> (y: int8[*S])", {"each": "x"}, "C has no float16"),
+        (
+            "(h: Mut[Counter], x: int8[*S]) -> (y: int8[*S])",
+            {"each": "x"},
+            "objects that it only reads",
+        ),
+        ("(x: T[N])", {"cpu": {"int8|int16": "f(x)", "T=int8": "g(x)"}}, "two calls for T=int8"),
+        ("(x: int8[N])", {"error": "f(x); g"}, "error= is the name of a function"),
         ("(x: int8[*S]) -> (y: int8[*S])", {"each": "x", "cuda": "f()"}, "each= goes with"),
         ("(x: int8[N])", {"scratch": {"w": "int8[M]"}}, "scratch w: .*M"),
         ("(x: int8[N])", {"scratch": {"x": "int8[N]"}}, "scratch x: "),
@@ -219,7 +224,7 @@ def test_a_faulty_call_is_named(project, signature, call, complaint):
 
 
 @pytest.mark.parametrize(
-    ("destroy", "complaint"), [("g", "no function g"), ("make", "one pointer")]
+    ("destroy", "complaint"), [("g", "declares a function g"), ("make", "one pointer")]
 )
 def test_a_class_needs_a_function_that_destroys(project, destroy, complaint):
     plugin = Plugin("m")

@@ -91,22 +91,27 @@ def test_integers_are_range_checked_on_each_call(wrapped):
 @pytest.mark.parametrize(
     ("device", "call", "complaint"),
     [
-        ("cpu", "scale64(x, y, N, s)", r"x is an array of float32, but argument 1 .* const double"),
+        (
+            "cpu",
+            "scale64(x, y, N, s)",
+            r"x is an array of float32, .* const double \*, .* argument 1",
+        ),
         ("cpu", "scale(y, x, N, s)", "x is an input, which must not be written"),
         ("cpu", "scale(x, y, N)", "takes 4 arguments, but is given 3"),
-        ("cpu", "scale(x, y, s, N)", "s is a float, but argument 3 of scale is int"),
-        ("cpu", "scale(x, y, x, s)", "x is an array of float32, but argument 3 of scale is int"),
+        ("cpu", "scale(x, y, s, N)", "s is a float, .* int, the type of argument 3 of scale"),
+        ("cpu", "scale(x, y, x, s)", "x is an array of float32, .* int, the type of argument 3"),
         ("cpu", "scale(x, stream, N, s)", "stream is a stream"),
-        ("cpu", "scale(x, y, M, s)", "M is not declared"),
-        ("cpu", "scales(x, y, N, s)", "cdef declares no function scales"),
-        ("cpu", "scale(x, y, N, s", "not a C expression"),
-        ("cpu", "0); status(1", "not one C expression"),
-        ("cpu", "ready()", "its result is bool"),
-        ("cpu", "scale64(x + 1, y + 1, N, s)", "incompatible.pointer"),
-        ("cpu", "scale(x, x + 1, N, s)", "discard"),
-        ("cpu", "scale(x, y, N * s, s)", "An integer is needed"),
+        ("cpu", "scale(x, y, M, s)", "'M'.*own names are: x, s, y, N, stream"),
+        ("cpu", "scales(x, y, N, s)", "declares a function scales. Is it scale"),
+        ("cpu", "scale(x, y, N, s", r"this \( is never closed"),
+        ("cpu", "0); status(1", r"this \) closes nothing"),
+        ("cpu", "0; status(1)", "neither one expression nor one block"),
+        ("cpu", "ready()", "ready gives a bool"),
+        ("cpu", "scale64(x + 1, y + 1, N, s)", "x is an array of float32, .* const double"),
+        ("cpu", "scale(x, x + 1, N, s)", "x is an input, which must not be written"),
+        ("cpu", "scale(x, y, N * s, s)", r"N \* s is a float, which does not fit int"),
         ("cuda", "y[0] = 1", "y is in GPU memory"),
-        ("cuda", "halve(x, stream)", "argument 1 of halve is const __half"),
+        ("cuda", "halve(x, stream)", r"const __half \*, the type of argument 1 of halve"),
     ],
 )
 def test_a_call_is_checked_against_its_prototype(project, device, call, complaint):
@@ -130,7 +135,7 @@ def test_bad_declarations_are_named(project):
         with pytest.raises(BuildError, match=complaint):
             plugin.op(*arguments, cpu=call)
     plugin.cdef("template <class T> int g(T &x);")
-    with pytest.raises(BuildError, match="cdef cannot read"):
+    with pytest.raises(BuildError, match=r"(?s)cdef: .*\n    template <class T> int g"):
         plugin.build("out")
 
 

@@ -93,8 +93,8 @@ def run_tests(project, *arguments):
 
 def test_the_tests_of_wrapped_calls_pass(project, msvc):
     """Those are left out that expect gcc's words, or a number of more than 64 bits."""
-    files = (ROOT / f"tests/build/test_{name}.py" for name in ("narrowing", "wide_calls"))
-    run_tests(project, *files, "-k", "not (clang or faulty or cut_to_zero)")
+    files = (ROOT / f"tests/build/test_{name}.py" for name in ("narrowing", "wide_calls", "blocks"))
+    run_tests(project, *files, "-k", "not (clang or fault or cut_to_zero or foreign or cdef_may)")
 
 
 def test_wrapped_arithmetic_is_exact_or_fails(project, msvc):
@@ -108,7 +108,7 @@ def test_wrapped_arithmetic_is_exact_or_fails(project, msvc):
         ("-a", (-most, 0), most, (-most - 1, 0)),
         ("a << b", (1, 62), 2**62, (2, 62)),
         ("a * sizeof(int) - b", (-1, 1), -5, (2**61, 0)),
-        ("a < (size_t)b", (-1, 1), 1, (0, -1)),
+        ("a + (size_t)b", (-1, 1), 0, (0, -1)),
     ]
     plugin = Plugin("exact")
     plugin.cdef("typedef int unused;")
@@ -118,7 +118,7 @@ def test_wrapped_arithmetic_is_exact_or_fails(project, msvc):
     library = pyffiops.register(plugin.build("out"))
     for index, (call, fitting, result, other) in enumerate(cases):
         assert getattr(library, f"f{index}")(*fitting) == result, call
-        with pytest.raises(ValueError, match="too large for the 64-bit arithmetic"):
+        with pytest.raises(ValueError, match="is too large"):
             getattr(library, f"f{index}")(*other)
     assert library.product([2**40, 2**40, 0]) == 0
     with pytest.raises(ValueError, match="too large"):

@@ -49,13 +49,14 @@ def implicit_inputs(flags: Iterable[str], tracker: FileTracker) -> list[object]:
     return facts
 
 
-def key_for(recipe: Recipe) -> str:
+def key_for(recipe: Recipe, wrapped: object = None) -> str:
     """Return the key of all that the caller chose. Files and tools are compared on look-up."""
     options = recipe.options._replace(verbose=False)
     flags = [flag for name in FLAG_VARIABLES for flag in variables.from_environment(name)]
     flags += (*options.compiler_flags, *options.extra_ldflags)
     return key_of(
         recipe._replace(options=options),
+        wrapped,
         [os.environ.get(name, "") for name in _VARIABLES],
         implicit_inputs(flags, FileTracker()),
         (pyffiops.__version__, pyffiops.get_include(), system.machine()),

@@ -3,78 +3,109 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
-from pycparser import c_ast, c_generator  # type: ignore[import-untyped]
+from pyffiops.build.shim import built_ins
+from pyffiops.build.shim.code import Code, code, listed
+from pyffiops.build.shim.declarations import Type
+from pyffiops.build.shim.syntax import Node
 
-from pyffiops.errors import BuildError
+if TYPE_CHECKING:
+    from pyffiops.build.shim.in_c import C
 
-
-class Member(NamedTuple):
-    """An object that an initializer fills: a cffi type, with a width if it is a bit-field."""
-
-    type: Any
-    bits: int = -1
-
-    @property
-    def is_aggregate(self) -> bool:
-        return self.type.kind in ("array", "struct", "union")
-
-    def parts(self, start: str | int | None = None) -> Iterator[Member]:
-        """Return what successive initializers fill, from the part that a designator names."""
-        if self.type.kind == "array":
-            part, length = Member(self.type.item), self.type.length
-            if length is None:
-                return itertools.repeat(part)
-            return itertools.repeat(part, length - (start if isinstance(start, int) else 0))
-        if not self.is_aggregate:
-            return iter([self])
-        fields = itertools.dropwhile(lambda f: start not in (None, f[0]), self.type.fields or ())
-        members = (Member(field.type, field.bitsize) for _, field in fields)
-        return itertools.islice(members, 1 if self.type.kind == "union" else None)
-
-    def limits(self, ffi: Any) -> tuple[str, str] | None:
-        """Return as C the width, and whether it is signed, of an integer or a bool."""
-        name = self.type.cname
-        if self.type.kind not in ("primitive", "enum") or "float" in name or "double" in name:
-            return None
-        bits = 1 if name == "_Bool" else self.bits if self.bits > 0 else 8 * ffi.sizeof(self.type)
-        if name == "char" and self.bits < 0:
-            return "8", "((char)-1 < 0)"
-        return str(bits), "1" if int(ffi.cast(self.type, -1)) < 0 else "0"
+_AGGREGATES = ("array", "struct", "union")
+_MAY_BE_STRUCTS = {"identifier", "call_expression", "compound_literal_expression"}
+_MAY_BE_STRUCTS |= {"field_expression", "pointer_expression", "subscript_expression"}
 
 
-def write(
-    whole: Member,
-    node: Any,
-    fills: Callable[[Any, Member], bool],
-    translate: Callable[[Any, Member], str],
-) -> str:
-    """Return an initializer list as C. `fills` says whether an expression is a whole aggregate."""
-    items, rest = [], whole.parts()
-    for item in node.exprs:
+class _Member(NamedTuple):
+    type: Type
+    name: str
+
+
+def write(dialect: C, whole: Type, node: Node, name: str) -> Code:
+    if node.written.replace(" ", "") in ("{0}", "{}"):
+        return code(node.text)
+    items, rest = [], _parts(dialect, _Member(whole, name), node)
+    for item in node.children:
         designators = ""
-        if isinstance(item, c_ast.NamedInitializer):
-            rest = iter([whole])
-            for each in item.name:
-                outer, text = _next_member(rest), c_generator.CGenerator().visit(each).strip("[]")
-                designators += f"[{text}]" if outer.type.kind == "array" else f".{text}"
-                rest = itertools.chain(outer.parts(int(text) if text.isdecimal() else text), rest)
-            item, designators = item.expr, f"{designators} = "
-        member = _next_member(rest)
-        if isinstance(item, c_ast.InitList):
-            items.append(designators + write(member, item, fills, translate))
+        if item.kind == "initializer_pair":
+            rest = iter([_Member(whole, name)])
+            for designator in item.parts("designator"):
+                start = designator.children[0].text
+                rest = itertools.chain(_parts(dialect, _next(rest, item), item, start), rest)
+            designators, item = (
+                item.source[item.start : item.part("value").start],
+                item.part("value"),
+            )
+        member = _next(rest, item)
+        if item.kind == "initializer_list":
+            items.append(code(designators, write(dialect, member.type, item, member.name)))
             continue
-        while member.is_aggregate and not fills(item, member):  # braces were left out
-            rest = itertools.chain(member.parts(), rest)
-            member = _next_member(rest)
-        items.append(designators + translate(item, member))
-    return f"{{{', '.join(items)}}}"
+        while _lacks_braces(dialect, item, member.type):
+            rest = itertools.chain(_parts(dialect, member, item, is_unbraced=True), rest)
+            member = _next(rest, item)
+        items.append(code(designators, dialect.give_as(item, member.type, member.name)))
+    return code("{", listed(items), "}")
 
 
-def _next_member(members: Iterator[Member]) -> Member:
+def _next(members: Iterator[_Member], item: Node) -> _Member:
     member = next(members, None)
     if member is None:
-        raise BuildError("an item between braces has no member or element to fill.")
+        raise item.error(f"{item.written} has no member or element to fill.")
     return member
+
+
+def _lacks_braces(dialect: C, item: Node, wanted: Type) -> bool:
+    """Return whether an item fills only the first part of an array, a struct or a union."""
+    resolved, translator, inner = dialect.declared.resolved(wanted), dialect.translator, item.bare
+    if resolved.kind not in _AGGREGATES:
+        return False
+    if resolved.kind == "array":
+        return (
+            "string" not in inner.kind or dialect.declared.resolved(resolved.inner).kind != "other"
+        )
+    if (
+        translator.own(inner)
+        or built_ins.name_of(translator, inner)
+        or inner.kind not in _MAY_BE_STRUCTS
+    ):
+        return True
+    # Only the compiler knows this item's type, so it is asked to confirm that it is the whole.
+    is_whole = f"PFO_IS_(((void)0, {translator.exact(inner).type}), __typeof__({wanted.text}))"
+    if wanted.text != "void":
+        dialect.pending.append(
+            f'PFO_ASSERT_({is_whole}, "the items of a nested struct need braces of their own.");'
+        )
+    return False
+
+
+def _parts(
+    dialect: C, whole: _Member, node: Node, start: str | None = None, *, is_unbraced: bool = False
+) -> Iterator[_Member]:
+    """Yield what successive items fill, from the part that a designator names."""
+    resolved = dialect.declared.resolved(whole.type)
+    if resolved.kind == "array":
+        element, size = _Member(resolved.inner, f"an item of {whole.name}"), resolved.layers[0].size
+        if size.isdecimal() and (start or "0").isdecimal():
+            return itertools.repeat(element, int(size) - int(start or 0))
+        if is_unbraced:
+            raise node.error(f"the items of {whole.name} need braces of their own.")
+        return itertools.repeat(element)
+    if resolved.kind not in _AGGREGATES:
+        return iter([whole])
+    members = dialect.declared.members(resolved)
+    if members is None:
+        raise node.error(
+            f"the members of {whole.type.text} cannot be read. Assign them one by one."
+        )
+    parts = [_Member(its_type, name or whole.name) for name, its_type in members]
+    count = 1 if resolved.kind == "union" else len(parts)
+    for index, (name, its_type) in enumerate(members):
+        if start in (None, name):
+            return iter(parts[index : index + count])
+        if not name and start in (each[0] for each in dialect.declared.members(its_type) or ()):
+            inner = _parts(dialect, parts[index], node, start)
+            return itertools.chain(inner, parts[index + 1 : index + count])
+    raise node.error(f"{whole.type.text} has no member {start}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -29,6 +30,8 @@ class Op(NamedTuple):
     kernels: list[Kernel]
     scratch: tuple[Parameter, ...]
     grad: str | None
+    error: str | None
+    """The function that turns a failing status into words."""
 
 
 def check_name(name: str, of: str) -> None:
@@ -36,25 +39,40 @@ def check_name(name: str, of: str) -> None:
         raise BuildError(f"{name!r} cannot name {of}: use ASCII letters, digits and `_`.")
 
 
+def is_function_name(text: str) -> bool:
+    return all(
+        part.isidentifier() and part.isascii() for part in text.removeprefix("::").split("::")
+    )
+
+
 def read(
-    name: str, text: str, doc: str, calls: Mapping[str, object], scratch: object, grad: str | None
+    name: str,
+    text: str,
+    doc: str,
+    calls: Mapping[str, object],
+    scratch: object,
+    grad: str | None,
+    error: str | None,
 ) -> Op:
     """`calls` has what was given for each device, and for `each`."""
-    if not all(isinstance(each, str) for each in (name, text, doc, "" if grad is None else grad)):
-        raise TypeError("an op's name, signature, documentation and grad are strings.")
+    given = (name, text, doc, *(each for each in (grad, error) if each is not None))
+    if not all(isinstance(each, str) for each in given):
+        raise TypeError("an op's name, signature, documentation, grad and error are strings.")
     check_name(name, "an op")
     try:
         if "\0" in doc:
             raise BuildError("its documentation holds a NUL character.")
         if grad is not None:
             check_name(grad, "its gradient op")
+        if error is not None and not is_function_name(error):
+            raise BuildError(f"error= is the name of a function, such as strerror, not {error!r}.")
         signature = parse(text)
         kernels = [k for key, call in calls.items() for k in _kernels(signature, key, call)]
-        op = Op(signature, doc, kernels, scratch_arrays.read(signature, scratch), grad)
+        op = Op(signature, doc, kernels, scratch_arrays.read(signature, scratch), grad, error)
         for kernel in kernels:
             _check_elementwise(op, kernel) if kernel.is_elementwise else _check_call(op, kernel)
-    except (LoadError, BuildError) as error:
-        raise BuildError(f"op {name}: {error}") from None
+    except (LoadError, BuildError) as fault:
+        raise BuildError(f"op {name}: {fault}") from None
     return op
 
 
@@ -69,22 +87,31 @@ def _kernels(signature: Signature, key: str, given: object) -> Iterator[Kernel]:
     if not isinstance(calls, Mapping) or not all(
         isinstance(text, str) for pair in calls.items() for text in pair
     ):
-        raise TypeError(f"{key}= is a C expression, or a dict of them by dtype binding.")
-    for binding, call in calls.items():
-        spelled = (
-            f"{variables[0]}={binding}" if len(variables) == 1 and binding in DTYPES else binding
-        )
-        dtypes = dict(zip(variables, read_binding(signature, spelled), strict=True))
-        yield Kernel("cpu" if key == "each" else key, dtypes, call, key == "each")
+        raise TypeError(f"{key}= is a call as text, or a dict of them by dtype binding.")
+    seen = set()
+    for bindings, call in calls.items():
+        for binding in _bindings(bindings, variables):
+            dtypes = read_binding(signature, binding)
+            if dtypes in seen:
+                raise BuildError(f"{key}= has two calls for {binding}.")
+            seen.add(dtypes)
+            device = "cpu" if key == "each" else key
+            yield Kernel(device, dict(zip(variables, dtypes, strict=True)), call, key == "each")
+
+
+def _bindings(key: str, variables: tuple[str, ...]) -> Iterator[str]:
+    """Yield each binding that a key such as `T=float32|float64` stands for."""
+    if len(variables) == 1 and "=" not in key and key.strip():
+        key = f"{variables[0]}={key}"
+    items = (item.partition("=") for item in key.split(","))
+    choices = [
+        [name + sign + each.strip() for each in dtypes.split("|")] for name, sign, dtypes in items
+    ]
+    return map(",".join, itertools.product(*choices))
 
 
 def _check_call(op: Op, kernel: Kernel) -> None:
     for each in op.signature.slots:
-        if each.array and each.array.dynamic:
-            raise BuildError(
-                f"{each.name} is Dynamic, which only a PFO_KERNEL function can allocate. Or give "
-                "it the largest size that it can have, and return the count as an int."
-            )
         is_used = re.search(rf"(?<![.>\"])\b{re.escape(each.name)}\b(?!\s*\()", kernel.call)
         if each.kind in ("list[array]", "list[str]") and is_used:
             raise BuildError(
@@ -98,13 +125,14 @@ def _check_elementwise(op: Op, kernel: Kernel) -> None:
     if op.scratch or not all(each.is_elementwise for each in op.kernels):
         raise BuildError("each= goes with neither scratch= nor a device's own call.")
     for each in op.signature.slots:
-        kinds = ("array",) if each in op.signature.outputs else ("array", "int", "float", "bool")
-        if each.kind not in kinds:
+        kinds = ("array", "int", "float", "bool", "str", "bytes", "object")
+        if (
+            each.kind not in kinds[: 1 if each in op.signature.outputs else None]
+            or each.mutable_object
+        ):
             raise BuildError(
-                f"{each.name} is {each.annotation}, but each= takes arrays, ints, floats and "
-                "bools, and gives arrays. Use cpu=."
+                f"{each.name} is {each.annotation}, but each= takes arrays, real numbers, strings "
+                "and objects that it only reads, and gives arrays. Use cpu=."
             )
         if each.array and (len(each.array.axes) != 1 or not each.array.axes[0].is_run):
             raise BuildError(f"with each=, the shape of {each.name} is one run, such as [*S].")
-        if each.array and (dtype := each.array.dtype_in(kernel.dtypes)) in NARROW_FLOATS:
-            raise BuildError(f"C has no {dtype} to pass to each=. Use PFO_ELEMENTWISE in C++.")

@@ -17,7 +17,7 @@ GPU = Gpu(
     flag_variables=("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),
     visibility_variables=("CUDA_VISIBLE_DEVICES",),
     device_files=("nvidia", "dxg"),
-    headers=r"cu(da|blas)\w*",
+    headers=r"cu(da|blas|dnn|fft|rand|solver|sparse)\w*",
     libraries=frozenset(
         {"cuda", "cudart", "cudart_static", "cudadevrt", "cublas", "cublasLt", "cufft", "curand"}
         | {"cusolver", "cusparse", "nvrtc", "nvJitLink", "cudnn", "nccl"}
@@ -33,6 +33,13 @@ GPU = Gpu(
         **dict.fromkeys(("cuComplex", "cuFloatComplex"), ("complex64", "float x, y")),
         "cuDoubleComplex": ("complex128", "double x, y"),
     },
+    narrow_floats={
+        "float16": ("__half", "cuda_fp16.h"),
+        "bfloat16": ("__nv_bfloat16", "cuda_bf16.h"),
+        "float8_e4m3fn": ("__nv_fp8_e4m3", "cuda_fp8.h"),
+        "float8_e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
+    },
+    shim_flags=("--extended-lambda",),
     wheel_folder="nvidia/cu",
     pci_folder="/proc/driver/nvidia/gpus",
     relocatable_section="__nv_relfatbin",

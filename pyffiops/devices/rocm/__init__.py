@@ -23,4 +23,9 @@ GPU = Gpu(
     streams={"hipStream_t": "ihipStream_t"},
     statuses=("hipError_t",),
     elements=dict.fromkeys(("__hip_bfloat16", "hip_bfloat16"), ("bfloat16", "uint16_t bits")),
+    narrow_floats={
+        "float16": ("__half", "hip/hip_fp16.h"),
+        "bfloat16": ("hip_bfloat16", "hip/hip_bfloat16.h"),
+    },
+    host_only_flags=("--cuda-host-only",),
 )

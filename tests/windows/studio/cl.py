@@ -30,12 +30,15 @@ def main(arguments):
         return subprocess.call([*CLANG, "-w", *hidden, *arguments])
     if others := [each for each in arguments if not each.startswith(("/", "-D", "-U"))]:
         sys.exit(f"cl : Command line error D8021 : invalid argument {others[0]}")
-    at = arguments.index("/sourceDependencies")
-    listing, source = Path(arguments[at + 1]), arguments[-1]
-    flags = [each for each in arguments[:at] + arguments[at + 2 :] if each not in ONLY_MSVC_HAS]
-    own = ["-Xclang", "-fgnuc-version=12.2", "/FIas_msvc.h", "/clang:-MD", f"/clang:-MF{listing}"]
+    source, flags = arguments[-1], [each for each in arguments if each not in ONLY_MSVC_HAS]
+    own = ["-Xclang", "-fgnuc-version=12.2", "/FIas_msvc.h"]
     own += cxx_headers() if source.startswith("/Tp") else []
     print(os.path.basename(source), flush=True)
+    if "/P" in flags:
+        return 2 * bool(subprocess.call([*CLANG, "-w", *own, *flags]))
+    at = flags.index("/sourceDependencies")
+    listing, flags = Path(flags[at + 1]), flags[:at] + flags[at + 2 :]
+    own += ["/clang:-MD", f"/clang:-MF{listing}"]
     if subprocess.call([*CLANG, *own, *flags, *STRICT, *QUIET]):
         return 2
     paths = re.findall(r"(?:\\ |[^\s\\])+", listing.read_text().partition(": ")[2])[1:]

@@ -1,0 +1,419 @@
+"""Rewrites an expression so that each conversion and each step of arithmetic is checked."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+
+from pyffiops.build.shim import built_ins, strings
+from pyffiops.build.shim.code import Code, Dialect, Passed, Target, code
+from pyffiops.build.shim.declarations import Declarations
+from pyffiops.build.shim.scope import Pointer, Scope
+from pyffiops.build.shim.syntax import Node
+from pyffiops.build.shim.text import OWN, literal, names_in
+
+ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "modulo"}
+SHIFTS = {"<<": "shift_left", ">>": "shift_right"}
+BITWISE = {"&": "bit_and", "|": "bit_or", "^": "bit_xor"}
+COMPARISONS = {"<": "less", ">": "greater", "<=": "at_most", ">=": "at_least"}
+COMPARISONS |= {"==": "equal", "!=": "unequal"}
+INT64 = "(int64_t)0"
+
+_NOT_VALUES = re.compile(r"type|template_|_specifier|sizeof|alignof|offsetof|qualified_identifier")
+_WIDE = ("binary_expression", "unary_expression", "conditional_expression", "comma_expression")
+_HAS_EFFECTS = ("call_expression", "assignment_expression", "update_expression")
+_PLAIN_PARTS = {"number_literal", "parenthesized_expression", "argument_list", "cast_expression"}
+_PLAIN_PARTS |= {"binary_expression", "unary_expression", "conditional_expression"}
+_PLAIN_PARTS |= {"subscript_expression", "subscript_argument_list", "type_descriptor"}
+
+
+class Expressions:
+    def __init__(
+        self, scope: Scope, declared: Declarations, dialect: Callable[[Expressions], Dialect]
+    ) -> None:
+        self.scope, self.declared = scope, declared
+        self.dialect = dialect(self)
+        self.locals: set[str] = set()
+        self.is_certain = True
+        """Whether what is being translated runs in every call."""
+        self.early: list[Callable[[], str]] = []
+        """Each writes a check that can be made before anything runs."""
+        self.checks_indices = True
+
+    # What a node is
+
+    def own(self, node: Node) -> str | None:
+        """Return the op's name that an expression is, if it is one."""
+        node = node.bare
+        is_own = node.kind == "identifier" and node.text.startswith(OWN)
+        return node.text.removeprefix(OWN) if is_own else None
+
+    def pointer(self, node: Node) -> Pointer | None:
+        """Return the array, string or run into which an expression plainly points."""
+        node = node.bare
+        if node.kind == "binary_expression" and node.operator in ("+", "-"):
+            left, right = map(self.pointer, (node.part("left"), node.part("right")))
+            return None if left and right else left or right
+        if node.kind == "pointer_expression" and node.operator == "&":
+            inner = node.part("argument").bare
+            is_element = inner.kind == "subscript_expression" and not self.referred(node)
+            return self.pointer(inner.part("argument")) if is_element else None
+        if built_ins.name_of(self, node) == "allocate" and node.part("arguments").children:
+            return self.pointer(node.part("arguments").children[0])
+        return self.scope.pointers.get(self.own(node) or "")
+
+    def referred(self, node: Node) -> Node | None:
+        """Return what follows a `&` that passes a copy, since it has no address of its own."""
+        node = node.bare
+        if node.kind != "pointer_expression" or node.operator != "&":
+            return None
+        inner = node.part("argument").bare
+        if name := self.own(inner):
+            return None if name in self.scope.made else inner
+        if inner.kind == "subscript_expression":
+            return inner if self.own(inner.part("argument")) in self.scope.runs else None
+        is_value = inner.kind in (*_WIDE, "call_expression", "cast_expression", "true", "false")
+        if inner.kind == "call_expression" and self.dialect.is_cxx:  # it may return a reference
+            is_value = built_ins.name_of(self, inner) is not None
+        return inner if is_value or inner.kind in ("number_literal", "char_literal") else None
+
+    def is_null(self, node: Node) -> bool:
+        """A null pointer constant would stop being one in a variable."""
+        is_named = re.fullmatch(r"0|nullptr|[A-Z_]*NULL[A-Z_]*", node.bare.text)
+        return bool(is_named) and node.bare.text not in self.locals
+
+    def is_literal(self, node: Node) -> bool:
+        return node.bare.kind in ("number_literal", "char_literal") and "-" not in node.text
+
+    def has_effects(self, node: Node) -> bool:
+        return any(e.kind in _HAS_EFFECTS and not self.is_known_early(e) for e in node.walk())
+
+    def is_known_early(self, node: Node) -> bool:
+        """Return whether an expression has only the op's numbers and sizes in it."""
+        if name := built_ins.name_of(self, node):
+            arguments = node.part("arguments").children
+            if name in built_ins.OF_LAYOUT and arguments:
+                subject = self.scope.parameters.get(self.own(arguments[0]) or "")
+                is_late = subject and (
+                    subject.name not in self.scope.slots or self.scope.is_allocated(subject)
+                )
+                return not is_late and all(map(self.is_known_early, arguments[1:]))
+            return name in built_ins.OF_NUMBERS and all(map(self.is_known_early, arguments))
+        if name := self.own(node):
+            each = self.scope.parameters.get(name)
+            is_input = each is None or self.scope.is_read_only(each)
+            return name in self.scope.runs or (self.scope.is_number(name) and is_input)
+        if node.field == "operator" or node.kind in ("primitive_type", "true", "false"):
+            return True
+        return node.kind in _PLAIN_PARTS and all(map(self.is_known_early, node.children))
+
+    def uses_locals(self, text: str) -> bool:
+        return any(name in self.locals or name.startswith("pfo_value_") for name in names_in(text))
+
+    # When it runs
+
+    @contextlib.contextmanager
+    def uncertain(self) -> Iterator[None]:
+        before, self.is_certain = self.is_certain, False
+        yield
+        self.is_certain = before
+
+    def checked_early(self, node: Node, write: Callable[[], Code], like: str = "") -> Code:
+        """Write a check, and note it for the start of the call too if it can be made there."""
+        if not (self.is_certain and self.is_known_early(node)) or self.uses_locals(like):
+            return write()
+        self.early.append(lambda: f"(void)({write().run})")
+        with self.uncertain():
+            return write()
+
+    # Translating
+
+    def visit(self, node: Node) -> Code:
+        """Return an expression whose type any function or template can take."""
+        inner, value = node.bare, self.exact(node)
+        may_be_wide = inner.kind in _WIDE or built_ins.name_of(self, inner) in built_ins.WIDE
+        return self.dialect.settled(value, node) if may_be_wide else value
+
+    def exact(self, node: Node) -> Code:
+        """Return an expression that may be an integer of more than 64 bits."""
+        if re.match(r"sizeof\b", node.text) and node.kind in ("identifier", "sizeof_expression"):
+            return Code(f"({node.text})", "((size_t)0)")  # it may name what is being declared
+        if handler := getattr(self, f"_{node.kind}", None):
+            translated: Code = handler(node)
+            return translated
+        return code(node.text) if _NOT_VALUES.search(node.kind) else self.rebuilt(node)
+
+    def rebuilt(self, node: Node, translate: Callable[[Node], Code] | None = None) -> Code:
+        pieces: list[str | Code] = []
+        end = node.start
+        for child in node.children:
+            if child.field != "operator":
+                pieces += [node.source[end : child.start], (translate or self.visit)(child)]
+                end = child.end
+        return code(*pieces, node.source[end : node.end])
+
+    def give(self, node: Node, target: Target) -> Code:
+        return self.checked_early(node, lambda: self.dialect.give(node, target), target.like)
+
+    def as_int64(self, node: Node, name: str) -> tuple[str, str]:
+        """Return a variable, and the code that sets it."""
+        variable = self.dialect.temporary("int64_t")
+        return variable, f"{variable} = {self.give(node, Target(INT64, name, True)).run}"
+
+    def discarded(self, node: Node) -> Code:
+        """Return an expression whose value nothing uses. It may be void."""
+        if node.kind in ("parenthesized_expression", "comma_expression"):
+            return self.rebuilt(node, self.discarded)
+        if node.kind == "conditional_expression":
+            return self._choice(node, self.discarded)
+        return self.exact(node)
+
+    def _identifier(self, node: Node) -> Code:
+        name = self.own(node)
+        if name is None or name in self.scope.kernel.dtypes:
+            return code(node.text)
+        self.scope.reads.add(name)
+        if name in self.scope.pointers:
+            self.scope.writes[name].append("1")  # through whatever it is given to
+            return code(node.text)
+        if name in self.scope.made:
+            return code(f"(*{node.text})")
+        return Code(self.scope.given(name) if self.scope.is_number(name) else node.text, node.text)
+
+    def only_read(self, node: Node) -> Code:
+        """Return an expression that, if it is a pointer of the op's, nothing writes through."""
+        pointer = self.pointer(node)
+        if pointer is None or built_ins.name_of(self, node.bare):
+            return self.exact(node)
+        writes = self.scope.writes[pointer.name]
+        count, value = len(writes), self.exact(node)
+        del writes[count:]
+        return value
+
+    def _parenthesized_expression(self, node: Node) -> Code:
+        return self.rebuilt(node, self.exact)
+
+    def _cast_expression(self, node: Node) -> Code:
+        kind, value = node.part("type").text, node.part("value")
+        if kind == "void":
+            return code("(void)(", self.discarded(value), ")")
+        return code(node.source[node.start : value.start], "(", self.exact(value), ")")
+
+    def _compound_literal_expression(self, node: Node) -> Code:
+        return self.dialect.compound_literal(node)
+
+    def _concatenated_string(self, node: Node) -> Code:
+        return code(node.text)
+
+    def _call_expression(self, node: Node) -> Code:
+        if name := built_ins.name_of(self, node):
+            return self.checked_early(node, lambda: built_ins.translate(self, name, node))
+        callee, arguments = node.part("function"), node.part("arguments").children
+        if callee.text in built_ins.OF_HOST_MEMORY:
+            for argument in arguments:
+                self._require_on_host(argument)
+        return self.dialect.call(node)
+
+    def _new_expression(self, node: Node) -> Code:
+        return self.dialect.call(node) if node.optional("arguments") else self.rebuilt(node)
+
+    def _conditional_expression(self, node: Node) -> Code:
+        return self._choice(node, self._widened)
+
+    def _choice(self, node: Node, translate: Callable[[Node], Code]) -> Code:
+        condition = self.only_read(node.part("condition"))
+        with self.uncertain():
+            first = translate(node.part("consequence")) if node.optional("consequence") else ""
+            return code(
+                "((", condition, ") ? ", first, " : ", translate(node.part("alternative")), ")"
+            )
+
+    def _widened(self, node: Node) -> Code:
+        value, kind = self.exact(node), node.bare.kind
+        is_plain = self.is_literal(node) or self.is_null(node) or "string" in kind
+        if is_plain or kind in ("conditional_expression", "throw_expression") or self.pointer(node):
+            return code("(", value, ")")
+        return code("PFO_WIDEN_((", value, f"), ({value.type}))")
+
+    def _unary_expression(self, node: Node) -> Code:
+        argument = node.part("argument")
+        if node.operator in ("*", "&"):  # after a cast, where the parser was shown a `!`
+            return self._pointer_expression(node)
+        if node.operator != "-":
+            return code(node.operator, " (", self.only_read(argument), ")")
+        what = literal(node.written)
+        return self.checked_early(
+            node, lambda: self.dialect.apply("PFO_NEGATE_", [self.exact(argument)], what)
+        )
+
+    def _binary_expression(self, node: Node) -> Code:
+        left, sign, right = node.part("left"), node.operator, node.part("right")
+        if sign in COMPARISONS:
+            return self._comparison(node)
+        if sign in ARITHMETIC | SHIFTS and not any(map(self._is_no_number, (left, right))):
+            return self.checked_early(
+                node, lambda: self.arithmetic(self.exact(left), self.exact(right), sign, node)
+            )
+        if sign in BITWISE:
+            return code("((", self.exact(left), f") {sign} (", self.exact(right), "))")
+        if sign in ARITHMETIC | SHIFTS:
+            return code("((", self.visit(left), f") {sign} (", self.visit(right), "))")
+        first = self.only_read(left)
+        with self.uncertain():
+            return code("((", first, f") {sign} (", self.only_read(right), "))")
+
+    def _is_no_number(self, node: Node) -> bool:
+        is_overloaded = node.bare.kind == "qualified_identifier" and node.bare.text.startswith(
+            "std::"
+        )
+        return is_overloaded or "string" in node.bare.kind or bool(self.pointer(node))
+
+    def literals(self, node: Node) -> str:
+        return str(self.is_literal(node.part("left")) + 2 * self.is_literal(node.part("right")))
+
+    def arithmetic(self, left: Code, right: Code, sign: str, node: Node) -> Code:
+        if sign in BITWISE:
+            return code("((", left, f") {sign} (", right, "))")
+        macro, name = (
+            "PFO_SHIFT_" if sign in SHIFTS else "PFO_ARITHMETIC_",
+            (ARITHMETIC | SHIFTS)[sign],
+        )
+        others = name, sign, self.literals(node), literal(node.written)
+        return self.dialect.apply(macro, [left, right], *others)
+
+    def _comparison(self, node: Node) -> Code:
+        left, sign, right = node.part("left"), node.operator, node.part("right")
+        if by_content := strings.comparison(self, node):
+            return by_content
+        values = [self.only_read(left), self.only_read(right)]
+        if sign in ("==", "!=") and any(map(self.is_null, (left, right))):
+            return code("((", values[0], f") {sign} (", values[1], "))")
+        return self.dialect.apply("PFO_COMPARE_", values, COMPARISONS[sign], sign)
+
+    # Memory
+
+    def _pointer_expression(self, node: Node) -> Code:
+        argument = node.part("argument")
+        if node.operator == "*":
+            return self._element(argument, None, node)
+        if self.referred(node._replace(kind="pointer_expression")):
+            raise node.error(
+                f"{node.written} must be a whole argument of a function, with no cast."
+            )
+        if argument.bare.kind == "subscript_expression" and self.pointer(node):  # it reads nothing
+            array, index = argument.bare.part("argument"), _index_of(argument.bare)
+            return code("(", self.exact(array), " + (", self.visit(index), "))")
+        if name := self.own(argument):
+            self.scope.writes[name].append("1")
+        return code("&", self.exact(argument))
+
+    def address_in_run(self, item: Node) -> Code:
+        return code(
+            "(", self.exact(item.part("argument")), " + (", self.visit(_index_of(item)), "))"
+        )
+
+    def through_copy(
+        self, node: Node, copy: str, target: Target, place: str, *, is_const: bool
+    ) -> Passed:
+        """Pass a number by reference. What the function stores becomes an output's value."""
+        each = self.scope.parameters.get(self.own(node) or "")
+        is_optional = each and not each.array and self.scope.is_optional(each)
+        with self.uncertain() if is_optional else contextlib.nullcontext():
+            before = f"(void)({copy} = {self.give(node, target).run})"
+        if each and not self.scope.is_read_only(each) and not is_const:
+            words = literal(f"what {place} holds"), literal(f"which does not fit {each.name}")
+            variable = self.place(node).run
+            stored = self.dialect.apply("PFO_STORE_", [code(copy)], variable, *words)
+            return Passed(code(f"&{copy}"), before, f"(void)({variable} = {stored.run})")
+        if each and is_optional:
+            present = self.scope.present(each)
+            return Passed(
+                code(f"({present} ? &{copy} : NULL)"), f"({present} ? {before} : (void)0)"
+            )
+        return Passed(code(f"&{copy}"), before)
+
+    def _subscript_expression(self, node: Node) -> Code:
+        array = node.part("argument")
+        if self.own(array) or self.pointer(array):
+            return self._element(array, _index_of(node), node)
+        return self.rebuilt(node)
+
+    def _element(self, array: Node, index: Node | None, whole: Node) -> Code:
+        name, pointer = self.own(array), self.pointer(array)
+        if name and self.scope.is_number(name):
+            raise whole.error(f"{name} is a number here, not a pointer. Write just its name.")
+        self._require_on_host(array)
+        base = self.only_read(array)
+        if not (name and pointer and self.checks_indices):
+            return (
+                code("(", base, ")[", self.visit(index), "]") if index else code("(*(", base, "))")
+            )
+        variable, setting = self.as_int64(index, "an index") if index else ("0", "(void)0")
+        position = self.position(variable, *pointer.bounds, whole, from_end=name in self.scope.runs)
+        given = self.scope.given(name)
+        return Code(f"{OWN}{name}[((void){given}, {setting}, {position})]", f"{OWN}{name}[0]")
+
+    def position(self, index: str, low: str, high: str, whole: Node, *, from_end: bool) -> str:
+        """Return an index, after a check of its bounds."""
+        low = f"-{high}" if from_end else low
+        message = f'"%s: index %lld is outside %lld items", {literal(whole.written)}'
+        numbers = f"(long long){index}, (long long)({high} - {0 if from_end else low})"
+        check = f"PFO_UNLESS_({index} >= {low} && {index} < {high}, {message}, {numbers})"
+        return (
+            f"{check}, {index} < 0 ? {index} + {high} : {index}"
+            if from_end
+            else f"{check}, {index}"
+        )
+
+    def _require_on_host(self, node: Node) -> None:
+        if (pointer := self.pointer(node)) and pointer.is_on_device:
+            raise node.error(f"{pointer.name} is in GPU memory, so the call cannot read or set it.")
+
+    def place(self, node: Node) -> Code:
+        """Return an expression that is about to be assigned."""
+        inner, name = node.bare, self.own(node)
+        each = self.scope.parameters.get(name or "")
+        is_read_only = each is None or self.scope.is_read_only(each)
+        if inner.kind in ("subscript_expression", "pointer_expression"):
+            pointer = self.pointer(inner.part("argument"))
+            name, is_read_only = (pointer.name, pointer.is_read_only) if pointer else (None, False)
+        elif name in self.scope.pointers and not is_read_only:
+            raise node.error(
+                f"{name} is a pointer here. Assign its elements, as in {name}[0] = ..."
+            )
+        if name and is_read_only:
+            raise node.error(f"{name} is an input, which must not be written.")
+        if name:
+            self.scope.writes[name].append("1")
+        return self.exact(node)
+
+    def _assignment_expression(self, node: Node) -> Code:
+        if node.operator == "=":
+            return self.assignment(node.part("left"), node.part("right"))
+        return self.dialect.update(self.place(node.part("left")), node)
+
+    def assignment(self, left: Node, right: Node) -> Code:
+        each = self.scope.parameters.get(self.own(left) or "")
+        if each and each.is_text and each in self.scope.outputs:
+            return strings.assignment(self, each, right)
+        return self.dialect.assign(self.place(left), left, right)
+
+    def _update_expression(self, node: Node) -> Code:
+        argument = node.part("argument")
+        place = self.place(argument)
+        is_prefix = argument.start > node.start
+        step = (
+            code(node.operator, "(", place, ")")
+            if is_prefix
+            else code("(", place, ")", node.operator)
+        )
+        if self.has_effects(argument):
+            return step
+        by = "1" if node.operator == "++" else "-1"
+        check = self.dialect.apply("PFO_CAN_STEP_", [place], by, literal(node.written))
+        return Code(f"({check.run}, {step.run})", step.type)
+
+
+def _index_of(subscript: Node) -> Node:
+    return subscript.optional("index") or subscript.part("indices").children[0]

@@ -1,0 +1,212 @@
+"""Parses C and C++ with tree-sitter.
+
+That parser knows no declarations and few extensions. So it reads a copy of the text, of the same
+length, in which what it would misread is masked. Nodes give the true text.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from pyffiops.build.shim.text import STRING, CallError, as_written, lines_at
+
+if TYPE_CHECKING:
+    import tree_sitter
+
+_STRINGS = re.compile(STRING)
+_NOT_EVALUATED = re.compile(
+    r"\b(?:sizeof|_Alignof|alignof|__alignof__|offsetof|__builtin_offsetof|typeof|__typeof|"
+    r"__typeof__|decltype|__builtin_types_compatible_p|_Static_assert|static_assert|_Generic)\s*\("
+)
+_ATTRIBUTE = re.compile(
+    r"\b(?:__attribute__|__attribute|__declspec|__asm__|__asm|__pragma|_Alignas)\s*\("
+)
+_IGNORED = re.compile(
+    r"\b(?:__extension__|__restrict|__restrict__|__cdecl|__stdcall|__fastcall|__vectorcall|"
+    r"__device__|__host__|_Nullable|_Nonnull|_Null_unspecified|__inline|__inline__|__forceinline|"
+    r"_Noreturn|__ptr64|__unaligned)\b"
+)
+_MAY_BE_CAST = re.compile(r"(?<![\w)\]>])\(\s*(?:\w*\s*::\s*)*(\w+)\s*\)\s*(?!&&|\+\+|--)([-+*&])")
+
+
+class Node(NamedTuple):
+    kind: str
+    field: str
+    """What it is to its parent."""
+    start: int
+    end: int
+    source: str
+    children: tuple[Node, ...]
+    """Without punctuation and keywords, but with the operator."""
+
+    @property
+    def text(self) -> str:
+        return self.source[self.start : self.end]
+
+    @property
+    def written(self) -> str:
+        return as_written(self.text)
+
+    @property
+    def lines(self) -> range:
+        return lines_at(self.source, self.start, self.end)
+
+    @property
+    def operator(self) -> str:
+        return self.part("operator").text
+
+    @property
+    def bare(self) -> Node:
+        """The expression inside any parentheses."""
+        return self.children[0].bare if self.kind == "parenthesized_expression" else self
+
+    def parts(self, field: str) -> list[Node]:
+        return [child for child in self.children if child.field == field]
+
+    def part(self, field: str) -> Node:
+        return self.parts(field)[0]
+
+    def optional(self, field: str) -> Node | None:
+        return next(iter(self.parts(field)), None)
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def error(self, reason: str) -> CallError:
+        return CallError(reason, self.lines)
+
+
+@functools.cache
+def _language(is_cxx: bool) -> tree_sitter.Language:
+    import tree_sitter
+
+    if is_cxx:
+        import tree_sitter_cpp
+
+        return tree_sitter.Language(tree_sitter_cpp.language())
+    import tree_sitter_c
+
+    return tree_sitter.Language(tree_sitter_c.language())
+
+
+def _parse(masked: str, is_cxx: bool) -> tree_sitter.Node:
+    import tree_sitter
+
+    return tree_sitter.Parser(_language(is_cxx)).parse(masked.encode("ascii")).root_node
+
+
+def _convert(node: tree_sitter.Node, source: str, offset: int, field: str = "") -> Node:
+    fields = [node.field_name_for_child(index) or "" for index in range(node.child_count)]
+    children = tuple(
+        _convert(child, source, offset, name)
+        for child, name in zip(node.children, fields, strict=True)
+        if (child.is_named or name == "operator") and not child.is_missing
+    )
+    return Node(
+        node.type, field, node.start_byte - offset, node.end_byte - offset, source, children
+    )
+
+
+def closing(text: str, start: int, brackets: str = "()") -> int:
+    """Return the position after the bracket that closes the one at `start`."""
+    depth = 0
+    for found in re.compile(f"[{re.escape(brackets)}]").finditer(text, start):
+        depth += 1 if found[0] == brackets[0] else -1
+        if not depth:
+            return found.end()
+    return len(text)
+
+
+def _fill(text: str, opening: re.Pattern[str], filler: str) -> str:
+    while found := opening.search(text):
+        end = closing(text, found.end() - 1)
+        text = text[: found.start()] + filler * (end - found.start()) + text[end:]
+    return text
+
+
+def blank_strings(text: str) -> str:
+    def blank(found: re.Match[str]) -> str:
+        quote = found[0][-1]
+        return quote + "_" * (len(found[0]) - 2) + quote
+
+    return _STRINGS.sub(blank, text)
+
+
+def without_attributes(text: str) -> str:
+    return _IGNORED.sub(lambda found: " " * len(found[0]), _fill(text, _ATTRIBUTE, " "))
+
+
+def _masked(text: str) -> str:
+    text = re.sub(r"[^\0-\x7f]", "_", blank_strings(text))
+    text = _IGNORED.sub(lambda found: " " * len(found[0]), _fill(text, _NOT_EVALUATED, "_"))
+    return re.sub(r"\b_Complex\b", "volatile", text)
+
+
+def parse_declaration(text: str) -> Node | None:
+    """Return a declaration from a C header, if it is one."""
+    text = without_attributes(text)
+    root = _convert(_parse(_masked(text), is_cxx=False), text, 0)
+    is_sound = root.children and not any(node.kind == "ERROR" for node in root.walk())
+    return root.children[0] if is_sound else None
+
+
+def is_block(text: str) -> bool:
+    return text.lstrip().startswith("{")
+
+
+def parse_call(text: str, is_cxx: bool, is_type: Callable[[str], bool]) -> Node:
+    """Return a block, or an expression."""
+    masked = _masked(text)
+    if is_cxx:
+        masked = re.sub(r"<<<([^;]*?)>>>(?=\s*\()", r"(  \1  )", masked)
+    for found in _MAY_BE_CAST.finditer(masked):
+        if is_type(found[1]):  # an operator that can only be unary makes it a cast
+            masked = f"{masked[: found.start(2)]}!{masked[found.end(2) :]}"
+    head, tail = "void f() {", "}"
+    if not is_block(text):
+        head, tail = f"{head} return ", "}" if text.rstrip().endswith(";") else ";}"
+    while True:
+        tree = _parse(head + masked + tail, is_cxx)
+        root = _convert(tree, text, len(head))
+        if not is_cxx or (again := _remasked(root, masked)) == masked:
+            break
+        masked = again
+    if tree.has_error:
+        position = min(max(_first_error(tree) - len(head), 0), len(text.rstrip()) - 1)
+        near = as_written(text[position:].partition("\n")[0])
+        raise CallError(f"syntax error at `{near:.40}`.", lines_at(text, position, position))
+    statements = root.children[0].part("body").children
+    if len(statements) != 1 or not (is_block(text) or statements[0].children):
+        raise CallError("it is neither one expression nor one block in braces.")
+    return statements[0] if is_block(text) else statements[0].children[0]
+
+
+def _remasked(root: Node, masked: str) -> str:
+    """Mend two readings that C++ allows, and that no call means."""
+    characters = list(masked)
+    for node in root.walk():
+        if node.kind == "declaration":  # `Matrix a(m, n);` declares no function
+            for declarator in node.parts("declarator"):
+                if declarator.kind == "function_declarator" and (
+                    declarator.part("declarator").kind == "identifier"
+                    and (arguments := declarator.part("parameters")).children
+                ):
+                    characters[arguments.start], characters[arguments.end - 1] = "{", "}"
+        elif node.kind == "template_argument_list" and any(  # `a < b && c > (d)` is no template
+            each.kind == "binary_expression" and each.operator in ("&&", "||")
+            for each in node.children
+        ):
+            characters[node.start] = ">"
+    return "".join(characters)
+
+
+def _first_error(node: tree_sitter.Node) -> int:
+    if node.is_missing:
+        return node.start_byte - 1
+    inner = next((child for child in node.children if child.has_error), None)
+    return node.start_byte if inner is None else _first_error(inner)
