@@ -246,8 +246,8 @@ def _advice(output: str, job: Link) -> Iterator[str]:
         elif owners := [e.path for e in everything if any(map(mangled.match, e.defined))]:
             if name == wanted:
                 yield (
-                    f"{os.path.basename(owners[0])} defines {name} as a C++ function. Define it "
-                    'extern "C", or add a C++ file with an extern "C" function that calls it.'
+                    f"{os.path.basename(owners[0])} defines {name} as a C++ function. Include its "
+                    'header, or define it extern "C".'
                 )
             else:
                 yield f"{os.path.basename(owners[0])} defines {name} with other parameter types."
