@@ -58,7 +58,16 @@ def compile_all(
 
 def preprocess(source: Source, commands: Commands, context: BuildContext) -> str:
     """Return a source as the compiler reads it for the host."""
-    (text,) = context.runner.parallel([_Job(source, commands, context).preprocess], 1)
+
+    def attempt() -> bytes | BuildError:  # a job that raises would stop the runner for good
+        try:
+            return _Job(source, commands, context).preprocess()
+        except BuildError as error:
+            return error
+
+    (text,) = context.runner.parallel([attempt], 1)
+    if isinstance(text, BuildError):
+        raise text
     return text.decode(errors="surrogateescape").replace("\r\n", "\n")
 
 
@@ -236,6 +245,8 @@ class _Job:
         return files.read(output)
 
     def _is_generated(self, path: str) -> bool:
+        if self.source.explain and os.path.basename(path).startswith(("pfo-site-", "pfo-after-")):
+            return True  # nvcc takes the name in a #line for a file that it read
         return path.startswith((self.context.store.folder + os.sep, self.context.scratch + os.sep))
 
     def _error(self, outcome: Outcome) -> BuildError:

@@ -77,7 +77,7 @@ class Shim:
     def parts_on(self, device: str) -> list[str]:
         """Name what needs a GPU's toolkit."""
         ops = [n for n, op in self.ops.items() if any(k.device == device for k in op.kernels)]
-        included = [each.name for each in self.headers if each.device == device]
+        included = [each.name for each in self.headers if each.language == device]
         return [*included, *(f"the {device} call of {name}" for name in ops)]
 
     def key(self) -> object:

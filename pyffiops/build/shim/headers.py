@@ -26,16 +26,12 @@ class Header(NamedTuple):
     """`c`, `c++` or a GPU's name."""
 
     @property
-    def directive(self) -> str:
-        return f'#include "{self.path}"' if self.path else f"#include <{self.name}>"
+    def call(self) -> str:
+        return f"include({self.name!r})"
 
     @property
-    def device(self) -> str | None:
-        """The GPU without whose toolkit it cannot be read."""
-        own = (
-            n for n, gpu in gpus().items() if re.fullmatch(rf"(\w+/)?{gpu.headers}\.h", self.name)
-        )
-        return self.language if self.language in gpus() else None if self.path else next(own, None)
+    def directive(self) -> str:
+        return f'#include "{self.path}"' if self.path else f"#include <{self.name}>"
 
 
 def read(header: StrPath, language: str | None) -> Header:

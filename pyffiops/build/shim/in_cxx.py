@@ -162,7 +162,9 @@ class Cxx(Dialect):
 
     def _probe(self, callee: Code, brackets: str, texts: Sequence[str]) -> str:
         call = f"{callee.type}{brackets[0]}{', '.join(texts)}{brackets[1]}"
-        probe = self.temporary("auto", f"[&](auto &&pfo_probed) -> decltype(void({call})) {{}}")
+        # Braces hold a pack, since nvcc sees no failure of substitution in `ns::f({value})`.
+        parameter = f"auto &&{'...' * any(f'{_PROBED}...' in text for text in texts)}pfo_probed"
+        probe = self.temporary("auto", f"[&]({parameter}) -> decltype(void({call})) {{}}")
         return f"decltype({probe})"
 
     def _arguments(self, callee: Code, node: Node, name: str) -> tuple[Code, list[Passed]]:
@@ -191,8 +193,8 @@ class Cxx(Dialect):
             for each, value in zip(arguments, values, strict=True)
         ]
 
-        def probe(index: int, hole: str = f"{{{_PROBED}}}") -> str:
-            hole = _PROBED if brackets == "{}" and hole.startswith("{") else hole
+        def probe(index: int, hole: str = f"{{{_PROBED}...}}") -> str:
+            hole = f"{_PROBED}..." if brackets == "{}" and hole.startswith("{") else hole
             return self._probe(callee, brackets, [*texts[:index], hole, *texts[index + 1 :]])
 
         self._alias_pointers(arguments, values, texts, probe)

@@ -74,7 +74,7 @@ def files(
     if not shim.ops and not shim.classes:
         return []
     writer = _Writer(shim, devices, defines)
-    writer.read(preprocess(writer.file("headers", writer.probe())))
+    writer.read(writer.preprocessed(preprocess))
     definitions = [*writer.classes(), *writer.kernels()]
     calls = writer.whole([each.text for each in definitions])
     records = list(_records(shim, definitions))
@@ -88,7 +88,7 @@ def files(
 
 
 def _records(shim: Shim, definitions: Sequence[Definition]) -> Iterator[str]:
-    yield '#line 1 "the declarations of the ops"'
+    yield '#line 1 "pfo-site-of-declarations"'
     for name, op in shim.ops.items():
         yield f"PFO_OP({name}, {literal(op.signature.text)}, {literal(op.doc)});"
         yield f"PFO_GRAD({name}, {op.grad});" if op.grad else ""
@@ -100,7 +100,7 @@ class _Writer:
         self, shim: Shim, devices: Collection[str], defines: Callable[[str], bool]
     ) -> None:
         self.shim, self.devices = shim, {"cpu", *devices}
-        self.headers = [each for each in shim.headers if (each.device or "cpu") in self.devices]
+        self.headers = [each for each in shim.headers if each.language in ("c", "c++", *devices)]
         self.cdef = headers.as_c(shim.declarations)
         is_cxx = any(each.language != "c" for each in shim.headers)
         is_cxx |= any(each.cxx_class for each in shim.classes.values())
@@ -150,7 +150,7 @@ class _Writer:
         names = list(dict.fromkeys(each.name for each in self.calls))
         users = f"op{'s' * (len(names) > 1)} {', '.join(names[:3])}{', ...' * (len(names) > 3)}"
         for index, header in enumerate(self.headers):
-            site = Site(f"a header of {users}", [f"include({header.name!r})"], is_header=True)
+            site = Site(f"a header of {users}", [header.call], is_header=True)
             directive = self.sites.add(site) + header.directive
             yield f'extern "C" {{{directive}\n}}' if index in self.in_extern_c else directive
             yield f'#line 1 "pfo-after-{index}"\n;'
@@ -169,7 +169,24 @@ class _Writer:
                 needed.add(gpu.narrow_floats[dtype][1] if gpu and is_its else "pyffiops/floats.hpp")
         return (f"#include <{name}>" for name in sorted(needed))
 
-    def probe(self) -> str:
+    def preprocessed(self, preprocess: Callable[[File], str]) -> str:
+        """A header that needs a missing toolkit is left out, as that GPU's calls are."""
+        missing = [
+            gpu for n, gpu in gpus().items() if n not in self.devices and self.shim.parts_on(n)
+        ]
+        while True:
+            try:
+                return preprocess(self.file("headers", self._probe()))
+            except BuildError as error:
+                reason, _, rest = str(error).partition("\n")
+                needing = [each for each in self.headers if each.call in rest]
+                if not (
+                    needing and any(re.search(rf"\b{g.headers}\.h\b", reason) for g in missing)
+                ):
+                    raise
+                self.headers.remove(needing[0])
+
+    def _probe(self) -> str:
         lines = ["#undef __CUDA_ARCH__", *self.standard, *self._element_headers()]
         lines += [
             '#line 1 "pfo-after-standard"\n;',

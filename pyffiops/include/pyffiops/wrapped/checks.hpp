@@ -2,8 +2,8 @@
 //
 // Overloads and templates hide the type of a parameter, so each argument has a probe: a lambda that
 // can be called with a value only if the call is valid with `{value}` in that argument's place.
-// Braces refuse a narrowing conversion, so the widest integer that a probe takes is the parameter's
-// type. A parameter whose type is deduced takes no braces, and needs no check.
+// Trying one type after another finds the parameter's. A parameter whose type is deduced takes no
+// braces, and needs no check.
 #ifndef PYFFIOPS_WRAPPED_CHECKS_HPP
 #define PYFFIOPS_WRAPPED_CHECKS_HPP
 
@@ -128,15 +128,35 @@ template <class Probe, class T, class... Rest>
 struct FirstTaken<Probe, T, Rest...>
     : std::conditional_t<std::is_invocable_v<Probe, T>, Found<T>, FirstTaken<Probe, Rest...>> {};
 
-template <class Probe, class... First>
-using IntegerTaken =
-    typename FirstTaken<Probe, First..., int64_t, long long, uint64_t, unsigned long long, int32_t,
-                        uint32_t, int16_t, uint16_t, int8_t, uint8_t, bool>::type;
+template <class T> struct Exactly {
+    template <class U, std::enable_if_t<is<U, T>, int> = 0> operator U() const;
+};
+template <class T> struct Found<Exactly<T>> : Found<T> {};
+
+// The type of number that a parameter has, or void. Among overloads, `Own` comes first, and then
+// the widest. A constructor of one argument finds an Exactly ambiguous, so plain numbers follow,
+// which braces refuse to narrow. They come last, since nvcc may call that narrowing an error.
+template <class Probe, class Own, class... Types>
+using NumberAmong =
+    typename FirstTaken<Probe, Exactly<Bare<Own>>, Exactly<Types>..., Own, Types...>::type;
+#define PFO_INTEGER_TYPES_                                                                         \
+    int64_t, long long, uint64_t, unsigned long long, int, long, unsigned, unsigned long, short,   \
+        unsigned short, signed char, unsigned char, char, char32_t, char16_t, wchar_t, bool
+#define PFO_REAL_TYPES_ double, float, long double
 
 template <class T> constexpr const char *name_of() {
     constexpr const char *names[2][4] = {{"uint8_t", "uint16_t", "uint32_t", "uint64_t"},
                                          {"int8_t", "int16_t", "int32_t", "int64_t"}};
     return is<T, bool> ? "bool" : names[is_signed<T>][sizeof(T) == 8 ? 3 : sizeof(T) / 2];
+}
+
+// Whether an integer needs no check on its way to a type, which may be void or a float.
+template <class To, class From> constexpr bool holds_all() {
+    if constexpr (!is_integer<To>)
+        return true;
+    else
+        return bits_of<To> - is_signed<To> >= bits_of<From> - is_signed<From> &&
+               (is_signed<To> || !is_signed<From>);
 }
 
 // A bool or a character may choose another overload than an integer would, so outside braces an
@@ -145,8 +165,10 @@ template <class Probe, bool InBraces, class T>
 constexpr decltype(auto) argument(T &&value, const char *what, const char *place) {
     if constexpr (is_integer<T>) {
         using Own = std::conditional_t<is<T, PfoWide_>, int64_t, T>;
-        using To = IntegerTaken<Probe, Own>;
-        if constexpr (std::is_void_v<To> || std::is_same_v<To, Own>) {
+        using To = NumberAmong<Probe, Own, PFO_INTEGER_TYPES_, PFO_REAL_TYPES_>;
+        if constexpr (is_real<To> && InBraces) {
+            return static_cast<Bare<To>>(value);
+        } else if constexpr (holds_all<To, Own>()) {
             return forward_settled(std::forward<T>(value), what);
         } else {
             if (!fits<To>(value))
@@ -156,7 +178,7 @@ constexpr decltype(auto) argument(T &&value, const char *what, const char *place
         }
     } else {
         if constexpr (is_real<T>) {
-            using To = IntegerTaken<Probe, T, double, float>;
+            using To = NumberAmong<Probe, T, PFO_REAL_TYPES_, PFO_INTEGER_TYPES_>;
             static_assert(!is_integer<To> || is<To, bool>,
                           "a float is given where an integer is needed.");
         }
