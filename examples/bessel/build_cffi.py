@@ -1,7 +1,6 @@
 from pyffiops.build import Plugin
 
 plugin = Plugin("bessels.libbessel")
-plugin.cdef("double j0(double), j1(double); float j0f(float), j1f(float);")
 plugin.op(
     "j0",
     "(x: T[*S]) -> (y: T[*S])",

@@ -1,19 +1,7 @@
 from pyffiops.build import Plugin
 
 plugin = Plugin("fourier.libfftw", libraries=["fftw3_threads", "fftw3"])
-# A plan that preserves its input only reads it, so `in` is const here.
-plugin.cdef("""
-    #define FFTW_UNALIGNED 2
-    #define FFTW_PRESERVE_INPUT 16
-    #define FFTW_ESTIMATE 64
-    typedef struct fftw_plan_s *fftw_plan;
-    typedef double _Complex fftw_complex;
-    void fftw_make_planner_thread_safe(void);
-    fftw_plan fftw_plan_dft_1d(int n, fftw_complex *in, fftw_complex *out, int sign,
-                               unsigned flags);
-    void fftw_execute_dft(fftw_plan plan, const fftw_complex *in, fftw_complex *out);
-    void fftw_destroy_plan(fftw_plan plan);
-""")
+plugin.include("fftw3.h")
 plugin.type("Plan", "fftw_destroy_plan", "An FFTW plan.")
 plugin.op(
     "plan",
@@ -29,6 +17,6 @@ plugin.op(
     "execute",
     "(plan: Plan, n: int, x: complex128[n]) -> (y: complex128[n])",
     "Transform x. n must be the plan's length, which FFTW cannot tell.",
-    cpu="fftw_execute_dft(plan, x, y)",
+    cpu="fftw_execute_dft(plan, (fftw_complex *)x, y)",  # the plan preserves its input
 )
 ffibuilder = plugin.ffibuilder()

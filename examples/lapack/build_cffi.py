@@ -1,12 +1,8 @@
 from pyffiops.build import Plugin
 
 plugin = Plugin("solvers.liblapack", sources=["csr.f90"], libraries=["openblas"])
+plugin.include("lapack.h")
 plugin.cdef("""
-    void dcopy_(const int *n, const double *x, const int *incx, double *y, const int *incy);
-    void dgesv_(const int *n, const int *nrhs, double *a, const int *lda, int *ipiv, double *b,
-                const int *ldb, int *info);
-    void dgtsv_(const int *n, const int *nrhs, double *dl, double *d, double *du, double *b,
-                const int *ldb, int *info);
     int csr_product_(const int *m, const int *n, const int *count, const int *indptr,
                      const int *indices, const double *data, const double *x, double *y);
 """)
@@ -16,8 +12,8 @@ plugin.op(
     " -> (x: Fortran[float64[N, K]], info: int)",
     "Solve a @ x = b. If info is not 0, a is singular and x is no solution.",
     cpu="""
-        dcopy_(&size(a), a, &1, lu, &1), dcopy_(&size(b), b, &1, x, &1),
-        dgesv_(&N, &K, lu, &max(N, 1), pivots, x, &max(N, 1), &info)
+        (void)memcpy(lu, a, size(a) * sizeof *a), (void)memcpy(x, b, size(b) * sizeof *b),
+        LAPACK_dgesv(&N, &K, lu, &max(N, 1), pivots, x, &max(N, 1), &info)
     """,
     scratch={"lu": "float64[N, N]", "pivots": "int32[N]"},
 )
@@ -26,7 +22,7 @@ plugin.op(
     "(lower: Mut[float64[N - 1]], diagonal: Mut[float64[N]], upper: Mut[float64[N - 1]],"
     " b: Mut[Fortran[float64[N, K]]]) -> (info: int) where K > 0",  # it writes one column anyway
     "Solve a tridiagonal system into b, overwriting the diagonals. Return 0 unless it is singular.",
-    cpu="dgtsv_(&N, &K, lower, diagonal, upper, b, &N, &info)",
+    cpu="LAPACK_dgtsv(&N, &K, lower, diagonal, upper, b, &N, &info)",
 )
 plugin.op(
     "csr_product",

@@ -41,7 +41,7 @@ def test_the_scale_example(project, site, nvcc):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["bessel", "fftw", "lapack"])
+@pytest.mark.parametrize("name", ["bessel", "eigen", "fftw", "gsl", "lapack", "zstd"])
 def test_a_wrapped_library_s_example(project, site, name):
     shutil.copytree(ROOT / "examples" / name, project.root, dirs_exist_ok=True)
     follow(project, project.root / "README.md")

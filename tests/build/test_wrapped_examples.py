@@ -1,16 +1,15 @@
-"""examples/lapack, examples/bessel and examples/fftw, against SciPy."""
+"""The examples that wrap installed libraries, against SciPy and the zstandard package."""
 
 import contextlib
 import ctypes.util
 import runpy
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from pages import ROOT
-from scipy import fft, linalg, sparse, special
+from scipy import fft, interpolate, linalg, sparse, special
 
 import pyffiops
 from pyffiops.testing import check
@@ -18,9 +17,7 @@ from pyffiops.testing import check
 RANDOM = np.random.default_rng(0)
 
 
-def build(name, folders, library="m"):
-    if not ctypes.util.find_library(library):
-        pytest.skip(f"needs lib{library}")
+def build(name, folders):
     with contextlib.chdir(ROOT / "examples" / name):
         plugin = runpy.run_path("build_cffi.py")["plugin"]
         return pyffiops.register(plugin.build(folders.mktemp(name)))
@@ -28,9 +25,7 @@ def build(name, folders, library="m"):
 
 @pytest.fixture(scope="module")
 def lapack(tmp_path_factory):
-    if not shutil.which("gfortran"):
-        pytest.skip("needs gfortran")
-    return build("lapack", tmp_path_factory, "openblas")
+    return build("lapack", tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -39,8 +34,23 @@ def bessel(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def zstd(tmp_path_factory):
+    return build("zstd", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def gsl(tmp_path_factory):
+    return build("gsl", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def eigen(tmp_path_factory):
+    return build("eigen", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
 def transform(tmp_path_factory):
-    ops = build("fftw", tmp_path_factory, "fftw3_threads")
+    ops = build("fftw", tmp_path_factory)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pyffiops, "register", lambda name: ops)
         return runpy.run_path(str(ROOT / "examples/fftw/fourier/__init__.py"))["Transform"]
@@ -169,3 +179,180 @@ def test_threads_share_plans_and_make_their_own(transform):
     shared.close()
     with pytest.raises(ValueError, match="closed"):
         shared(signals[0])
+
+
+@pytest.fixture
+def zstandard():
+    import zstandard
+
+    return zstandard
+
+
+def words(count):
+    return " ".join(map(str, np.random.default_rng(count).zipf(1.5, count))).encode()
+
+
+@pytest.mark.parametrize("data", [b"", b"\0", words(50_000), RANDOM.bytes(200_000)], ids=len)
+def test_zstd_reads_and_writes_zstandard_s_frames(zstd, zstandard, data):
+    assert zstandard.decompress(zstd.compressor().compress(data)) == data
+    assert zstd.decompress(zstandard.compress(data)) == data
+
+
+def test_zstd_s_settings_take_effect(zstd, zstandard):
+    data = words(20_000)
+    settings = [(-5, "auto"), (3, "auto"), (19, "auto"), (19, "fast"), (19, "lazy")]
+    frames = [zstd.compressor(*setting).compress(data) for setting in settings]
+    assert {zstandard.decompress(frame) for frame in frames} == {data}
+    quick, usual, best, fast, lazy = map(len, frames)
+    assert best < usual < quick and best < lazy < fast
+    assert zstd.compressor(1000).compress(data) == zstd.compressor(22).compress(data)
+    with pytest.raises(ValueError, match="does not fit int"):
+        zstd.compressor(2**32 + 3)
+
+
+def test_zstd_s_version_is_the_library_s(zstd):
+    number = ctypes.CDLL(ctypes.util.find_library("zstd")).ZSTD_versionNumber()
+    assert zstd.version() == f"{number // 10_000}.{number // 100 % 100}.{number % 100}"
+
+
+def test_zstd_refuses_bad_frames(zstd, zstandard):
+    data = words(100)
+    frame = zstandard.ZstdCompressor(write_checksum=True).compress(data)
+    for bad, message in [
+        (data, "not a frame"),
+        (zstandard.ZstdCompressor(write_content_size=False).compress(data), "with a size"),
+        (frame[:-1] + bytes([frame[-1] ^ 1]), "doesn't match checksum"),
+        (frame + frame, "too small"),
+        (frame[:4] + b"\xe0" + (2**63).to_bytes(8, "little"), f"{2**63} bytes are over the limit"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            zstd.decompress(bad)
+    for length in range(len(frame)):
+        with pytest.raises(ValueError):
+            zstd.decompress(frame[:length])
+    assert zstd.decompress(frame, limit=len(data)) == data
+    with pytest.raises(ValueError, match="over the limit"):
+        zstd.decompress(frame, limit=len(data) - 1)
+
+
+def test_threads_share_a_compressor(zstd, zstandard):
+    texts = [words(count) for count in range(0, 20_000, 1000)]
+    with zstd.compressor() as compressor, ThreadPoolExecutor(4) as pool:
+        assert list(map(zstandard.decompress, pool.map(compressor.compress, texts))) == texts
+
+
+def test_check_passes_zstd(zstd):
+    def data(generator):
+        return generator.integers(0, 4, generator.integers(1, 3000), "uint8")
+
+    def frame(generator):
+        return (np.frombuffer(zstd.compressor().compress(data(generator)), "uint8"),)
+
+    examples = {"compress": lambda g: (zstd.compressor(), data(g)), "decompress": frame}
+    assert len(check(zstd, examples=examples, calls=10).passed) == 4
+
+
+def test_gamma_and_its_error(gsl):
+    x = RANDOM.uniform(-20, 100, (40, 50)).T[::2]
+    y, error = gsl.gamma(x)
+    assert_allclose(y, special.gamma(x), rtol=1e-11)
+    assert (error > 0).all() and (error < 1e-9 * abs(y)).all()
+
+
+@pytest.mark.parametrize(
+    ("x", "message"), [(-1, "domain error"), (200, "overflow"), (-200.5, "underflow")]
+)
+def test_gsl_s_errors_raise_rather_than_abort(gsl, x, message):
+    with pytest.raises(pyffiops.KernelError, match=message):
+        gsl.gamma(np.array([1.0, x]))
+
+
+def knots(generator):
+    n = generator.integers(3, 30)
+    return np.linspace(-3, 3, n) + generator.uniform(-0.05, 0.05, n), generator.normal(size=n)
+
+
+@pytest.fixture
+def splines(gsl):
+    x, y = knots(RANDOM)
+    return gsl.spline(x, y), interpolate.CubicSpline(x, y, bc_type="natural", extrapolate=False)
+
+
+def test_a_spline(gsl, splines):
+    ours, theirs = splines
+    x = np.append(RANDOM.uniform(-4, 4, 100_000), [*theirs.x, np.nan, np.inf])
+    assert_allclose(ours.at(x), theirs(x), atol=1e-12)
+    for bad in ([0, 1], [0, 1, 1], [0, 2, 1], [0, np.nan, 2]):
+        with pytest.raises(ValueError):
+            gsl.spline(np.float64(bad), np.ones(len(bad)))
+
+
+def test_a_spline_has_a_gradient_under_torch(splines):
+    torch = pytest.importorskip("torch")
+    ours, theirs = splines
+    x = torch.linspace(-2.9, 2.9, 50, dtype=torch.float64, requires_grad=True)
+    (3 * ours.at(x)).sum().backward()
+    assert_allclose(x.grad, 3 * theirs(x.detach().numpy(), 1), atol=1e-11)
+
+
+def test_a_spline_has_a_gradient_under_jax(splines, jax):
+    ours, theirs = splines
+    x = np.linspace(-2.9, 2.9, 50)
+    found = jax.vmap(jax.value_and_grad(ours.at))(x)
+    assert_allclose(found, [theirs(x), theirs(x, 1)], atol=1e-11)
+
+
+def test_check_passes_gsl(gsl):
+    def at(generator):
+        return gsl.spline(*knots(generator)), generator.uniform(-2, 2, 9)
+
+    examples = {"spline": knots, "at": at, "at_backward": lambda g: (*at(g), g.normal(size=9))}
+    assert len(check(gsl, examples=examples, calls=10).passed) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("n", [0, 1, 37])
+def test_one_call_to_eigen_serves_each_dtype(eigen, dtype, n):
+    a, b = (RANDOM.normal(size=(*shape, 2)).view(complex)[..., 0] for shape in [(n, n), (n,)])
+    a, b = ((x if dtype == "complex128" else x.real).astype(dtype) for x in (a + 9 * np.eye(n), b))
+    x = eigen.solve_lower(a, b)
+    assert x.dtype == dtype
+    assert_allclose(x, linalg.solve_triangular(a, b, lower=True), atol=20 * np.finfo(dtype).eps)
+
+
+def definite(generator, n):
+    a = generator.normal(size=(n, n))
+    return a @ a.T + np.eye(n)
+
+
+@pytest.mark.slow
+def test_an_object_of_eigen_s(eigen):
+    a, b = definite(RANDOM, 50), RANDOM.normal(size=50)
+    factor = eigen.cholesky(np.tril(a))
+    assert_allclose(factor.solve(b), linalg.solve(a, b), rtol=1e-9)
+    with pytest.raises(ValueError, match="b needs 50 rows"):
+        factor.solve(b[1:])
+    with pytest.raises(ValueError, match="not positive definite"):
+        eigen.cholesky(-a)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_boost_s_values_and_exceptions(eigen, dtype):
+    k = RANDOM.uniform(-0.9, 0.9, 100_000).astype(dtype)
+    expected = special.ellipk(k.astype(float) ** 2)
+    assert_allclose(eigen.ellint(k), expected, rtol=8 * np.finfo(dtype).eps)
+    k[-1] = 2
+    with pytest.raises(pyffiops.KernelError, match=r"Got k = 2, function requires \|k\| <= 1"):
+        eigen.ellint(k)
+
+
+@pytest.mark.slow
+def test_check_passes_eigen(eigen):
+    examples = {
+        "cholesky": lambda g: (definite(g, 7),),
+        "solve": lambda g: (eigen.cholesky(definite(g, 7)), g.normal(size=7)),
+        "ellint": lambda g: (g.uniform(-0.9, 0.9, 20),),
+    }
+    assert len(check(eigen, examples=examples, calls=20).passed) == 4
