@@ -18,10 +18,12 @@ from pyffiops.devices import runtime
 def as_array(prefix: str, name: str, given: Any, like: Any, device: int, index: int) -> Any:
     """`like` is the call's first array, or None. Its framework draws a seed that is not given."""
     subject, number = prefix + name, None
-    if _is_array(given):
+    if type(given) is int:
+        number = _signed(given, subject)
+    elif _is_array(given):
         if _is_ready(given, like, device) or (number := as_number(given, subject)) is None:
             return given
-    elif isinstance(given, numbers.Integral):
+    elif given is not None and isinstance(given, numbers.Integral):
         number = require_number(given, subject)
     elif given is not None:
         if (made := kinds.hook(type(like), "draw_seed")(subject, given, like)) is not None:
@@ -73,9 +75,13 @@ def as_number(given: Any, subject: str) -> int | None:
     if isinstance(given, bool) or not isinstance(given, numbers.Integral):
         number: int | None = kinds.hook(type(given), "seed_number")(given, subject)
         return number
-    if not -(2**63) <= int(given) < 2**64:
+    return _signed(int(given), subject)
+
+
+def _signed(number: int, subject: str) -> int:
+    if not -(2**63) <= number < 2**64:
         raise ValueError(f"{subject} does not fit in 64 bits.")
-    return (int(given) + 2**63) % 2**64 - 2**63
+    return (number + 2**63) % 2**64 - 2**63
 
 
 def require_number(given: Any, subject: str) -> int:

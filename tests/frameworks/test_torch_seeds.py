@@ -104,7 +104,11 @@ TRACERS = {
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_program_does_not_keep_one_draw(stateful, wrap, make, tracer):
     drop, generator, x = wrap(stateful.drop), make(), torch.ones(62)
-    if isinstance(generator, torch.Generator) and tracer != "export":
+    is_kept = isinstance(generator, torch.Generator) and tracer != "export"
+    if is_kept and tracer == "make_fx" and torch.__version__ < "2.11":
+        with pytest.raises(NotImplementedError, match="Generator"):
+            TRACERS[tracer](lambda x: drop(x, seed=generator), x)
+    elif is_kept:
         program = TRACERS[tracer](lambda x: drop(x, seed=generator), x)
         assert not torch.equal(program(x), program(x))
     else:
@@ -123,9 +127,9 @@ def test_a_program_does_not_keep_a_draw_on_other_arrays(stateful, sample, tracer
     check(stateful.drop), check(sample.ticket)
 
 
-def test_a_compiled_function_draws_from_its_generator(stateful, make):
-    generator, twin, x = make(), make(), ones()
-    run = torch.compile(lambda x: stateful.drop(x + 0, seed=generator), backend="aot_eager")
+def test_a_compiled_function_draws_from_its_generator(stateful, wrap, make):
+    drop, generator, twin, x = wrap(stateful.drop), make(), make(), ones()
+    run = torch.compile(lambda x: drop(x + 0, seed=generator), backend="aot_eager")
     for _ in range(2):
         assert torch.equal(run(x), stateful.drop(x, seed=twin))
 

@@ -29,11 +29,6 @@ forward_ad: Any = torch.autograd.forward_ad
 _GPU = ROCM if torch.version.hip else CUDA
 _TRACING = private.key_set(*private.TRACING_KEYS).raw_repr()
 
-# C calls these, also where a compiled function has left its graph to make a plain call.
-private.hide_from_dynamo(
-    reroute, kinds.view, kinds.announce, kinds.before_random_call, seeds.as_array
-)
-
 
 def reader(kind: type) -> str | None:
     return "torch" if kind in PLAIN_TYPES and probe.connect() else None
@@ -164,3 +159,8 @@ def allocator(device: int, index: int, code: int) -> Callable[..., torch.Tensor]
     place = torch.device("cpu") if device == CPU else torch.device("cuda", index)
     # A bound method has no keywords to parse, which makes it quicker than torch.empty.
     return torch.empty(0, dtype=getattr(torch, name), device=place).new_empty
+
+
+# C calls these, also where a compiled function has left its graph to make a plain call.
+private.hide_from_dynamo(reroute, seeds.as_array, allocator, kinds.permuted, kinds.reader_of)
+private.hide_from_dynamo(kinds.view, kinds.announce, kinds.before_random_call)

@@ -144,7 +144,8 @@ def _fake_check(op_name: str, labels: str, written: list[torch.Tensor], _: objec
 def _functionalize_check(mode: Any, check: Any, types: Any, args: Any, kwargs: Any) -> None:
     op_name, labels, tensors, _ = args
     written = dict(zip(labels.split(), tensors, strict=True))
-    if can_write_in_place(written):
+    # Inductor fails on some views whose offsets are symbols.
+    if can_write_in_place(written) and all(type(it.storage_offset()) is int for it in tensors):
         mode.__torch_dispatch__(check, types, args, kwargs)
     else:
         with mode:

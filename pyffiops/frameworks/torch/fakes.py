@@ -50,7 +50,8 @@ class _Symbolic(Arithmetic):
             return super().broadcast(a, b)
         if len(unknown) == 1:
             return b if unknown[0] is a else a
-        return torch.sym_max(a, b) * torch.sym_min(torch.sym_min(a, b), 1)  # type: ignore[no-untyped-call]
+        # The larger, or 0 if either is. torch 2.10 fails on a maximum of only two such sizes.
+        return self.maximum(self.maximum(a, 1), b) * self.minimum(self.minimum(a, 1), b)
 
     def minimum(self, a: Size, b: Size) -> Size:
         return torch.sym_min(a, b)  # type: ignore[no-untyped-call]

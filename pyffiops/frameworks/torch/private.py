@@ -196,6 +196,7 @@ def translate_calls(overload: Any, translate: Callable[[Any, Any], tuple[Any, An
         args, kwargs = translate(args, kwargs)
         return call(*args, **kwargs)
 
+    hide_from_dynamo(translated)  # it also runs where a graph has been broken
     overload._op = translated
 
 
