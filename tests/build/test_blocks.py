@@ -36,6 +36,7 @@ Table *table_new(double scale);
 void table_free(Table *table);
 void scribble(double *x);
 int option(int which, ...);
+void keep(short *place), fetch(void);
 void split(double x, short *whole, float *rest);
 """
 SOURCE = r"""
@@ -60,6 +61,9 @@ Table *table_new(double scale) {
     return *t = (Table){doubled, scale}, alive++, t;
 }
 void table_free(Table *table) { free(table), alive--; }
+static short *kept;
+void keep(short *place) { kept = place; }
+void fetch(void) { *kept = 7; }
 void scribble(double *x) { *x = 9; }
 void split(double x, short *whole, float *rest) { *whole = x, *rest = x - *whole; }
 """
@@ -80,6 +84,7 @@ CALLS = {
         "{ split(x, &whole, &rest); whole *= 2; }",
     ),
     "steps": ("(x: Mut[float64[1]], a: int, b: int)", "scribble(x), status(a), status(b)"),
+    "late": ("() -> (r: int)", "keep(&r), fetch()"),
     "nested": ("(a: int) -> (r: int)", "r = (status(a), 7)"),
     "zeros": ("(k: int) -> (h: Zeros[int32[1]])", "h[0] = status(k)"),
     "zeros_block": ("(k: int) -> (h: Zeros[int32[1]])", "{ int one = 1; h[0] = one + status(k); }"),
@@ -202,6 +207,7 @@ def test_every_step_is_checked_and_a_status_is_put_into_words(ops):
     assert (ops.steps(x, 0, 0), ops.nested(0), ops.checked(0)) == (None, 7, None)
     for call, complaint in (
         (lambda: ops.steps(x, 22, 0), "status returned 22"),
+        (ops.late, "written after that function returned, and so did not reach r"),
         (lambda: ops.nested(3), "status returned 3"),
         (lambda: ops.checked(5), "status returned 5: out of paper"),
         (lambda: ops.checked(6), r"status returned 6\W*$"),
@@ -301,6 +307,9 @@ IN_THE_TRANSLATOR = [
     (N_TO_R, 'r = printf("%d", (long long)n);', "format"),
     (N_TO_R, "r = n == mode;", "n is int, not a string"),
     (N_TO_R, "status(r);", "does not set r"),
+    ("(a: Table) -> (b: Table)", "b = a;", "destroyed twice"),
+    ("() -> (b: Table)", "b = table_new(1), table_free(b);", "pyffiops destroys b"),
+    ("(s: str) -> (r: str)", "r = s, r = r + 1;", "cannot be read too"),
     ("() -> (data: bytes)", 'data = "text";', "a pointer has no length"),
     ("() -> (y: Dynamic[int8[K]])", "allocate(y, 1, 2);", "y has 1 axes"),
     ("(x: int64[N]) -> (y: int64[N])", "(void)total(y, N);", "never writes y"),
@@ -318,7 +327,9 @@ def test_a_fault_names_the_op_and_quotes_the_line(project, language, signature, 
         plugin.load()
     message = str(raised.value)
     assert f"\n    {line}" in message and "pfo_name" not in message and "_calls." not in message
-    assert "fine = 0" not in message or re.search("never (writes|makes)|does not set", message)
+    assert "fine = 0" not in message or re.search(
+        "never (writes|makes)|does not set|read too", message
+    )
 
 
 @pytest.mark.parametrize(

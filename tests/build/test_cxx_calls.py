@@ -65,6 +65,7 @@ CALLS = {
     ),
     "counter": ("(start: int) -> (counter: Counter)", "new ns::Counter(start)"),
     "add": ("(counter: Mut[Counter], n: int) -> (total: int)", "counter->add(n)"),
+    "same": ("(counter: Mut[Counter]) -> (other: Counter)", "&*counter"),
     "value": ("(counter: Counter) -> (total: int)", "counter->value()"),
     "alive": ("() -> (n: int)", "ns::Counter::alive"),
     "text": (
@@ -148,6 +149,8 @@ def test_each_integer_is_checked_against_its_parameter(ops):
 def test_a_class_of_objects(ops):
     with ops.counter(5) as counter:
         assert (counter.add(2), counter.value(), ops.alive()) == (7, 7, 1)
+        with pytest.raises(KernelError, match="destroyed twice"):
+            counter.same()
     with pytest.raises(ValueError, match="unlucky"):
         ops.counter(13)
     assert ops.alive() == 0

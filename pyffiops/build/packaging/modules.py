@@ -18,7 +18,7 @@ from pyffiops.build.dependencies import Placement
 from pyffiops.build.options import Options
 from pyffiops.build.pipeline import PythonGlue, Target
 from pyffiops.build.recipe import Recipe
-from pyffiops.build.shim import headers
+from pyffiops.build.shim import prelude
 from pyffiops.build.shim.generator import Shim
 from pyffiops.errors import BuildError
 from pyffiops.platforms import binary, linker
@@ -183,7 +183,7 @@ class Builder(cffi.FFI):
             text.write(f"#define {entry_point} pfo_cffi_init\n")
         preamble = module.preamble
         if module.shim and self._has_own_cdef:
-            preamble += headers.for_cffi(module.shim.headers, module.shim.declarations)
+            preamble += prelude.for_cffi(module.shim.headers, module.shim.declarations)
         generated = io.StringIO()
         if make_c_source is not None:
             make_c_source(self, module.name, _GUARD, generated)

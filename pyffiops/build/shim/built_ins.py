@@ -18,6 +18,7 @@ OF_LAYOUT = {"len": 1, "prod": 1, "size": 1, "ndim": 1, "present": 1, "dim": 2, 
 COUNTS = {**OF_NUMBERS, **OF_LAYOUT, "scratch": 1, "allocate": None, "fail": None}
 """Each name, with its number of arguments if that is fixed."""
 WIDE = ("min", "max", "cdiv", "pfo_floor", "prod")
+_EXACT = "PFO_EXACT_((PfoWide_)0)"
 
 OF_HOST_MEMORY = ("memcpy", "memmove", "memset", "strcpy", "strncpy", "strcat", "strncat")
 """They write through their first argument, and return it."""
@@ -62,7 +63,9 @@ def _of_numbers(translator: Expressions, name: str, node: Node, arguments: Seque
     rounding = f"+ ({a} % {b} && ({a} < 0) == ({b} < 0))"
     if name == "pfo_floor":
         rounding = f"- ({a} % {b} && ({a} < 0) != ({b} < 0))"
-    return Code(f"({a} = {first}, {b} = {second}, {checks}, {a} / {b} {rounding})", "((PfoWide_)0)")
+    return Code(
+        f"PFO_EXACT_(({a} = {first}, {b} = {second}, {checks}, {a} / {b} {rounding}))", _EXACT
+    )
 
 
 def _of_layout(translator: Expressions, name: str, node: Node, arguments: Sequence[Node]) -> Code:
@@ -82,7 +85,7 @@ def _of_layout(translator: Expressions, name: str, node: Node, arguments: Sequen
         product = translator.dialect.temporary("PfoWide_")
         is_exact = f"pfo_product_({OWN}{subject}, pfo_count_{subject}, &{product})"
         check = f"PFO_UNLESS_({is_exact}, PFO_TOO_LARGE_, {literal(node.written)})"
-        return Code(f"({check}, +{product})", "((PfoWide_)0)")
+        return Code(f"PFO_EXACT_(({check}, +{product}))", _EXACT)
     if each is None or each.kind != "array" or scope.kernel.is_elementwise:
         raise node.error(f"{name} takes an array, not {written}.")
     if subject not in scope.slots or (scope.is_allocated(each) and name == "size"):

@@ -6,6 +6,8 @@ import abc
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from pyffiops.build.shim.text import literal
+
 if TYPE_CHECKING:
     from pyffiops.build.shim.expressions import Expressions
     from pyffiops.build.shim.syntax import Node
@@ -63,6 +65,11 @@ class Dialect(abc.ABC):
         self.pending.append(f"{c_type} {name}{value and ' = '}{value};")
         return name
 
+    def require(self, condition: str, message: str) -> None:
+        """Have the compiler refuse the current statement, unless a condition holds."""
+        keyword = "static_assert" if self.is_cxx else "_Static_assert"
+        self.pending.append(f"{keyword}({condition}, {literal(message)});")
+
     @abc.abstractmethod
     def apply(self, macro: str, values: Sequence[Code], *others: str) -> Code:
         """Use a macro, evaluating each of `values` once."""
@@ -70,6 +77,14 @@ class Dialect(abc.ABC):
     @abc.abstractmethod
     def settled(self, value: Code, node: Node) -> Code:
         """Give a result of arithmetic, which may be wider than 64 bits, a type that others know."""
+
+    @abc.abstractmethod
+    def branches(self, node: Node, values: Sequence[Code]) -> list[Code]:
+        """Keep `?:` from making a signed branch unsigned."""
+
+    @abc.abstractmethod
+    def subscript(self, node: Node) -> Code:
+        """Index something that is not one of the op's arrays."""
 
     @abc.abstractmethod
     def give(self, node: Node, target: Target) -> Code:

@@ -152,6 +152,10 @@ class Declarations:
             return self.mentions(name)
         return self._may_lack_macros or bool(self._find(name)) or self._outer.may_declare(name)
 
+    def is_called(self, name: str) -> bool:
+        """Return whether the headers have a name before a parenthesis anywhere."""
+        return self._outer.is_called(name) if self._outer else any(self._positions(name, r"\s*\("))
+
     def called_names(self) -> set[str]:
         own = set(re.findall(r"(\w+)\s*\(", self._text))
         return self._outer.called_names() if self._outer else own

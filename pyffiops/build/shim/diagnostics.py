@@ -23,6 +23,7 @@ _ADVICE = {
         "A header declares it already, and otherwise. Leave it out of cdef."
     ),
     r"invalid operands|C2296": "An integer may be needed there, not a float or a pointer.",
+    r"lvalue required as unary|address of an rvalue": "To pass a constant, write &+NAME.",
     r"variable.length array": "A large one would overflow the stack. Use scratch(bytes).",
     r"(namespace|class|template)\b|<?\b[a-z_]+>?'?:? (No such file|file not found)": (
         'If the header is C++, give include language="c++".'

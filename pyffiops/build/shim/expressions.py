@@ -16,11 +16,13 @@ from pyffiops.build.shim.text import OWN, literal, names_in
 ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "modulo"}
 SHIFTS = {"<<": "shift_left", ">>": "shift_right"}
 BITWISE = {"&": "bit_and", "|": "bit_or", "^": "bit_xor"}
+OPERATORS = ARITHMETIC | SHIFTS | BITWISE
 COMPARISONS = {"<": "less", ">": "greater", "<=": "at_most", ">=": "at_least"}
 COMPARISONS |= {"==": "equal", "!=": "unequal"}
 INT64 = "(int64_t)0"
 
 _NOT_VALUES = re.compile(r"type|template_|_specifier|sizeof|alignof|offsetof|qualified_identifier")
+_NUMBER_TYPE = re.compile(r"((un)?signed|char|short|int|long|float|double|size_t|u?int\d+_t|\s)+")
 _WIDE = ("binary_expression", "unary_expression", "conditional_expression", "comma_expression")
 _HAS_EFFECTS = ("call_expression", "assignment_expression", "update_expression")
 _PLAIN_PARTS = {"number_literal", "parenthesized_expression", "argument_list", "cast_expression"}
@@ -54,7 +56,11 @@ class Expressions:
         node = node.bare
         if node.kind == "binary_expression" and node.operator in ("+", "-"):
             left, right = map(self.pointer, (node.part("left"), node.part("right")))
-            return None if left and right else left or right
+            if node.operator == "+":
+                return left or right
+            subtracted = self.declared.type_of(node.part("right").bare.text)
+            is_distance = right or (subtracted and subtracted.kind in ("pointer", "array"))
+            return None if is_distance else left
         if node.kind == "pointer_expression" and node.operator == "&":
             inner = node.part("argument").bare
             is_element = inner.kind == "subscript_expression" and not self.referred(node)
@@ -80,7 +86,7 @@ class Expressions:
 
     def is_null(self, node: Node) -> bool:
         """A null pointer constant would stop being one in a variable."""
-        is_named = re.fullmatch(r"0|nullptr|[A-Z_]*NULL[A-Z_]*", node.bare.text)
+        is_named = re.fullmatch(r"0|nullptr|__null|[A-Z_]*NULL[A-Z_]*", node.bare.text)
         return bool(is_named) and node.bare.text not in self.locals
 
     def is_literal(self, node: Node) -> bool:
@@ -131,8 +137,12 @@ class Expressions:
 
     def visit(self, node: Node) -> Code:
         """Return an expression whose type any function or template can take."""
-        inner, value = node.bare, self.exact(node)
+        return self.settled(self.exact(node), node)
+
+    def settled(self, value: Code, node: Node) -> Code:
+        inner = node.bare
         may_be_wide = inner.kind in _WIDE or built_ins.name_of(self, inner) in built_ins.WIDE
+        may_be_wide |= built_ins.name_of(self, inner) in ("real", "imag")
         return self.dialect.settled(value, node) if may_be_wide else value
 
     def exact(self, node: Node) -> Code:
@@ -165,8 +175,8 @@ class Expressions:
         """Return an expression whose value nothing uses. It may be void."""
         if node.kind in ("parenthesized_expression", "comma_expression"):
             return self.rebuilt(node, self.discarded)
-        if node.kind == "conditional_expression":
-            return self._choice(node, self.discarded)
+        if node.kind == "conditional_expression" and node.optional("consequence"):
+            return self.choice(node, self.discarded)
         return self.exact(node)
 
     def _identifier(self, node: Node) -> Code:
@@ -195,10 +205,12 @@ class Expressions:
         return self.rebuilt(node, self.exact)
 
     def _cast_expression(self, node: Node) -> Code:
-        kind, value = node.part("type").text, node.part("value")
+        value = node.part("value")
+        kind = node.source[node.start : value.start].strip()[1:-1].strip()
         if kind == "void":
             return code("(void)(", self.discarded(value), ")")
-        return code(node.source[node.start : value.start], "(", self.exact(value), ")")
+        operand = self.exact(value) if _NUMBER_TYPE.fullmatch(kind) else self.visit(value)
+        return code(node.source[node.start : value.start], "(", operand, ")")
 
     def _compound_literal_expression(self, node: Node) -> Code:
         return self.dialect.compound_literal(node)
@@ -219,29 +231,30 @@ class Expressions:
         return self.dialect.call(node) if node.optional("arguments") else self.rebuilt(node)
 
     def _conditional_expression(self, node: Node) -> Code:
-        return self._choice(node, self._widened)
-
-    def _choice(self, node: Node, translate: Callable[[Node], Code]) -> Code:
+        if not node.optional("consequence"):
+            return self.rebuilt(node)
         condition = self.only_read(node.part("condition"))
         with self.uncertain():
-            first = translate(node.part("consequence")) if node.optional("consequence") else ""
-            return code(
-                "((", condition, ") ? ", first, " : ", translate(node.part("alternative")), ")"
-            )
+            values = [self.exact(node.part(each)) for each in ("consequence", "alternative")]
+        first, second = self.dialect.branches(node, values)
+        return code("((", condition, ") ? (", first, ") : (", second, "))")
 
-    def _widened(self, node: Node) -> Code:
-        value, kind = self.exact(node), node.bare.kind
-        is_plain = self.is_literal(node) or self.is_null(node) or "string" in kind
-        if is_plain or kind in ("conditional_expression", "throw_expression") or self.pointer(node):
-            return code("(", value, ")")
-        return code("PFO_WIDEN_((", value, f"), ({value.type}))")
+    def choice(self, node: Node, translate: Callable[[Node], Code]) -> Code:
+        """Return a `?:` whose value nothing uses."""
+        condition = self.only_read(node.part("condition"))
+        with self.uncertain():
+            first, second = (translate(node.part(each)) for each in ("consequence", "alternative"))
+        return code("((", condition, ") ? (void)(", first, ") : (void)(", second, "))")
 
     def _unary_expression(self, node: Node) -> Code:
         argument = node.part("argument")
         if node.operator in ("*", "&"):  # after a cast, where the parser was shown a `!`
             return self._pointer_expression(node)
+        if node.operator in ("~", "compl"):
+            return self.dialect.apply("PFO_INVERT_", [self.exact(argument)])
         if node.operator != "-":
-            return code(node.operator, " (", self.only_read(argument), ")")
+            value = self.visit(argument) if node.operator == "+" else self.only_read(argument)
+            return code(node.operator, " (", value, ")")
         what = literal(node.written)
         return self.checked_early(
             node, lambda: self.dialect.apply("PFO_NEGATE_", [self.exact(argument)], what)
@@ -251,13 +264,11 @@ class Expressions:
         left, sign, right = node.part("left"), node.operator, node.part("right")
         if sign in COMPARISONS:
             return self._comparison(node)
-        if sign in ARITHMETIC | SHIFTS and not any(map(self._is_no_number, (left, right))):
+        if sign in OPERATORS and not any(map(self._is_no_number, (left, right))):
             return self.checked_early(
                 node, lambda: self.arithmetic(self.exact(left), self.exact(right), sign, node)
             )
-        if sign in BITWISE:
-            return code("((", self.exact(left), f") {sign} (", self.exact(right), "))")
-        if sign in ARITHMETIC | SHIFTS:
+        if sign in OPERATORS:
             return code("((", self.visit(left), f") {sign} (", self.visit(right), "))")
         first = self.only_read(left)
         with self.uncertain():
@@ -273,14 +284,9 @@ class Expressions:
         return str(self.is_literal(node.part("left")) + 2 * self.is_literal(node.part("right")))
 
     def arithmetic(self, left: Code, right: Code, sign: str, node: Node) -> Code:
-        if sign in BITWISE:
-            return code("((", left, f") {sign} (", right, "))")
-        macro, name = (
-            "PFO_SHIFT_" if sign in SHIFTS else "PFO_ARITHMETIC_",
-            (ARITHMETIC | SHIFTS)[sign],
-        )
-        others = name, sign, self.literals(node), literal(node.written)
-        return self.dialect.apply(macro, [left, right], *others)
+        macro = "SHIFT" if sign in SHIFTS else "BITWISE" if sign in BITWISE else "ARITHMETIC"
+        others = OPERATORS[sign], sign, self.literals(node), literal(node.written)
+        return self.dialect.apply(f"PFO_{macro}_", [left, right], *others)
 
     def _comparison(self, node: Node) -> Code:
         left, sign, right = node.part("left"), node.operator, node.part("right")
@@ -288,7 +294,17 @@ class Expressions:
             return by_content
         values = [self.only_read(left), self.only_read(right)]
         if sign in ("==", "!=") and any(map(self.is_null, (left, right))):
-            return code("((", values[0], f") {sign} (", values[1], "))")
+            first, second = (
+                self.settled(value, side) for value, side in zip(values, (left, right), strict=True)
+            )
+            return code("((", first, f") {sign} (", second, "))")
+        for side, other in zip((left, right), reversed(values), strict=True):
+            if sign in ("==", "!=") and re.fullmatch(r"-\s*[1-9]\d*[lL]*", side.bare.text):
+                self.dialect.require(
+                    f"!PFO_IS_UNSIGNED_WORD_(({other.type}))",
+                    f"in {node.written}, an unsigned number is never negative. "
+                    f"Cast {side.written} to its type.",
+                )
         return self.dialect.apply("PFO_COMPARE_", values, COMPARISONS[sign], sign)
 
     # Memory
@@ -314,30 +330,41 @@ class Expressions:
         )
 
     def through_copy(
-        self, node: Node, copy: str, target: Target, place: str, *, is_const: bool
+        self, node: Node, c_type: str, target: Target, place: str, *, is_const: bool
     ) -> Passed:
-        """Pass a number by reference. What the function stores becomes an output's value."""
-        each = self.scope.parameters.get(self.own(node) or "")
+        """Pass a number by reference. What the function stores becomes an output's value.
+
+        A library may keep the address, so the copy lasts for the whole call.
+        """
+        each, memory = self.scope.parameters.get(self.own(node) or ""), self.scope.lend()
         is_optional = each and not each.array and self.scope.is_optional(each)
-        with self.uncertain() if is_optional else contextlib.nullcontext():
-            before = f"(void)({copy} = {self.give(node, target).run})"
-        if each and not self.scope.is_read_only(each) and not is_const:
-            words = literal(f"what {place} holds"), literal(f"which does not fit {each.name}")
+        is_written = each and not self.scope.is_read_only(each) and not is_const
+        address = f"({c_type} *)&{memory}"
+        if each and is_written:
             variable = self.place(node).run
-            stored = self.dialect.apply("PFO_STORE_", [code(copy)], variable, *words)
-            return Passed(code(f"&{copy}"), before, f"(void)({variable} = {stored.run})")
+            is_own = f"PFO_HAS_TYPE_({variable}, {c_type})"
+            address = f"({c_type} *)({is_own} ? (void *)&{variable} : &{memory})"
+        with self.uncertain() if is_optional else contextlib.nullcontext():
+            before = f"(void)(*{address} = {self.give(node, target).run})"
+        if each and is_written:
+            words = literal(f"what {place} holds"), literal(f"which does not fit {each.name}")
+            stored = self.dialect.apply("PFO_STORE_", [code(f"*{address}")], variable, *words)
+            self.scope.require_returned(memory, each.name, place)
+            return Passed(
+                code(address), before, f"{variable} = {stored.run}, pfo_take_back_(&{memory})"
+            )
         if each and is_optional:
             present = self.scope.present(each)
             return Passed(
-                code(f"({present} ? &{copy} : NULL)"), f"({present} ? {before} : (void)0)"
+                code(f"({present} ? {address} : NULL)"), f"({present} ? {before} : (void)0)"
             )
-        return Passed(code(f"&{copy}"), before)
+        return Passed(code(address), before)
 
     def _subscript_expression(self, node: Node) -> Code:
         array = node.part("argument")
         if self.own(array) or self.pointer(array):
             return self._element(array, _index_of(node), node)
-        return self.rebuilt(node)
+        return self.dialect.subscript(node)
 
     def _element(self, array: Node, index: Node | None, whole: Node) -> Code:
         name, pointer = self.own(array), self.pointer(array)
@@ -397,6 +424,11 @@ class Expressions:
         each = self.scope.parameters.get(self.own(left) or "")
         if each and each.is_text and each in self.scope.outputs:
             return strings.assignment(self, each, right)
+        given = self.scope.parameters.get(self.own(right) or "")
+        if each and each.class_name and given and given.class_name:
+            raise right.error(
+                f"{given.name} would be destroyed twice, as itself and as {each.name}."
+            )
         return self.dialect.assign(self.place(left), left, right)
 
     def _update_expression(self, node: Node) -> Code:
@@ -412,6 +444,10 @@ class Expressions:
             return step
         by = "1" if node.operator == "++" else "-1"
         check = self.dialect.apply("PFO_CAN_STEP_", [place], by, literal(node.written))
+        if argument.bare.kind == "field_expression" and not self.dialect.is_cxx:
+            check = self.dialect.apply(
+                "PFO_CAN_STEP_MEMBER_", [place], f"({place.run})", by, literal(node.written)
+            )
         return Code(f"({check.run}, {step.run})", step.type)
 
 

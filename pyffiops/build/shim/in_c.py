@@ -45,6 +45,26 @@ class C(Dialect):
     def settled(self, value: Code, node: Node) -> Code:
         return value
 
+    def branches(self, node: Node, values: Sequence[Code]) -> list[Code]:
+        translator = self.translator
+
+        def widened(branch: Node, value: Code) -> Code:
+            is_plain = (
+                translator.is_literal(branch)
+                or translator.is_null(branch)
+                or "string" in branch.kind
+            )
+            if is_plain or branch.kind == "conditional_expression" or translator.pointer(branch):
+                return value
+            return code("PFO_WIDEN_((", value, f"), ({value.type}))")
+
+        return list(
+            map(widened, (node.part("consequence").bare, node.part("alternative").bare), values)
+        )
+
+    def subscript(self, node: Node) -> Code:
+        return self.translator.rebuilt(node)
+
     def give(self, node: Node, target: Target) -> Code:
         translator = self.translator
         if pointer := translator.pointer(node):
@@ -143,10 +163,10 @@ class C(Dialect):
         ):
             return self._stored(place, left, self.translator.exact(right), right.written)
         if right.bare.kind == "call_expression" and left.source is not right.source:
-            message = literal(f"it does not set {left.written}, and {right.written:.60} is void.")
             with self.translator.uncertain():
                 result = self.translator.exact(right).type
-            self.pending.append(f"PFO_ASSERT_(!PFO_IS_VOID_({result}), {message});")
+            message = f"it does not set {left.written}, and {right.written:.60} is void."
+            self.require(f"!PFO_IS_VOID_({result})", message)
         return self._set(place, self.translator.give(right, target))
 
     def _set(self, place: Code, value: Code) -> Code:
@@ -244,25 +264,31 @@ class C(Dialect):
             f" Is it {close[0]}?" if close else ""
         )
 
+    def _has_declared_type(self, node: Node) -> bool:
+        """Return whether the user chose an expression's type. They did not for the op's names."""
+        node = node.bare
+        if node.kind in ("binary_expression", "unary_expression", "conditional_expression"):
+            return all(
+                each.field == "operator" or self._has_declared_type(each) for each in node.children
+            )
+        return not (self.translator.own(node) or built_ins.name_of(self.translator, node))
+
     def _untyped(self, node: Node, place: str, *, is_variadic: bool) -> Code:
-        """Through `...`, a variable of the user's has the type that they gave it."""
-        value, inner = self.translator.exact(node), node.bare
-        is_declared = inner.kind in ("identifier", "field_expression", "subscript_expression")
-        is_declared |= inner.kind == "call_expression" and not built_ins.name_of(
-            self.translator, inner
-        )
-        is_declared &= is_variadic and not self.translator.own(inner)
-        if (
-            is_declared
-            or inner.kind in ("cast_expression", "number_literal", "char_literal")
-            or "string" in inner.kind
-        ):
-            return value
-        message = literal(
-            f"{place} has no declared type. Give {node.written} the one it needs with a cast."
-        )
-        is_integer = f"PFO_IS_INTEGER_(((void)0, {value.type}))"
-        return Code(f"(PFO_ASSERT_(!{is_integer}, {message}), {value.run})", value.type)
+        """Pass an argument for which no prototype gives a type."""
+        translator, kind = self.translator, node.bare.kind
+        if kind in ("cast_expression", "number_literal", "char_literal") or "string" in kind:
+            return translator.exact(node)
+        has_built_ins = any(built_ins.name_of(translator, each) for each in node.walk())
+        if is_variadic and self._has_declared_type(node):
+            if kind not in ("binary_expression", "unary_expression", "conditional_expression"):
+                return translator.exact(node)
+            if not has_built_ins and not translator.pointer(node):
+                value = self.give(node, Target(node.text, f"its type, as {place}"))
+                return code(f"(PFO_TYPEOF_(({node.text})))", value)
+        value = translator.exact(node)
+        message = f"{place} has no declared type. Give {node.written} the one it needs with a cast."
+        self.require(f"!PFO_IS_INTEGER_(((void)0, {value.type}))", message)
+        return value
 
     def _sequenced(self, call: Code, passed: Sequence[Passed]) -> Code:
         before = [each.before for each in passed if each.before]
@@ -302,7 +328,7 @@ class C(Dialect):
         else:
             advice = f" Give its type: &(float){{{text}}}." if resolved.kind == "pointer" else ""
             raise node.error(f"&{text} points to a number, but {place} is {wanted.text}.{advice}")
-        copy = self.temporary(f"_Alignas(16) PFO_TYPEOF_({typed})")
+        copy = self.temporary(f"typedef PFO_TYPEOF_({typed})")
         target = Target(typed, f"{pointee.text}, the type to which {place} points", True)
         passed = translator.through_copy(
             node, copy, target, place, is_const="const" in inner.qualifiers
@@ -333,7 +359,7 @@ class C(Dialect):
             and its_type.text == f"{gpu.language}Error_t"
         ):
             words = f"pfo_{gpu.name}_words_((int){result})"
-        what = literal((callee or node).written)
+        what = literal(callee.written if callee else "the call")
         return Code(f"({setting}, PFO_STATUS_({result}, {what}, {words}))", "(void)0")
 
     def set_text(self, slot: int, is_str: bool, node: Node) -> Code:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from pyffiops.build.shim import built_ins
 from pyffiops.build.shim.code import Code, Dialect, Passed, Target, code, listed
-from pyffiops.build.shim.expressions import ARITHMETIC, BITWISE, SHIFTS
+from pyffiops.build.shim.expressions import OPERATORS
 from pyffiops.build.shim.in_c import NAMED_ELEMENTS
 from pyffiops.build.shim.syntax import Node
 from pyffiops.build.shim.text import literal
@@ -31,7 +31,20 @@ class Cxx(Dialect):
         )
 
     def settled(self, value: Code, node: Node) -> Code:
-        return code("pfo_::settle((", value, f"), {literal(node.written)})")
+        return code(f"(pfo_::Settle{{{literal(node.written)}}}, (", value, "))")
+
+    def branches(self, node: Node, values: Sequence[Code]) -> list[Code]:
+        nodes = node.part("consequence").bare, node.part("alternative").bare
+        if any(each.kind == "throw_expression" or self._is_no_number(each) for each in nodes):
+            return list(map(self.translator.settled, values, nodes))
+        types = ", ".join(f"decltype(({value.type}))" for value in values)
+        check = f"{self.temporary(f'typedef pfo_::Branch<{types}>')}{{{literal(node.written)}}}"
+        return [code(f"({check}, (", value, "))") for value in values]
+
+    def subscript(self, node: Node) -> Code:
+        array = self.translator.visit(node.part("argument"))
+        name = f"{node.part('argument').written}[]"
+        return code(array, self._arguments(array, node.part("indices"), name)[0])
 
     def _is_no_number(self, node: Node) -> bool:
         """Such an expression is left alone, since not all of them can go through a function."""
@@ -42,8 +55,18 @@ class Cxx(Dialect):
             or translator.is_null(inner)
             or bool(translator.pointer(inner) or (name and not self.scope.is_number(name)))
             or (inner.kind == "pointer_expression" and inner.operator == "&")
-            or (inner.kind == "qualified_identifier" and inner.text.startswith("std::"))
+            or self._may_be_overloaded(inner)
         )
+
+    def _may_be_overloaded(self, node: Node) -> bool:
+        """The name of several functions has no type until it is known what takes it."""
+        if node.kind not in ("identifier", "qualified_identifier", "template_function"):
+            return False
+        name = node.text.partition("<")[0].rpartition(":")[2].strip()
+        if not name.isidentifier() or name in self.translator.locals:
+            return False
+        variable = self.declared.type_of(name) if self.declared.is_called(name) else None
+        return self.declared.is_called(name) and not (variable and variable.kind == "other")
 
     def give(self, node: Node, target: Target) -> Code:
         if built_ins.name_of(self.translator, node.bare) == "scratch":  # as C converts it
@@ -74,18 +97,20 @@ class Cxx(Dialect):
         return Code(f"({self.temporary('auto', store)}({value.run}), {place.run})", plain.type)
 
     def update(self, place: Code, node: Node) -> Code:
-        name, right = (ARITHMETIC | SHIFTS | BITWISE)[node.operator[:-1]], node.part("right")
+        name, right = OPERATORS[node.operator[:-1]], node.part("right")
         if right.kind == "initializer_list":
             return self.translator.rebuilt(node)
         words = literal(node.written), literal(f"which does not fit {node.part('left').written}")
         value = code("pfo_::take((", self.translator.exact(right), "))")
         head = f"pfo_::update<pfo_::{name}, {self.translator.literals(node)}>("
-        return code(head, listed([place, value, *words]), ")")
+        return code(head, listed([code("pfo_::Operands{", value, ", (", place, ")}"), *words]), ")")
 
     def initializer(self, declaration: Node, declarator: Node, value: Node) -> Code:
         translator, kind = self.translator, declaration.part("type")
         name = next((each.text for each in declarator.walk() if each.kind == "identifier"), "")
         is_list = value.kind in ("initializer_list", "argument_list")
+        if declarator.kind == "reference_declarator" and (own := translator.own(value)):
+            self.scope.writes[own].append("1")
         if kind.kind == "placeholder_type_specifier":
             return translator.visit(value)
         if not is_list:
@@ -96,7 +121,7 @@ class Cxx(Dialect):
                 translator.visit(value) if is_macro else translator.give(value, Target(name, name))
             )
         if kind.kind in _PRIMITIVE or declarator.kind != "identifier" or self._is_own_type(kind):
-            element = f"std::remove_all_extents_t<decltype({name})>"
+            element = kind.text if "*" not in declarator.text else "void *"
             return self._items(value, Target(f"std::declval<{element}>()", name))
         return self._arguments(code(kind.text), value, kind.written)[0]
 
@@ -104,6 +129,24 @@ class Cxx(Dialect):
         def translate(item: Node) -> Code:
             is_list = item.kind == "initializer_list"
             return self._items(item, target) if is_list else self.translator.give(item, target)
+
+        return self.translator.rebuilt(node, translate)
+
+    def _designated(self, whole: str, node: Node) -> Code:
+        def translate(pair: Node) -> Code:
+            if pair.kind != "initializer_pair":
+                return self.translator.visit(pair)
+            value, path = (
+                pair.part("value"),
+                "".join(each.text for each in pair.parts("designator")),
+            )
+            is_list = value.kind == "initializer_list"
+            item = (
+                self._designated(whole + path, value)
+                if is_list
+                else self.translator.give(value, Target(whole + path, path))
+            )
+            return code(pair.source[pair.start : value.start], item)
 
         return self.translator.rebuilt(node, translate)
 
@@ -127,6 +170,9 @@ class Cxx(Dialect):
         is_cast |= callee.kind == "parenthesized_expression" and self.declared.is_type(
             callee.bare.text.rpartition(":")[2]
         )
+        if node.kind == "new_expression" and is_cast:
+            target = Target(f"std::declval<{callee.text}>()", callee.written)
+            return code(node.source[node.start : arguments.start], self._items(arguments, target))
         if is_cast or name in built_ins.STANDARD_MACROS or name.startswith("__builtin_"):
             return code(node.source[node.start : arguments.start], translator.rebuilt(arguments))
         if node.kind == "new_expression":
@@ -171,6 +217,8 @@ class Cxx(Dialect):
         """Return a list of arguments with its brackets, which may be braces."""
         translator, arguments = self.translator, node.children
         brackets = node.text[0] + node.text[-1]
+        if any(each.kind == "initializer_pair" for each in arguments):
+            return self._designated(f"std::declval<{callee.type} &>()", node), []
         if translator.is_certain and not translator.uses_locals(f"{callee.type} {node.text}"):
             early = [
                 i
@@ -185,9 +233,7 @@ class Cxx(Dialect):
 
             translator.early += [check] if early and "pfo_value_" not in callee.type else []
         values = [self._plain(each) for each in arguments]
-        stand_in = (
-            "pfo_::in_braces(({}))" if brackets == "{}" else 'pfo_::forward_settled(({}), "")'
-        )
+        stand_in = "pfo_::in_braces(({}))" if brackets == "{}" else '(pfo_::Settle{{""}}, ({}))'
         texts = [
             value.type if self._is_no_number(each) else stand_in.format(value.type)
             for each, value in zip(arguments, values, strict=True)
@@ -209,10 +255,9 @@ class Cxx(Dialect):
             else:
                 if own := translator.own(each):  # the parameter may be a reference
                     self.scope.writes[own].append("1")
-                head = f"pfo_::argument<{probe(index)}, {str(brackets == '{}').lower()}>(("
-                passed.append(
-                    Passed(code(head, value, f"), {literal(each.written)}, {literal(place)})"))
-                )
+                kind = f"pfo_::Argument<{probe(index)}, {str(brackets == '{}').lower()}>"
+                words = f"{{{literal(each.written)}, {literal(place)}}}"
+                passed.append(Passed(code(f"({kind}{words}, (", value, "))")))
         return code(brackets[0], listed([each.code for each in passed]), brackets[1]), passed
 
     def _referred(self, node: Node) -> Node | None:
@@ -251,8 +296,7 @@ class Cxx(Dialect):
                 if its == pointer.dtype and self.declared.is_type(n)
             ]
             if part := {"complex64": "float", "complex128": "double"}.get(pointer.dtype):
-                others.append(f"{part}[2]")
-            others += ["unsigned char"] * (pointer.dtype == "str")
+                others += [f"{part}[2]", *[f"{part} _Complex"] * self.declared.mentions("_Complex")]
             is_valid = is_valid or probe(index, f"(pfo_probed, {texts[index]})")
             values[index] = code(
                 f"pfo_::alias<{', '.join((is_valid, *others))}>(", values[index], ")"
@@ -265,25 +309,25 @@ class Cxx(Dialect):
             raise node.error(f"{name} is a pointer already. Leave out the &.")
         with translator.uncertain():
             own = f"pfo_::Bare<decltype({translator.visit(node).type})>"
-            message = literal(
-                f"&{node.written} points to a number, but {place} does not. Use a variable."
-            )
-            self.pending.append(f"static_assert(pfo_::is_referable<{probe}, {own}>, {message});")
-            copy = self.temporary(f"alignas(16) pfo_::Referred<{probe}, {own}>")
-            target = Target(copy, f"the type to which {place} points", True)
+            message = f"&{node.written} points to a number, but {place} does not. Use a variable."
+            self.require(f"pfo_::is_referable<{probe}, {own}>", message)
+            copy = self.temporary(f"typedef pfo_::Referred<{probe}, {own}>")
+            target = Target(f"{copy}()", f"the type to which {place} points", True)
             return translator.through_copy(node, copy, target, place, is_const=False)
 
     def status(self, value: Code, node: Node) -> Code:
         words, gpu = "(const char *)nullptr", gpus().get(self.scope.kernel.device)
         if error := self.scope.op.error:
-            words = f'{error}(pfo_::settle(decltype(pfo_status)(pfo_status), "a status"))'
+            words = f"{error}(pfo_status)"
         elif gpu and self.declared.mentions(kind := f"{gpu.language}Error_t"):
             is_its = f"pfo_::is<decltype(pfo_status), {kind}>"
             words = f"{is_its} ? pfo_{gpu.name}_words_(int(pfo_status)) : nullptr"
         describe = self.temporary(
             "auto", f"[](auto pfo_status) {{ return (void)pfo_status, {words}; }}"
         )
-        what = literal((node.part("function") if node.kind == "call_expression" else node).written)
+        what = literal(
+            node.part("function").written if node.kind == "call_expression" else "the call"
+        )
         status = f"({value.run}, pfo_::Nothing{{}})"
         return Code(f"pfo_::require_success(pfo_call, {status}, {what}, {describe})", "(void)0")
 

@@ -75,9 +75,7 @@ def _lacks_braces(dialect: C, item: Node, wanted: Type) -> bool:
     # Only the compiler knows this item's type, so it is asked to confirm that it is the whole.
     is_whole = f"PFO_IS_(((void)0, {translator.exact(inner).type}), __typeof__({wanted.text}))"
     if wanted.text != "void":
-        dialect.pending.append(
-            f'PFO_ASSERT_({is_whole}, "the items of a nested struct need braces of their own.");'
-        )
+        dialect.require(is_whole, "the items of a nested struct need braces of their own.")
     return False
 
 

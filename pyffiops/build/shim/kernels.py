@@ -26,7 +26,11 @@ static int {name}({call}) {{
     static const int pfo_slots[] = {{{slots}}};
     int pfo_status = PFO_GUARDED_(pfo_call, {inner}(pfo_call, pfo_made));
     for (int i = 0; i < {count}; i++)
-        if (pfo_made[i]) pfo_set_object(pfo_call, pfo_slots[i], pfo_made[i]);
+        if (pfo_made[i] && ({is_given}))
+            pfo_status = pfo_fail(pfo_call, PFO_RUNTIME_ERROR, "the call gave one of its "
+                                  "arguments as a new object, which would be destroyed twice");
+        else if (pfo_made[i])
+            pfo_set_object(pfo_call, pfo_slots[i], pfo_made[i]);
     return pfo_status;
 }}"""
 
@@ -68,9 +72,22 @@ def define(
         return Definition(f"{text}\n{head} {{{_LOOP.format(inner)}}}", [head], declaration)
     lines = []
     if scope.made:
+        # A C library may count references, and so hand out one pointer twice.
+        given = [
+            f"pfo_made[i] == pfo_data(pfo_call, {scope.slots[each.name]})"
+            for each in scope.op.signature.parameters
+            if each.class_name and scope.classes[each.class_name].destroy == "delete"
+        ]
         slots = ", ".join(str(scope.slots[each]) for each in scope.made)
         lines.append(
-            _MAKING.format(name=outer, call=_CALL, count=len(scope.made), slots=slots, inner=inner)
+            _MAKING.format(
+                name=outer,
+                call=_CALL,
+                count=len(scope.made),
+                slots=slots,
+                inner=inner,
+                is_given=" || ".join(given) or "0",
+            )
         )
         inner = outer
     if kernel.device != "cpu" and not body.uses_stream:

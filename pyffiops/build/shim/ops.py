@@ -112,8 +112,8 @@ def _bindings(key: str, variables: tuple[str, ...]) -> Iterator[str]:
 
 def _check_call(op: Op, kernel: Kernel) -> None:
     for each in op.signature.slots:
-        is_used = re.search(rf"(?<![.>\"])\b{re.escape(each.name)}\b(?!\s*\()", kernel.call)
-        if each.kind in ("list[array]", "list[str]") and is_used:
+        use = rf"(?<![.>\"])\b{each.name}\b(?!\s*\()"
+        if each.kind in ("list[array]", "list[str]") and re.search(use, kernel.call):
             raise BuildError(
                 f"{each.name} is a {each.kind}, which only a PFO_KERNEL function can take."
             )

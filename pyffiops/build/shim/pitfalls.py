@@ -21,6 +21,7 @@ def refuse(translator: Expressions, root: Node) -> None:
         operator = node.operator if node.optional("operator") else ""
         if node.kind == "binary_expression":
             _check_binary(translator, node)
+        _check_ownership(translator, node)
         if node.field == "declarator" and node.text.startswith(OWN) and not node.children:
             raise node.error(f"{node.written} is a name of the op's. Call this variable otherwise.")
         tested = [each for each in node.children if operator in ("!", "&&", "||")]
@@ -59,3 +60,18 @@ def _check_binary(translator: Expressions, node: Node) -> None:
                 raise node.error(
                     f"{node.written} compares addresses. Compare items, or use memcmp."
                 )
+
+
+def _check_ownership(translator: Expressions, node: Node) -> None:
+    """Refuse what would have an object destroyed twice."""
+    scope = translator.scope
+    if node.kind == "delete_expression":
+        function, arguments = "delete", node.children
+    elif node.kind == "call_expression":
+        function, arguments = node.part("function").text, node.part("arguments").children
+    else:
+        return
+    for name in map(translator.own, arguments):
+        each = scope.parameters.get(name or "")
+        if each and each.class_name and scope.classes[each.class_name].destroy == function:
+            raise node.error(f"pyffiops destroys {name}, also if the call fails. Leave this out.")

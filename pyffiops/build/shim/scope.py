@@ -45,11 +45,13 @@ class Pointer(NamedTuple):
 class Class(NamedTuple):
     type: str
     read_only_type: str
+    destroy: str
+    """A function, or `delete`."""
 
 
 class Scope:
     def __init__(self, op: Op, kernel: Kernel, classes: Mapping[str, Class], is_cxx: bool) -> None:
-        self.op, self.kernel, self._classes, self._is_cxx = op, kernel, classes, is_cxx
+        self.op, self.kernel, self.classes, self._is_cxx = op, kernel, classes, is_cxx
         self.outputs = op.signature.outputs
         self.slots = {each.name: slot for slot, each in enumerate(op.signature.slots)}
         self.parameters = {each.name: each for each in (*op.signature.slots, *op.scratch)}
@@ -63,6 +65,8 @@ class Scope:
         self.writes: dict[str, list[str]] = collections.defaultdict(list)
         """For each name, the conditions under which it is written, for the compiler to judge."""
         self.reads: set[str] = set()
+        self.copied: set[str] = set()
+        """The `str` and `bytes` outputs that are assigned, and so have no pointer."""
         self.strides: dict[str, set[int | None]] = collections.defaultdict(set)
         """The axes whose strides the call reads. None is any."""
         for variable, dtype in kernel.dtypes.items():
@@ -114,7 +118,7 @@ class Scope:
             self._bind_pointer(each)
 
     def _bind_object(self, each: Parameter) -> None:
-        name, its = each.name, self._classes.get(each.class_name or "")
+        name, its = each.name, self.classes.get(each.class_name or "")
         if its is None:
             raise BuildError(f"{name} is a {each.class_name}, which Plugin.type has not declared.")
         if name in self.made:
@@ -191,6 +195,21 @@ class Scope:
         for name in own_names(self.op):
             if OWN + name in used and OWN + name not in self._declarations:
                 yield f"const int64_t {OWN}{name} = pfo_axis(pfo_call, {literal(name)});"
+
+    def lend(self) -> str:
+        """Return a new variable for the copy of a number that is passed by reference."""
+        name = f"pfo_lent_{len(self._declarations)}"
+        aligned = "alignas(16)" if self._is_cxx else "_Alignas(16)"
+        self._declarations[name] = aligned + " PfoLent_ " + name + " = {{{0}}, {0}};"
+        return name
+
+    def require_returned(self, memory: str, name: str, place: str) -> None:
+        message = literal(
+            f"what {place} points to was written after that function returned, and so did not "
+            f"reach {name}. Pass the address of a variable of its type, and assign that to {name}"
+        )
+        failure = f'pfo_fail(pfo_call, PFO_RUNTIME_ERROR, "%s", {message})'
+        self.epilogue.insert(0, f"if (!pfo_was_taken_back_(&{memory})) return {failure};")
 
     def value(self, name: str) -> str:
         return f"pfo_value(pfo_call, {self.slots[name]})"

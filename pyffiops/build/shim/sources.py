@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from pyffiops.build.shim import built_ins, headers, kernels, syntax, text
+from pyffiops.build.shim import built_ins, kernels, prelude, syntax, text
 from pyffiops.build.shim.declarations import Declarations
 from pyffiops.build.shim.diagnostics import Site, Sites
 from pyffiops.build.shim.generator import Shim
@@ -101,7 +101,7 @@ class _Writer:
     ) -> None:
         self.shim, self.devices = shim, {"cpu", *devices}
         self.headers = [each for each in shim.headers if each.language in ("c", "c++", *devices)]
-        self.cdef = headers.as_c(shim.declarations)
+        self.cdef = prelude.as_c(shim.declarations)
         is_cxx = any(each.language != "c" for each in shim.headers)
         is_cxx |= any(each.cxx_class for each in shim.classes.values())
         of_gpus = {each.language for each in self.headers} & gpus().keys()
@@ -109,7 +109,7 @@ class _Writer:
             raise BuildError("one plugin cannot include headers in the languages of two GPUs.")
         self.is_cxx, self.language = is_cxx, next(iter(of_gpus), "c++" if is_cxx else "c")
         self.sites = Sites(is_cxx)
-        self.standard = list(headers.standard_headers("" if is_cxx else self.cdef, defines))
+        self.standard = list(prelude.standard_headers("" if is_cxx else self.cdef, defines))
         # One that is left out is checked all the same, unless its headers may be missing.
         self.calls = [
             self._marked(name, kernel)
@@ -121,12 +121,19 @@ class _Writer:
             self.headers = []
         self.texts = list(dict.fromkeys(each.marked for each in self.calls))
         self.texts += [f"{each.destroy}(0)" for each in shim.classes.values() if not each.cxx_class]
+        self.names = list(
+            dict.fromkeys(name for each in self.texts for name in text.kept_names(each))
+        )
+        self.texts += [f"{name};" for name in self.names if f"{name};" not in self.texts]
         self.expanded: dict[str, str] = {}
         self.in_extern_c: set[int] = set()
         self.types: dict[str, Class] = {}
 
     def _marked(self, name: str, kernel: Kernel) -> _Call:
-        call, opaque = _Call(name, kernel, ""), (*built_ins.COUNTS, *built_ins.STANDARD_MACROS)
+        call, opaque = (
+            _Call(name, kernel, ""),
+            (*built_ins.COUNTS, *built_ins.STANDARD_MACROS, "__device__", "__host__"),
+        )
         try:
             written = text.clean(kernel.call)
             marked = text.mark(written, own_names(self.shim.ops[name]), kernel.dtypes, opaque)
@@ -214,15 +221,20 @@ class _Writer:
                     self.is_cxx
                     and is_c
                     and ";" in stretch
-                    and headers.needs_c_linkage("".join(known[since_last:]))
+                    and prelude.needs_c_linkage("".join(known[since_last:]))
                 ):
                     self.in_extern_c.add(int(found[1]))
                 since_last = len(known) if ";" in stretch else since_last
         for index, each in enumerate(self.texts):
             numbers = range(1, max(lines[index], default=0) + 1)
-            self.expanded[each] = text.unmarked("\n".join(lines[index].get(n, "") for n in numbers))
+            self.expanded[each] = "\n".join(lines[index].get(n, "") for n in numbers)
+        macros = {
+            name: " ".join(self.expanded[f"{name};"].split()).removesuffix(";")
+            for name in self.names
+        }
+        self.expanded = {each: text.unmarked(code, macros) for each, code in self.expanded.items()}
         declarations = "".join(known)
-        self.gpu_types = headers.gpu_types(self.cdef, Declarations(declarations).is_type)
+        self.gpu_types = prelude.gpu_types(self.cdef, Declarations(declarations).is_type)
         self.declared = Declarations(self.gpu_types + declarations)
 
     def runtimes(self) -> list[str]:
@@ -242,7 +254,7 @@ class _Writer:
         cdef = self.sites.add(Site("cdef", written, is_numbered=True)) + self.cdef
         lines.append(f'extern "C" {{{cdef}}}' if self.is_cxx else cdef)
         lines += ["#include <pyffiops/wrapped/strict.h>", *definitions]
-        return "\n".join(lines) if self.is_cxx else headers.portable("\n".join(lines))
+        return "\n".join(lines) if self.is_cxx else prelude.portable("\n".join(lines))
 
     def classes(self) -> Iterator[Definition]:
         makers: dict[str | None, set[str]] = collections.defaultdict(set)
@@ -254,12 +266,12 @@ class _Writer:
             is_left_out = bool(makers[name]) and not makers[name] & self.devices
             site = Site(f"class {name}", [f"type({name!r}, {each.destroy!r})"])
             own = f"pfo_class_{name}"
-            self.types[name] = Class(own, own)
+            self.types[name] = Class(own, own, each.destroy)
             if is_left_out and self.shim.headers:
                 pointer, action = "void *", ""
             elif each.cxx_class:
                 pointer, action = f"{each.cxx_class} *", f"delete ({own})pfo_object"
-                self.types[name] = Class(own, f"const {each.cxx_class} *")
+                self.types[name] = Class(own, f"const {each.cxx_class} *", "delete")
             else:
                 function = self.expanded[f"{each.destroy}(0)"].strip().removesuffix("(0)").strip()
                 pointer = self._destroyed_by(function, site)
@@ -299,11 +311,18 @@ class _Writer:
         def is_type(name: str) -> bool:
             return name.removeprefix(text.OWN) in call.kernel.dtypes or declared.is_type(name)
 
+        is_expanded = True
         try:
             root = syntax.parse_call(expanded, self.is_cxx, is_type)
-        except CallError:  # a macro may expand to what only its own compiler reads
+        except CallError as fault:  # a macro may expand to what only its own compiler reads
             root = syntax.parse_call(text.unmarked(call.marked), self.is_cxx, is_type)
-        declared.read_call(root, is_expanded=root.source is expanded)
+            is_expanded = False
+            if self.is_cxx:  # in C, that macro's integers then need casts
+                advice = (
+                    "a macro here expands to code that cannot be checked. Use it in a function."
+                )
+                raise CallError(advice, fault.lines) from None
+        declared.read_call(root, is_expanded=is_expanded)
 
         def locate(lines: range) -> str:
             return self.sites.add(call.site(lines, own_names(op)))

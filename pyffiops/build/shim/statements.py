@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, ParamSpec
 
 from pyffiops.build.shim import built_ins, pitfalls, scratch, syntax
-from pyffiops.build.shim.code import Code, Dialect, code
+from pyffiops.build.shim.code import Code, Dialect, Target, code
 from pyffiops.build.shim.declarations import Declarations
 from pyffiops.build.shim.expressions import COMPARISONS, Expressions
 from pyffiops.build.shim.scope import Scope, own_names
@@ -44,12 +44,18 @@ class Translator(Expressions):
         super().__init__(scope, declared, dialect)
         self._locate = locate
         self._is_block = self._is_in_expression = self._is_in_lambda = False
+        self._lambda_result: Target | None = None
 
     def body(self, root: Node) -> Body:
         scope = self.scope
         self._is_block = root.kind == "compound_statement"
         self.locals = {
             node.text for node in root.walk() if node.field == "declarator" and not node.children
+        }
+        self.locals |= {
+            node.text.rstrip("; ").rpartition(":")[2].strip()
+            for node in root.walk()
+            if node.kind == "using_declaration"
         }
         pitfalls.refuse(self, root)
         lines = [self._flushed(lambda: " ".join(self._workspace()))]
@@ -59,7 +65,8 @@ class Translator(Expressions):
             if self._is_block
             else self._expression(steps, root)
         )
-        text = f"{{ {' '.join(lines)} }} pfo_done:; {self._require_written(root)}"
+        text = f"{{ {' '.join(lines)} }} pfo_done:; {self._locate(root.lines)}"
+        text += self._flushed(self._require_written)
         precheck = self._precheck(len(steps))
         return Body(
             self._function(self._locate(root.lines), text, *scope.epilogue),
@@ -125,7 +132,7 @@ class Translator(Expressions):
             first = self._step(node.part("left"), is_last=False)
             return code("(", first, ", ", self._step(node.part("right"), is_last=is_last), ")")
         if node.kind == "conditional_expression" and node.optional("consequence"):
-            return self._choice(node, lambda branch: self._step(branch, is_last=is_last))
+            return self.choice(node, lambda branch: self._step(branch, is_last=is_last))
         callee = node.part("function").text if node.kind == "call_expression" else ""
         if built_ins.name_of(self, node) == "fail":
             return code("PFO_LEAVE_(", self.exact(node), ")")
@@ -146,18 +153,20 @@ class Translator(Expressions):
         first = self.discarded(left) if self._is_block else self._step(left, is_last=False)
         return code(first, ", ", self.exact(node.part("right")))
 
-    def _require_written(self, root: Node) -> str:
-        """Return assertions that each output is written, to follow the compiler's other errors."""
-        scope, assertions = self.scope, []
-        keyword = "static_assert" if self.dialect.is_cxx else "_Static_assert"
+    def _require_written(self) -> str:
+        """Assert that each output is written. That follows the compiler's other errors."""
+        scope = self.scope
+        for name in scope.copied & scope.reads:
+            self.dialect.require(
+                "0", f"assigning {name} sends a copy, so it cannot be read too. Use a variable."
+            )
         for each in scope.outputs:
-            conditions = scope.writes[each.name]
-            if "1" not in conditions and not (
-                each.array and each.array.zeros and not each.array.dynamic
-            ):
-                message = literal(_never_written(each.name, scope))
-                assertions.append(f"{keyword}({' || '.join(conditions) or 0}, {message});")
-        return self._locate(root.lines) + " ".join(assertions)
+            conditions, array = scope.writes[each.name], each.array
+            if "1" not in conditions and not (array and array.zeros and not array.dynamic):
+                self.dialect.require(
+                    " || ".join(conditions) or "0", _never_written(each.name, scope)
+                )
+        return ""
 
     def _precheck(self, steps: int) -> str:
         """A refusal must come before the host zeroes an output, or an earlier step writes."""
@@ -193,7 +202,9 @@ class Translator(Expressions):
         return location + self._flushed(lambda: handler(node).run if handler else self._other(node))
 
     def _other(self, node: Node) -> str:
-        return self.rebuilt(node).run if node.kind.endswith(("_statement", "_loop")) else node.text
+        if node.kind.endswith("_statement"):
+            return self.rebuilt(node).run
+        return f"{node.text};" if node.kind.endswith("_specifier") else node.text
 
     def _compound_statement(self, node: Node) -> Code:
         return code("{ ", *(f"{self._jumpable(each)} " for each in node.children), "}")
@@ -219,7 +230,8 @@ class Translator(Expressions):
 
     def _return_statement(self, node: Node) -> Code:
         if self._is_in_lambda:
-            return self.rebuilt(node)
+            result = self._lambda_result
+            return self.rebuilt(node, (lambda value: self.give(value, result)) if result else None)
         step = self._step(node.children[0], is_last=True) if node.children else ""
         self.is_certain = False
         return code("{ ", step, "; goto pfo_done; }")
@@ -249,6 +261,34 @@ class Translator(Expressions):
             return f"for (; {head.run}) {self.exact(node.part('body')).run}"
 
         return code(f"{{ {first} {self._flushed(loop)} }}")
+
+    def _for_range_loop(self, node: Node) -> Code:
+        """Each item is converted to the loop's variable in a declaration of its own."""
+        variable, items = node.part("declarator"), node.part("right")
+        if variable.kind != "identifier" or node.part("type").kind == "placeholder_type_specifier":
+            return self.rebuilt(node)
+        declaration = node.source[node.children[0].start : variable.end]
+        words = map(literal, (f"an item of {items.written}", f"which does not fit {variable.text}"))
+        item = code("static_cast<decltype(pfo_item)>(pfo_item)")
+        value = self.dialect.apply("PFO_STORE_", [item], variable.text, *words)
+        setting = f"{declaration} = {value.run};"
+        return code(
+            "for (auto &&pfo_item : ",
+            self.visit(items),
+            f") {{ {setting} ",
+            self.exact(node.part("body")),
+            " }",
+        )
+
+    def _try_statement(self, node: Node) -> Code:
+        body = node.part("body")
+        rest = node._replace(start=body.end, children=node.children[1:])
+        return code(
+            "try ",
+            self.exact(body),
+            " catch (const pfo_::Refusal &) { throw; } ",
+            self.rebuilt(rest),
+        )
 
     def _condition_clause(self, node: Node) -> Code:
         def translate(child: Node) -> Code:
@@ -314,12 +354,19 @@ class Translator(Expressions):
                 self.scope.reads.add(name)
                 self.scope.writes[name].append("1")
             return Code(node.text, "pfo_::Anything{}")
-        before = self.checks_indices
+        if re.search(r"\bnoexcept\b", head):
+            raise node.error("a check that fails must leave this lambda. Take out noexcept.")
+        before = self.checks_indices, self._lambda_result
+        returned = head.rpartition("->")[2].strip() if re.search(r"\)[\w\s]*->", head) else "auto"
+        is_stated = not re.search(r"\b(auto|void)\b", returned)
+        self._lambda_result = (
+            Target(f"std::declval<{returned}>()", "the lambda's result") if is_stated else None
+        )
         self.checks_indices &= any(
             each.kind == "lambda_default_capture" for each in captures.children
         )
         text = self._nested(body, is_lambda=True)
-        self.checks_indices = before
+        self.checks_indices, self._lambda_result = before
         return Code(head + text, "pfo_::Anything{}")
 
     def _nested(self, block: Node, is_lambda: bool) -> str:

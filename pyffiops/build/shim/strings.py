@@ -36,6 +36,15 @@ def comparison(translator: Expressions, node: Node) -> Code | None:
         each and each.kind == "str" for each in named
     ):
         return None
+    is_position = any(
+        translator.uses_locals(side.text) or side.kind == "binary_expression" for side in sides
+    )
+    if (
+        is_position
+        and node.operator not in ("==", "!=")
+        and not any("string" in side.kind for side in sides)
+    ):
+        return None  # as in `while (end > text)`
     values = []
     for side, each, other in zip(sides, named, reversed(named), strict=True):
         if each and each.kind != "str":
@@ -69,8 +78,9 @@ def assignment(translator: Expressions, output: Parameter, value: Node) -> Code:
             f"memcpy(allocate({name}, n), {value.written:.40}, n)."
         )
     translator.scope.writes[name].append("1")
+    translator.scope.copied.add(name)
     setting = dialect.set_text(translator.scope.slots[name], output.kind == "str", value)
-    forget = f"{OWN}{name} = NULL, pfo_count_{name} = 0"
+    forget = f"{OWN}{name} = NULL"  # what was allocated
     return Code(f"({setting.run} ? PFO_LEAVE_(PFO_RUNTIME_ERROR) : (void)({forget}))", "(void)0")
 
 

@@ -29,7 +29,9 @@ _IGNORED = re.compile(
     r"__device__|__host__|_Nullable|_Nonnull|_Null_unspecified|__inline|__inline__|__forceinline|"
     r"_Noreturn|__ptr64|__unaligned)\b"
 )
-_MAY_BE_CAST = re.compile(r"(?<![\w)\]>])\(\s*(?:\w*\s*::\s*)*(\w+)\s*\)\s*(?!&&|\+\+|--)([-+*&])")
+_MAY_BE_CAST = re.compile(r"\(\s*((?:\w*\s*::\s*)*(\w+))\s*\)(?=\s*(?!&&|\+\+|--)([-+*&(]))")
+_NOT_A_TYPE = re.compile(r"\(\s*([A-Za-z_]\w*)\s*[([]")
+_KEYWORD_TYPES = ("primitive_type", "sized_type_specifier")
 
 
 class Node(NamedTuple):
@@ -107,9 +109,9 @@ def _convert(node: tree_sitter.Node, source: str, offset: int, field: str = "") 
         for child, name in zip(node.children, fields, strict=True)
         if (child.is_named or name == "operator") and not child.is_missing
     )
-    return Node(
-        node.type, field, node.start_byte - offset, node.end_byte - offset, source, children
-    )
+    start, end = node.start_byte - offset, node.end_byte - offset
+    is_masked_name = node.type == "number_literal" and source[start:end].isidentifier()
+    return Node("identifier" if is_masked_name else node.type, field, start, end, source, children)
 
 
 def closing(text: str, start: int, brackets: str = "()") -> int:
@@ -161,23 +163,11 @@ def is_block(text: str) -> bool:
 
 def parse_call(text: str, is_cxx: bool, is_type: Callable[[str], bool]) -> Node:
     """Return a block, or an expression."""
-    masked = _masked(text)
-    if is_cxx:
-        masked = re.sub(r"<<<([^;]*?)>>>(?=\s*\()", r"(  \1  )", masked)
-    for found in _MAY_BE_CAST.finditer(masked):
-        if is_type(found[1]):  # an operator that can only be unary makes it a cast
-            masked = f"{masked[: found.start(2)]}!{masked[found.end(2) :]}"
-    head, tail = "void f() {", "}"
-    if not is_block(text):
-        head, tail = f"{head} return ", "}" if text.rstrip().endswith(";") else ";}"
-    while True:
-        tree = _parse(head + masked + tail, is_cxx)
-        root = _convert(tree, text, len(head))
-        if not is_cxx or (again := _remasked(root, masked)) == masked:
-            break
-        masked = again
-    if tree.has_error:
-        position = min(max(_first_error(tree) - len(head), 0), len(text.rstrip()) - 1)
+    root, fault = _parse_body(text, is_cxx, is_type)
+    if fault is not None and is_cxx and (again := _with_assignments_enclosed(text)) != text:
+        text, (root, fault) = again, _parse_body(again, is_cxx, is_type)
+    if fault is not None:
+        position = min(max(fault, 0), len(text.rstrip()) - 1)
         near = as_written(text[position:].partition("\n")[0])
         raise CallError(f"syntax error at `{near:.40}`.", lines_at(text, position, position))
     statements = root.children[0].part("body").children
@@ -186,11 +176,35 @@ def parse_call(text: str, is_cxx: bool, is_type: Callable[[str], bool]) -> Node:
     return statements[0] if is_block(text) else statements[0].children[0]
 
 
-def _remasked(root: Node, masked: str) -> str:
-    """Mend two readings that C++ allows, and that no call means."""
+def _parse_body(text: str, is_cxx: bool, is_type: Callable[[str], bool]) -> tuple[Node, int | None]:
+    """Return a function that holds the text, and the position of its first error."""
+    masked = _masked(text)
+    if is_cxx:
+        masked = re.sub(r"<<<([^;]*?)>>>(?=\s*\()", r"(  \1  )", masked)
+    for found in _MAY_BE_CAST.finditer(masked):
+        if not is_type(found[2]):
+            continue
+        (start, end), operator = found.span(1), found.start(3)
+        if end - start >= len("int"):
+            masked = masked[:start] + "int".ljust(end - start) + masked[end:]
+        if found[3] != "(":  # an operator that can only be unary makes it a cast
+            masked = f"{masked[:operator]}!{masked[operator + 1 :]}"
+    head, tail = "void f() {", "}"
+    if not is_block(text):
+        head, tail = f"{head} return ", "}" if text.rstrip().endswith(";") else ";}"
+    while True:
+        tree = _parse(head + masked + tail, is_cxx)
+        root = _convert(tree, text, len(head))
+        if (again := _remasked(root, masked, is_cxx, is_type)) == masked:
+            return root, _first_error(tree) - len(head) if tree.has_error else None
+        masked = again
+
+
+def _remasked(root: Node, masked: str, is_cxx: bool, is_type: Callable[[str], bool]) -> str:
+    """Mend readings that the grammar allows, and that no call means."""
     characters = list(masked)
     for node in root.walk():
-        if node.kind == "declaration":  # `Matrix a(m, n);` declares no function
+        if node.kind == "declaration" and is_cxx:  # `Matrix a(m, n);` declares no function
             for declarator in node.parts("declarator"):
                 if declarator.kind == "function_declarator" and (
                     declarator.part("declarator").kind == "identifier"
@@ -202,7 +216,31 @@ def _remasked(root: Node, masked: str) -> str:
             for each in node.children
         ):
             characters[node.start] = ">"
+        elif node.kind == "cast_expression":  # `(f(x)) - y` and `(a[i]) * b` are no casts
+            found = _NOT_A_TYPE.match(masked, node.start)
+            is_keyword = node.part("type").part("type").kind in _KEYWORD_TYPES
+            if found and not is_keyword and not is_type(found[1]):
+                characters[found.start(1) : found.end(1)] = "0" * len(found[1])
     return "".join(characters)
+
+
+def _with_assignments_enclosed(text: str) -> str:
+    """Turn `(a = 1, b)` into `((a = 1), b)`, which alone the grammar of C++ reads."""
+    groups: list[tuple[bool, list[int], bool]] = []
+    inserted: list[tuple[int, str]] = []
+    for token in re.finditer(r"(\w\s*)?[([{]|[)\]},]|(?:<<|>>|(?<![=!<>]))=(?!=)", _masked(text)):
+        if token[0][-1] in "([{":
+            groups.append((token[0] == "(", [token.end()], False))
+        elif groups and token[0][-1] == "=":
+            groups[-1] = (*groups[-1][:2], True)
+        elif groups:
+            is_plain, starts, assigns = groups.pop()
+            if is_plain and assigns and (token[0] == "," or len(starts) > 1):
+                inserted += [(starts[-1], "("), (token.start(), ")")]
+            groups += [(is_plain, [*starts, token.end()], False)] * (token[0] == ",")
+    for position, bracket in sorted(inserted, reverse=True):
+        text = text[:position] + bracket + text[position:]
+    return text
 
 
 def _first_error(node: tree_sitter.Node) -> int:

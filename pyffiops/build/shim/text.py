@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from pyffiops.errors import BuildError
 
@@ -79,8 +80,34 @@ def mark(text: str, own: Collection[str], types: Collection[str], opaque: Collec
     return "".join((*pieces, text[end:]))
 
 
-def unmarked(text: str) -> str:
-    return text.replace(_KEPT, "")
+def kept_names(marked: str) -> list[str]:
+    return re.findall(rf"\b{_KEPT}(?!__)(\w+)", marked)
+
+
+def unmarked(text: str, expansions: Mapping[str, str] = {}) -> str:
+    """Take the marks off again. `expansions` has what the preprocessor made of each kept name.
+
+    A macro that is one number, string or value in parentheses keeps its name. Any other, such as
+    `1 + 1` or `{0}`, is part of the call's syntax, and so is a number that is zero or negative.
+    """
+
+    def restored(token: re.Match[str]) -> str:
+        if token["string"]:  # which a macro may have made of its argument
+            return token[0].replace(OWN, "")
+        expansion = expansions.get(token[0].removeprefix(_KEPT))
+        is_kept = expansion is None or not token[0].startswith(_KEPT) or _is_one_value(expansion)
+        return token[0] if is_kept else str(expansion)
+
+    return _TOKEN.sub(restored, text).replace(_KEPT, "")
+
+
+def _is_one_value(text: str) -> bool:
+    words = [token[0] for token in _TOKEN.finditer(text)]
+    if re.fullmatch(r"\(* *(0|- *\d+[lL]*) *\)*", " ".join(words)):
+        return False
+    depths = list(itertools.accumulate((word == "(") - (word == ")") for word in words))
+    is_number_or_text = len(words) == 1 and not words[0].isidentifier()
+    return is_number_or_text or (words[:1] == ["("] and 0 not in depths[:-1])
 
 
 def _check(text: str, own: Collection[str]) -> None:

@@ -167,6 +167,11 @@ typedef struct {
                             : (PFO_UNLESS_(pfo_is_exact_(a, '<', b), PFO_TOO_LARGE_, what),        \
                                (PfoWide_)((PfoUnsignedWide_)(a) << (b)))),                         \
              (a)sign(b)))
+#define PFO_HAS_TYPE_(variable, type) _Generic((variable), type: 1, default: 0)
+#define PFO_EXACT_(value) (value)
+#define PFO_IS_UNSIGNED_WORD_(x) (PFO_IS_UNSIGNED_(x) && PFO_BITS_(x) >= 8 * (int)sizeof(int))
+#define PFO_INVERT_(a) (~(a))
+#define PFO_BITWISE_(a, b, name, sign, literals, what) ((a)sign(b))
 #define PFO_NEGATE_(a, what)                                                                       \
     PFO_IF_(PFO_IS_SIGNED_(+(a)),                                                                  \
             (PFO_UNLESS_(PFO_IF_INTEGER_(a) != PFO_WIDE_MIN_, PFO_TOO_LARGE_, what),               \
@@ -178,6 +183,13 @@ typedef struct {
             (pfo_is_exact_(PFO_IF_INTEGER_(a), '+', by) &&                                         \
              pfo_fits_(PFO_SIGNED_BITS_((PfoWide_)PFO_IF_INTEGER_(a) + by), PFO_BITS_(a), true)),  \
         PFO_TOO_LARGE_, what)
+
+/* A bit-field's width shows only when the step is tried. */
+#define PFO_CAN_STEP_MEMBER_(old, member, by, what)                                                \
+    (PFO_CAN_STEP_(old, by, what),                                                                 \
+     PFO_IS_SIGNED_(old) ? (member += by, PFO_UNLESS_(member - old == by, PFO_TOO_LARGE_, what),   \
+                            (void)(member = old))                                                  \
+                         : (void)0)
 
 /* For a branch of ?:, which would make a signed number unsigned if the other branch is. */
 #define PFO_WIDEN_(code, like)                                                                     \

@@ -1,5 +1,9 @@
 // The checks of a wrapped call in C++17. All of it is private; see common.h.
 //
+// A check is written `(Check{...}, expression)`. The comma is overloaded only for numbers that need
+// checking. For anything else it is C++'s own, which keeps the expression's type and lifetime, and
+// makes no copy.
+//
 // Overloads and templates hide the type of a parameter, so each argument has a probe: a lambda that
 // can be called with a value only if the call is valid with `{value}` in that argument's place.
 // Trying one type after another finds the parameter's. A parameter whose type is deduced takes no
@@ -7,36 +11,11 @@
 #ifndef PYFFIOPS_WRAPPED_CHECKS_HPP
 #define PYFFIOPS_WRAPPED_CHECKS_HPP
 
-#include <stdexcept>
-#include <type_traits>
-#include <utility>
-
-#include "common.h"
+#include "numbers.hpp"
 
 namespace pfo::detail::wrapped {
 
-template <class T> using Bare = std::remove_cv_t<std::remove_reference_t<T>>;
-template <class T, class Other> constexpr bool is = std::is_same_v<Bare<T>, Other>;
-template <class T>
-constexpr bool is_integer =
-    std::is_integral_v<Bare<T>> || is<T, PfoWide_> || is<T, PfoUnsignedWide_>;
-template <class T> constexpr bool is_signed = std::is_signed_v<Bare<T>> || is<T, PfoWide_>;
-template <class T> constexpr bool is_real = std::is_floating_point_v<Bare<T>>;
-template <class T> constexpr bool is_number = is_integer<T> || is_real<T>;
-template <class T> constexpr int bits_of = is<T, bool> ? 1 : 8 * int(sizeof(T));
-
-[[noreturn]] PFO_PRINTF_(1, 2) inline void refuse(const char *format, ...) {
-    char message[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(message, sizeof message, format, arguments);
-    va_end(arguments);
-    throw std::invalid_argument(message);
-}
-
-// Thrown once the call has failed.
-struct Left {};
-[[noreturn]] inline void leave(int) { throw Left{}; }
+[[noreturn]] inline void leave(int) { throw Refusal("the call has failed already"); }
 
 // `(expression, Nothing{})` is the expression's value, or Nothing if it is void.
 struct Nothing {};
@@ -57,72 +36,9 @@ template <class T> struct Before {
 };
 template <class T> Before(T, int) -> Before<T>;
 
-// A number is copied, since no reference binds to a bit-field.
-template <class T, std::enable_if_t<is_number<T>, int> = 0> constexpr T take(T value) {
-    return value;
-}
-template <class T, std::enable_if_t<!is_number<T>, int> = 0> constexpr T &&take(T &&value) {
-    return std::forward<T>(value);
-}
-
-template <class T> constexpr bool is_negative(T value) {
-    if constexpr (is_signed<T>) return value < 0;
-    return false;
-}
-
-template <class To, class T> constexpr bool fits(T value) {
-    if constexpr (is_real<T>)
-        return pfo_fits_real_(value, bits_of<To>, is_signed<To>);
-    else
-        return pfo_fits_(is_negative(value), value, bits_of<To>, is_signed<To>);
-}
-
-template <class To, class T> constexpr To narrow(T value, const char *what, const char *why) {
-    if (!fits<To>(value)) refuse(PFO_DOES_NOT_FIT_, what, static_cast<long double>(value), why);
-    return static_cast<To>(value);
-}
-
-// What arithmetic gave becomes an int64_t before other code sees it. An rvalue is returned by
-// value, so that a reference to the result keeps it alive.
-template <class T> constexpr decltype(auto) settle(T &&value, const char *what) {
-    if constexpr (is<T, PfoWide_> && sizeof(PfoWide_) > sizeof(int64_t))
-        return narrow<int64_t>(value, what, "which does not fit int64_t");
-    else
-        return static_cast<T>(std::forward<T>(value));
-}
-
-template <class T> constexpr decltype(auto) forward_settled(T &&value, const char *what) {
-    if constexpr (is<T, PfoWide_>)
-        return settle(PfoWide_(value), what);
-    else
-        return std::forward<T>(value);
-}
-
-template <class To, class T>
-constexpr decltype(auto) store(T &&value, const char *what, const char *why) {
-    if constexpr (is_integer<To> && !is<To, bool> && is_number<T>)
-        return narrow<Bare<To>>(value, what, why);
-    else if constexpr (is_number<To> && is_number<T>)
-        return static_cast<Bare<To>>(value);
-    else
-        return settle(std::forward<T>(value), what);
-}
-
-template <class To, class T>
-constexpr decltype(auto) pass(T &&value, const char *what, const char *why) {
-    static_assert(!is_integer<To> || !is_real<T>, "a float is given where an integer is needed.");
-    if constexpr (is<To, bool> && is_integer<T>)
-        return narrow<bool>(value, what, why);
-    else
-        return store<To>(std::forward<T>(value), what, why);
-}
-
 // The first of the types that a probe takes, or void.
 template <class Probe, class... Types> struct FirstTaken {
     using type = void;
-};
-template <class T> struct Found {
-    using type = T;
 };
 template <class Probe, class T, class... Rest>
 struct FirstTaken<Probe, T, Rest...>
@@ -144,46 +60,142 @@ using NumberAmong =
         unsigned short, signed char, unsigned char, char, char32_t, char16_t, wchar_t, bool
 #define PFO_REAL_TYPES_ double, float, long double
 
-template <class T> constexpr const char *name_of() {
-    constexpr const char *names[2][4] = {{"uint8_t", "uint16_t", "uint32_t", "uint64_t"},
-                                         {"int8_t", "int16_t", "int32_t", "int64_t"}};
-    return is<T, bool> ? "bool" : names[is_signed<T>][sizeof(T) == 8 ? 3 : sizeof(T) / 2];
-}
-
 // Whether an integer needs no check on its way to a type, which may be void or a float.
 template <class To, class From> constexpr bool holds_all() {
     if constexpr (!is_integer<To>)
         return true;
+    else if constexpr (!is_integer<From> || is_exact<From>)
+        return false;
     else
         return bits_of<To> - is_signed<To> >= bits_of<From> - is_signed<From> &&
                (is_signed<To> || !is_signed<From>);
 }
 
+struct Settle {
+    const char *what;
+};
+template <class T> constexpr T operator,(Settle check, Exact<T> number) {
+    return settle(number, check.what);
+}
+
+// For the branches of ?:, whose types are A and B.
+template <class A, class B> struct Branch {
+    const char *what;
+};
+template <class A, class B> constexpr bool branches_widen() {
+    if constexpr (is_integer<A> && is_integer<B>)
+        return is_exact<A> || is_exact<B> || !holds_all<Common<A, B>, Bare<A>>() ||
+               !holds_all<Common<A, B>, Bare<B>>();
+    else
+        return false;
+}
+template <class A, class B, class T,
+          std::enable_if_t<branches_widen<A, B>() || is_exact<T>, int> = 0>
+constexpr auto operator,(Branch<A, B> check, T number) {
+    if constexpr (branches_widen<A, B>())
+        return Either<A, B>{wide(number, check.what)};
+    else
+        return settle(number, check.what);
+}
+
+template <class Probe, bool InBraces> struct Argument {
+    const char *what, *place;
+};
+template <class Probe, class T, class = void> struct Parameter : Found<void> {};
+template <class Probe, class T>
+struct Parameter<Probe, T, std::enable_if_t<is_integer<T>>>
+    : Found<Bare<NumberAmong<Probe, std::conditional_t<is_exact<T>, Natural<T>, T>,
+                             PFO_INTEGER_TYPES_, PFO_REAL_TYPES_>>> {};
+template <class Probe, class T>
+struct Parameter<Probe, T, std::enable_if_t<is_real<T>>>
+    : Found<Bare<NumberAmong<Probe, T, PFO_REAL_TYPES_, PFO_INTEGER_TYPES_>>> {};
+
+template <class Probe, class T> constexpr bool takes_a_variable() {
+    return std::is_invocable_v<Probe, Natural<T> &> &&
+           !std::is_invocable_v<Probe, const Natural<T> &>;
+}
+
+template <class Probe, bool InBraces, class T> constexpr bool is_converted() {
+    using To = typename Parameter<Probe, T>::type;
+    if constexpr (!is_number<T>)
+        return false;
+    else if constexpr (!is_exact<T> && takes_a_variable<Probe, T>())
+        return false;
+    else if constexpr (is_real<T>)
+        return (is_integer<To> && !is<To, bool>) || (InBraces && is_real<To>);
+    else
+        return is_exact<T> || !holds_all<To, Bare<T>>() || (InBraces && is_real<To>);
+}
+
 // A bool or a character may choose another overload than an integer would, so outside braces an
 // argument is only checked against a type of under 32 bits, and not converted to it.
-template <class Probe, bool InBraces, class T>
-constexpr decltype(auto) argument(T &&value, const char *what, const char *place) {
-    if constexpr (is_integer<T>) {
-        using Own = std::conditional_t<is<T, PfoWide_>, int64_t, T>;
-        using To = NumberAmong<Probe, Own, PFO_INTEGER_TYPES_, PFO_REAL_TYPES_>;
-        if constexpr (is_real<To> && InBraces) {
-            return static_cast<Bare<To>>(value);
-        } else if constexpr (holds_all<To, Own>()) {
-            return forward_settled(std::forward<T>(value), what);
-        } else {
-            if (!fits<To>(value))
-                refuse("%s is %.0Lf, which does not fit %s, the type of %s", what,
-                       static_cast<long double>(value), name_of<To>(), place);
-            return static_cast<std::conditional_t<InBraces || sizeof(To) >= 4, To, int>>(value);
-        }
-    } else {
-        if constexpr (is_real<T>) {
-            using To = NumberAmong<Probe, T, PFO_REAL_TYPES_, PFO_INTEGER_TYPES_>;
-            static_assert(!is_integer<To> || is<To, bool>,
-                          "a float is given where an integer is needed.");
-        }
-        return std::forward<T>(value);
-    }
+template <class Probe, bool InBraces, class T,
+          std::enable_if_t<is_converted<Probe, InBraces, T>(), int> = 0>
+constexpr auto operator,(Argument<Probe, InBraces> check, T number) {
+    using To = typename Parameter<Probe, T>::type;
+    static_assert(!is_real<T> || !is_integer<To>, "a float is given where an integer is needed.");
+    if constexpr (InBraces && is_real<To>)
+        return static_cast<To>(raw(number));
+    else if constexpr (!is_integer<To>)
+        return Natural<T>(settle(number, check.what));
+    else
+        return static_cast<std::conditional_t<InBraces || sizeof(To) >= 4, To, Natural<T>>>(
+            narrow<To>(number, check.what, nullptr, check.place));
+}
+
+// The probe for a number that becomes an object of a class.
+template <class To> struct Constructs {
+    static void take(To);
+    template <class... T>
+    auto operator()(T &&...value) -> decltype(take({std::forward<T>(value)...}));
+};
+
+template <class To, bool IsArgument> struct Store {
+    const char *what, *why;
+};
+template <class To, bool IsArgument, class T> constexpr bool is_stored_as_it_is() {
+    if constexpr (std::is_class_v<To> && is_integer<T>)
+        return !is_converted<Constructs<To>, false, T>();
+    else
+        return !is_exact<T> && (!is_number<To> || !is_number<T> || is<T, To>);
+}
+template <class To, bool IsArgument, class T,
+          std::enable_if_t<!is_stored_as_it_is<To, IsArgument, T>(), int> = 0>
+constexpr auto operator,(Store<To, IsArgument> check, T number) {
+    static_assert(!IsArgument || !is_integer<To> || !is_real<T>,
+                  "a float is given where an integer is needed.");
+    if constexpr (is_integer<To> && (IsArgument || !is<To, bool>))
+        return narrow<To>(number, check.what, check.why);
+    else if constexpr (is_number<To>)
+        return static_cast<To>(raw(number));
+    else if constexpr (std::is_class_v<To>)
+        return Argument<Constructs<To>, false>{check.what, "its constructor's argument"}, T(number);
+    else
+        return settle(number, check.what);
+}
+
+// An object that converts to one type of number, as std::atomic does, is checked as that number.
+template <class T, class = void> struct Inside : Found<void> {};
+template <class T>
+struct Inside<
+    T, std::enable_if_t<std::is_class_v<Bare<T>> && !is_exact<T> && std::is_convertible_v<T, long>,
+                        std::void_t<decltype(+std::declval<T>())>>>
+    : Found<Bare<decltype(+std::declval<T>())>> {};
+template <class To, class T>
+constexpr bool hides_a_number =
+    is_integer<To> && !is<To, bool> && is_number<typename Inside<T>::type>;
+
+template <class To, bool IsArgument, class T, std::enable_if_t<hides_a_number<To, T>, int> = 0>
+constexpr To operator,(Store<To, IsArgument> check, T &&object) {
+    return check, +std::forward<T>(object);
+}
+template <class Probe, bool InBraces, class T,
+          class To = typename Parameter<Probe, typename Inside<T>::type>::type,
+          std::enable_if_t<hides_a_number<To, T>, long> = 0>
+constexpr T &&operator,(Argument<Probe, InBraces> check, T &&object) {
+    if constexpr (!std::is_invocable_v<Probe, Exactly<Bare<T>>>)
+        narrow<To>(+object, check.what, nullptr, check.place);
+    return std::forward<T>(object);
 }
 
 // The type to which a parameter points, for an argument by reference.
@@ -200,7 +212,8 @@ template <class Probe, class Own> constexpr bool is_referable = !std::is_invocab
 template <class T, class... Others> struct Alias {
     template <class U> static constexpr bool is_alike() {
         if constexpr (is_integer<T> && is_integer<U> && !is<T, bool> && !is<U, bool>)
-            return sizeof(T) == sizeof(U) && (is_signed<T> == is_signed<U> || is<U, char>);
+            return sizeof(T) == sizeof(U) &&
+                   (is_signed<T> == is_signed<U> || is<U, char> || is<T, char>);
         else
             return is<U, void> || is<U, Bare<T>> || (is<U, Others> || ...);
     }
@@ -224,151 +237,11 @@ template <class Probe, class... Others, class T> auto alias(T *pointer) {
         return Alias<T, Others...>{pointer};
 }
 
-#define PFO_OPERATOR_(Name, sign)                                                                  \
-    struct Name {                                                                                  \
-        static constexpr char symbol = *#sign;                                                     \
-        template <class A, class B> static constexpr decltype(auto) apply(A &&a, B &&b) {          \
-            return std::forward<A>(a) sign std::forward<B>(b);                                     \
-        }
-#define PFO_COMPARISON_(Name, sign)                                                                \
-    PFO_OPERATOR_(Name, sign)                                                                      \
-    }
-#define PFO_ASSIGNABLE_(Name, sign)                                                                \
-    PFO_OPERATOR_(Name, sign)                                                                      \
-    template <class A, class B> static constexpr decltype(auto) assign(A &&a, B &&b) {             \
-        return std::forward<A>(a) sign## = std::forward<B>(b);                                     \
-    }                                                                                              \
-    }
-PFO_COMPARISON_(less, <);
-PFO_COMPARISON_(greater, >);
-PFO_COMPARISON_(at_most, <=);
-PFO_COMPARISON_(at_least, >=);
-PFO_COMPARISON_(equal, ==);
-PFO_COMPARISON_(unequal, !=);
-PFO_ASSIGNABLE_(add, +);
-PFO_ASSIGNABLE_(subtract, -);
-PFO_ASSIGNABLE_(multiply, *);
-PFO_ASSIGNABLE_(divide, /);
-PFO_ASSIGNABLE_(modulo, %);
-PFO_ASSIGNABLE_(shift_left, <<);
-PFO_ASSIGNABLE_(shift_right, >>);
-PFO_ASSIGNABLE_(bit_and, &);
-PFO_ASSIGNABLE_(bit_or, |);
-PFO_ASSIGNABLE_(bit_xor, ^);
-
-template <class T> constexpr PfoWide_ wide(T value, const char *what) {
-    if (!fits<PfoWide_>(value)) refuse(PFO_TOO_LARGE_, what);
-    return static_cast<PfoWide_>(value);
-}
-
-template <class Operator, class A, class B> constexpr auto shift(A a, B b, const char *what) {
-    using Promoted = decltype(+a);
-    if (!fits<uint8_t>(b) ||
-        int(b) >= (is_signed<Promoted> ? PFO_WIDE_BITS_ - 1 : bits_of<Promoted>))
-        refuse(PFO_BAD_SHIFT_, what, static_cast<long double>(b));
-    if constexpr (!is_signed<Promoted>) {
-        return Operator::apply(a, int(b));
-    } else if constexpr (Operator::symbol == '>') {
-        return PfoWide_(a) >> int(b);
-    } else {
-        if (!pfo_is_exact_(a, '<', b)) refuse(PFO_TOO_LARGE_, what);
-        return PfoWide_(PfoUnsignedWide_(a) << int(b));
-    }
-}
-
-// `Literals` has bit 0 for a and bit 1 for b, which beside an unsigned number wrap too.
-template <class Operator, int Literals, class A, class B>
-constexpr decltype(auto) arithmetic(A &&a, B &&b, const char *what) {
-    constexpr char symbol = Operator::symbol;
-    if constexpr (is_number<A> && is_number<B> && !(is_integer<A> && is_integer<B>)) {
-        return Operator::apply(a, b);
-    } else if constexpr (!is_integer<A> || !is_integer<B>) {
-        return Operator::apply(forward_settled(std::forward<A>(a), what),
-                               forward_settled(std::forward<B>(b), what));
-    } else if constexpr (symbol == '<' || symbol == '>') {
-        return shift<Operator>(a, b, what);
-    } else {
-        if ((symbol == '/' || symbol == '%') && !b) refuse(PFO_BY_ZERO_, what);
-        if constexpr (symbol == '&' || symbol == '|' || symbol == '^' ||
-                      (!is_signed<decltype(a + b)> && (!is_signed<A> || Literals & 1) &&
-                       (!is_signed<B> || Literals & 2))) {
-            return Operator::apply(a, b);
-        } else {
-            if (!pfo_is_exact_(wide(a, what), symbol, wide(b, what))) refuse(PFO_TOO_LARGE_, what);
-            return Operator::apply(PfoWide_(a), PfoWide_(b));
-        }
-    }
-}
-
-template <class Operator, int Literals, class A, class B>
-constexpr decltype(auto) update(A &&a, B &&b, const char *what, const char *why) {
-    if constexpr (is_integer<A> && is_number<B>)
-        return a = store<A>(arithmetic<Operator, Literals>(a, b, what), what, why);
-    else
-        return Operator::assign(std::forward<A>(a), forward_settled(std::forward<B>(b), what));
-}
-
-template <class A> constexpr decltype(auto) negate(A &&a, const char *what) {
-    if constexpr (is_integer<A>)
-        return arithmetic<subtract, 1>(0, a, what);
-    else
-        return -std::forward<A>(a);
-}
-
-template <class A> constexpr void can_step(const A &a, int by, const char *what) {
-    if constexpr (is_integer<A> && is_signed<A>)
-        if (!fits<A>(arithmetic<add, 0>(a, by, what))) refuse(PFO_TOO_LARGE_, what);
-}
-
-// For a branch of ?:, which would make a signed number unsigned if the other branch is.
-template <class A> constexpr decltype(auto) widen(A &&a) {
-    if constexpr (is_integer<A> && is_signed<A> && !is<A, char>)
-        return PfoWide_(a);
-    else
-        return static_cast<A>(std::forward<A>(a));
-}
-
-template <class Operator, class A, class B> constexpr decltype(auto) compare(A &&a, B &&b) {
-    if constexpr (is_integer<A> && is_integer<B> && is_signed<A> != is_signed<B>)
-        return Operator::apply(pfo_order_(is_negative(a), a, is_negative(b), b), 0);
-    else if constexpr (is_integer<A> && is_real<B> && sizeof(A) > 4)
-        return Operator::apply(pfo_order_real_(is_negative(a), a, b), 0);
-    else if constexpr (is_real<A> && is_integer<B> && sizeof(B) > 4)
-        return Operator::apply(0, pfo_order_real_(is_negative(b), b, a));
-    else if constexpr (is_number<A> && is_number<B> && is_real<A> != is_real<B>)
-        return Operator::apply(a + 0.0, b + 0.0);
-    else if constexpr (is_number<A> && is_number<B>)
-        return Operator::apply(a, b);
-    else
-        return Operator::apply(forward_settled(std::forward<A>(a), "an operand"),
-                               forward_settled(std::forward<B>(b), "an operand"));
-}
-
-template <class Operator, class A, class B> constexpr auto extreme(A a, B b, const char *what) {
-    if constexpr (is_integer<A> && is_integer<B>)
-        return compare<Operator>(b, a) ? wide(b, what) : wide(a, what);
-    else
-        return Operator::apply(b, a) ? b : a;
-}
-
 template <class Stored, class T>
 constexpr void was_kept(const Stored &stored, const T &value, const char *what, const char *why) {
     if constexpr (is_integer<Stored> && !is<Stored, bool> && is_integer<T>)
         if (compare<unequal>(stored, value))
             refuse(PFO_DOES_NOT_FIT_, what, static_cast<long double>(value), why);
-}
-
-template <class Z> constexpr auto real_part(const Z &z) {
-    if constexpr (is_number<Z>)
-        return z;
-    else
-        return z.real();
-}
-template <class Z> constexpr auto imaginary_part(const Z &z) {
-    if constexpr (is_number<Z>)
-        return Z(0);
-    else
-        return z.imag();
 }
 
 inline const char *text(const char *string) { return string; }
@@ -400,9 +273,9 @@ template <class T, class Describe>
 void require_success(const PfoCall *call, T status, const char *what, Describe describe) {
     static_assert(is_status<T>, "a step" PFO_NO_STATUS_);
     if constexpr (is_status<T> && !is<T, Nothing>)
-        if (status != T(0))
-            leave(
-                pfo_failed_(call, what, static_cast<long double>(status), text(describe(status))));
+        if (raw(status) != decltype(raw(status))(0))
+            leave(pfo_failed_(call, what, static_cast<long double>(status),
+                              text(describe(settle(status, what)))));
 }
 
 template <class Result, class T> T *destroyed_by(Result (*)(T *));
@@ -417,15 +290,25 @@ namespace pfo_ = pfo::detail::wrapped;
 #define PFO_REAL_PART_(z) pfo_::real_part(z)
 #define PFO_IMAG_PART_(z) pfo_::imaginary_part(z)
 #define PFO_TEXT_(x) pfo_::text(x)
-#define PFO_PASS_(value, like, what, why) pfo_::pass<decltype(like)>(pfo_::take(value), what, why)
-#define PFO_STORE_(value, like, what, why) pfo_::store<decltype(like)>(pfo_::take(value), what, why)
+#define PFO_PASS_(value, like, what, why)                                                          \
+    (pfo_::Store<pfo_::Bare<decltype(like)>, true>{what, why}, value)
+#define PFO_STORE_(value, like, what, why)                                                         \
+    (pfo_::Store<pfo_::Bare<decltype(like)>, false>{what, why}, value)
+#define PFO_HAS_TYPE_(variable, type) pfo_::is<decltype(variable), type>
+#define PFO_EXACT_(value)                                                                          \
+    pfo_::Exact<int64_t> { value }
+#define PFO_IS_UNSIGNED_WORD_(x)                                                                   \
+    (std::is_unsigned_v<pfo_::Bare<decltype(x)>> && sizeof(x) >= sizeof(int))
+#define PFO_INVERT_(a) pfo_::invert(pfo_::take(a))
+#define PFO_BITWISE_ PFO_ARITHMETIC_
 #define PFO_ARITHMETIC_(a, b, name, sign, literals, what)                                          \
-    pfo_::arithmetic<pfo_::name, literals>(pfo_::take(a), pfo_::take(b), what)
-#define PFO_SHIFT_ PFO_ARITHMETIC_
+    pfo_::in_order<pfo_::name, literals>(pfo_::Operands{pfo_::take(a), pfo_::take(b)}, what)
+// The right operand of >> may be a variable to read into.
+#define PFO_SHIFT_(a, b, name, sign, literals, what)                                               \
+    pfo_::in_order<pfo_::name, literals>(pfo_::Operands{pfo_::take(a), b}, what)
 #define PFO_NEGATE_(a, what) pfo_::negate(pfo_::take(a), what)
 #define PFO_CAN_STEP_(a, by, what) pfo_::can_step(a, by, what)
-#define PFO_WIDE_INTEGER_(x, what) pfo_::pass<PfoWide_>(pfo_::take(x), what, "which is too large")
-#define PFO_WIDEN_(code, like) pfo_::widen(pfo_::take(code))
+#define PFO_WIDE_INTEGER_(x, what) PFO_PASS_(x, PfoWide_(), what, "which is too large")
 #define PFO_COMPARE_(a, b, name, sign) pfo_::compare<pfo_::name>(pfo_::take(a), pfo_::take(b))
 #define PFO_EXTREME_(a, b, name, sign, what) pfo_::extreme<pfo_::name>(a, b, what)
 

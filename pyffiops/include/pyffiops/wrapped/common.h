@@ -112,6 +112,32 @@ PFO_INLINE_ bool pfo_product_(const int64_t *items, int64_t count, PfoWide_ *pro
     return is_exact;
 }
 
+/* The copy of a number that is passed by reference, and its bytes when they were last read. */
+typedef struct {
+    union {
+        unsigned char bytes[32];
+        bool truth;
+        short s;
+        int i;
+        long l;
+        long long ll;
+        float f[2];
+        double d[2];
+        long double ld;
+    } now;
+    unsigned char then[32];
+} PfoLent_;
+
+PFO_INLINE_ void pfo_take_back_(PfoLent_ *lent) {
+    for (size_t i = 0; i < sizeof lent->then; i++) lent->then[i] = lent->now.bytes[i];
+}
+
+PFO_INLINE_ bool pfo_was_taken_back_(const PfoLent_ *lent) {
+    unsigned char changed = 0;
+    for (size_t i = 0; i < sizeof lent->then; i++) changed |= lent->then[i] ^ lent->now.bytes[i];
+    return !changed;
+}
+
 typedef struct {
     int64_t sizes[32];
     int ndim;
