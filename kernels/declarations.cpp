@@ -194,6 +194,16 @@ PRODUCT_TRAITS(linear_nf4_rounded);
 PFO_APPROXIMATE(linear_nf4_rounded);
 PFO_GRAD(linear_nf4_rounded, linear_nf4_backward);
 
+#define FP8_WEIGHTS "weight: float8_e4m3fn[N, K], scale: float32[N]"
+
+PFO_OP(linear_fp8, "(x: F[*B, K], " FP8_WEIGHTS ", bias: F[N] | None = None) -> (y: F[*B, N])",
+       "Return x @ W.T + bias, where weight and scale are quantize_rows(W, dtype=float8_e4m3fn).");
+PFO_OP(linear_fp8_backward,
+       "(d_y: F[*B, N], " FP8_WEIGHTS ") -> (d_x: F[*B, K], d_bias: F[N] | None)",
+       "The gradient of linear_fp8.");
+PFO_GRAD(linear_fp8, linear_fp8_backward);
+PRODUCT_TRAITS(linear_fp8);
+
 // Mixed-precision training
 
 PFO_OP(unscale_, "(grads: list[Mut[F[...]]], inv_scale: float32[1], found_inf: Mut[float32[1]])",

@@ -39,6 +39,8 @@ class Quant(Library):
     fake_quantize_per_channel_backward = _TypedOp(libquant.fake_quantize_per_channel_backward)
     gru_cell = _TypedOp(libquant.gru_cell)
     gru_cell_backward = _TypedOp(libquant.gru_cell_backward)
+    linear_fp8 = _TypedOp(libquant.linear_fp8)
+    linear_fp8_backward = _TypedOp(libquant.linear_fp8_backward)
     linear_mxfp4 = _TypedOp(libquant.linear_mxfp4)
     linear_mxfp4_backward = _TypedOp(libquant.linear_mxfp4_backward)
     linear_mxfp4_int8 = _TypedOp(libquant.linear_mxfp4_int8)

@@ -376,6 +376,41 @@ def gru_cell_backward(
     d_h: T[B, H], d_bias_x: T[3*H], d_bias_h: T[3*H])
     """
 
+def linear_fp8(
+    x: _Array,
+    weight: _Array,
+    scale: _Array,
+    bias: _Array | None = None,
+    *,
+    out: object = None,
+    stream: object = None,
+    like: object = None,
+) -> _Array:
+    """Return x @ W.T + bias, where weight and scale are quantize_rows(W, dtype=float8_e4m3fn).
+
+    linear_fp8(x: F[*B, K], weight: float8_e4m3fn[N, K], scale: float32[N], bias: F[N] | None =
+    None) -> (y: F[*B, N])
+    """
+
+class _Outputs_linear_fp8_backward(_typing.NamedTuple):
+    d_x: _Array
+    d_bias: _Array
+
+def linear_fp8_backward(
+    d_y: _Array,
+    weight: _Array,
+    scale: _Array,
+    *,
+    out: object = None,
+    stream: object = None,
+    like: object = None,
+) -> _Outputs_linear_fp8_backward:
+    """The gradient of linear_fp8.
+
+    linear_fp8_backward(d_y: F[*B, N], weight: float8_e4m3fn[N, K], scale: float32[N]) -> (d_x:
+    F[*B, K], d_bias: F[N] | None)
+    """
+
 def linear_mxfp4(
     x: _Array,
     weight: _Array,

@@ -22,7 +22,7 @@ from results import OURS, Work, argument_parser
 
 import pyffiops
 
-FORMATS = ["q4_0", "nf4", "nf4_rounded", "q8_0", "q4_k", "q6_k"]
+FORMATS = ["q4_0", "nf4", "nf4_rounded", "q8_0", "q4_k", "q6_k", "fp8"]
 OTHER_FORMATS = ["q4_1", "q5_0", "q5_1", "mxfp4", "q5_k"]
 BESIDE_BNB = FORMATS[:3]
 REPACKED = ["q4_0", "q4_k", "mxfp4"]  # the ones that ggml repacks on x86
@@ -35,22 +35,32 @@ class Products:
     def __init__(self, quant: Any, ggml: Ggml, N: int, K: int) -> None:
         self.quant, self.ggml, self.N, self.K = quant, ggml, N, K
         self.w = torch.from_numpy(gaussian(N, K))
-        self.encoded = cache(lambda name: getattr(quant, f"quantize_{name}")(self.w))
+        self.encoded = cache(self.encode)
         self.bnb = cache(lambda training: bnb_layer(self.w.bfloat16(), training=training))
         self.torch_int4 = torch_int4_layer(N, K)
 
+    def encode(self, name: str) -> Any:
+        if name == "fp8":
+            return self.quant.quantize_rows(self.w, dtype=torch.float8_e4m3fn)
+        return getattr(self.quant, f"quantize_{name}")(self.w)
+
+    def arguments(self, name: str, features: object) -> tuple[Any, ...]:
+        if name.startswith("nf4"):
+            return (*self.encoded("nf4"), features)
+        return tuple(self.encoded(name)) if name == "fp8" else (self.encoded(name),)
+
     def fused(self, name: str) -> Layer:
-        is_nf4 = name.startswith("nf4")
-        weights = (*self.encoded("nf4"), self.N) if is_nf4 else (self.encoded(name),)
+        weights = self.arguments(name, self.N)
         op: Callable[..., torch.Tensor] = getattr(self.quant, f"linear_{name}")
         return lambda x: op(x, *weights)
 
     def decoded(self, name: str, dtype: torch.dtype) -> Layer:
         """libquant's decoder, into memory that it has used before, and torch's dense product."""
-        name = name.removesuffix("_rounded")
-        encoded, w = self.encoded(name), self.w.to(dtype, copy=True)
-        weights = (*encoded, [self.N, self.K]) if name == "nf4" else (encoded,)
-        decode = partial(getattr(self.quant, f"dequantize_{name}"), *weights, dtype=dtype, out=w)
+        op = getattr(
+            self.quant, "dequantize_" + name.removesuffix("_rounded").replace("fp8", "rows")
+        )
+        w = self.w.to(dtype, copy=True)
+        decode = partial(op, *self.arguments(name, [self.N, self.K]), dtype=dtype, out=w)
         return lambda x: torch.nn.functional.linear(x, decode())
 
     def int8(self, name: str, x: torch.Tensor) -> dict[str, Work]:
@@ -66,6 +76,8 @@ class Products:
 
     def float32(self, name: str, x: torch.Tensor) -> dict[str, Work]:
         layers = {OURS: self.fused(name), "decoded": self.decoded(name, x.dtype)}
+        if name == "fp8":
+            layers["dense"] = partial(torch.nn.functional.linear, weight=self.w.to(x.dtype))
         return {who: partial(layer, x) for who, layer in layers.items()}
 
     def bfloat16(self, name: str, x: torch.Tensor) -> dict[str, Work]:

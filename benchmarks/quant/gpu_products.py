@@ -14,9 +14,11 @@ from torch import Tensor
 
 import pyffiops
 
-FORMATS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "mxfp4", "q4_k", "q5_k", "q6_k", "nf4"]
+FORMATS = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "mxfp4", "q4_k", "q5_k", "q6_k"]
+FORMATS += ["nf4", "nf4_rounded", "fp8"]
 SHAPES = ["28672x8192", "4096x4096", "4096x14336", "5760x2880"]
 ROWS = [1, 4, 16, 64, 256, 2048]
+BESIDE_HUMMING = {"q4_0", "nf4", "nf4_rounded"}  # the formats with as many bits as its own
 DECODED = "decode + cuBLAS"
 
 
@@ -46,8 +48,12 @@ class Encoded:
 
     def __init__(self, quant: Any, name: str, w: Tensor) -> None:
         self.quant, self.name, self.shape = quant, name, list(w.shape)
-        encoded = getattr(quant, f"quantize_{name}")(w)
-        self.arrays = tuple(encoded) if name == "nf4" else (encoded,)
+        self.stored = name.removesuffix("_rounded")
+        if name == "fp8":
+            encoded = quant.quantize_rows(w, dtype=torch.float8_e4m3fn)
+        else:
+            encoded = getattr(quant, f"quantize_{self.stored}")(w)
+        self.arrays = tuple(encoded) if isinstance(encoded, tuple) else (encoded,)
 
     def clone(self) -> "Encoded":
         other = copy.copy(self)
@@ -55,18 +61,22 @@ class Encoded:
         return other
 
     def op(self, name: str, *args: object, features: object, **kwargs: object) -> Any:
-        last = [features] if self.name == "nf4" else []
-        return getattr(self.quant, name.format(self.name))(*args, *self.arrays, *last, **kwargs)
+        last = [features] if self.stored == "nf4" else []
+        return getattr(self.quant, name)(*args, *self.arrays, *last, **kwargs)
 
     def forward(self, x: Tensor) -> object:
-        return self.op("linear_{}", x, features=self.shape[0])
+        return self.op(f"linear_{self.name}", x, features=self.shape[0])
 
     def backward(self, d_y: Tensor, x: Tensor) -> object:
-        leading = (d_y, x) if self.name == "nf4" else (d_y,)
-        return self.op("linear_{}_backward", *leading, features=self.shape[0], out=(None, False))
+        name, leading = (
+            f"linear_{self.stored}_backward",
+            (d_y, x) if self.stored == "nf4" else (d_y,),
+        )
+        return self.op(name, *leading, features=self.shape[0], out=(None, False))
 
     def decoded(self, dtype: torch.dtype) -> Any:
-        return self.op("dequantize_{}", features=self.shape, dtype=dtype)
+        name = "dequantize_rows" if self.name == "fp8" else f"dequantize_{self.stored}"
+        return self.op(name, features=self.shape, dtype=dtype)
 
 
 def contests_at(
@@ -83,6 +93,8 @@ def contests_at(
     if humming:
         work["Humming"] = cycling(lambda layer: layer(x), humming)
     yield Contest(f"linear_{ours[0].name} {sizes}", work, moved)
+    if ours[0].name != ours[0].stored:  # its gradient is the plain op's
+        return
     work = {
         OURS: cycling(lambda w: w.backward(d_y, x), ours),
         "cuBLAS": cycling(lambda w: d_y @ w, dense),
@@ -97,15 +109,16 @@ def contests(quant: Any, options: Any) -> Iterator[Contest]:
         copies = range(3 if N * K > 2**27 else 12)
         w = torch.randn(N, K, device="cuda", dtype=getattr(torch, options.dtype))
         dense = [w.clone() for _ in copies]
+        humming = []
+        if w.itemsize == 2 and BESIDE_HUMMING & set(options.formats) and not options.no_humming:
+            humming = [humming_layer(w, options.rows) for _ in copies]
         for name in options.formats:
             if name.endswith("_k") and K % 256:
                 continue
             first = Encoded(quant, name, w)
-            ours, humming = [first.clone() for _ in copies], []
-            if name == "q4_0" and w.itemsize == 2 and not options.no_humming:
-                humming = [humming_layer(w, options.rows) for _ in copies]
+            ours = [first.clone() for _ in copies]
             for rows in options.rows:
-                yield from contests_at(rows, ours, dense, humming)
+                yield from contests_at(rows, ours, dense, humming if name in BESIDE_HUMMING else [])
 
 
 def rested(timer: Callable[[], float], rest: float) -> Callable[[], float]:

@@ -40,7 +40,9 @@ template <class F> Sizes sizes_of(Context context, const F *x, int64_t size) {
 
 template <class Format> bool has_no_scale_below(Context context, const Matrix &w, float bound) {
     if constexpr (std::is_same_v<Format, Nf4>) {
-        return sizes_of(context, w.absmax, cdiv(w.N * w.K, 1 << w.shift)).least >= bound;
+        return sizes_of(context, w.scales, cdiv(w.N * w.K, 1 << w.shift)).least >= bound;
+    } else if constexpr (std::is_same_v<Format, Fp8>) {
+        return sizes_of(context, w.scales, w.N).least >= 32 * bound; // its codes go that much lower
     } else if constexpr (std::is_same_v<Format, Mxfp4>) {
         std::atomic<bool> found = false;
         uint32_t least_exponent = (bit_cast<uint32_t>(bound) >> 23) + 2;
@@ -85,6 +87,12 @@ auto prepare(nf4::Encoded weights, int64_t N, int64_t K) {
                             has_no_scale_below<Nf4>});
 }
 
+auto prepare(Fp8Weights weights, int64_t N, int64_t K) {
+    auto bytes = reinterpret_cast<const uint8_t *>(weights.codes);
+    return std::pair(methods_of<Fp8>(),
+                     Matrix{bytes, weights.scales, 0, N, K, K, has_no_scale_below<Fp8>});
+}
+
 template <Precision precision> struct Cpu {
     template <class Weights, class F>
     static void forward(Context context, Weights weights, const Product<F> &p) {
@@ -117,6 +125,7 @@ PRODUCTS(mxfp4, Mxfp4);
 PRODUCTS(q4_k, Q4_K);
 PRODUCTS(q5_k, Q5_K);
 PRODUCTS(q6_k, Q6_K);
-QUANT_NF4_PRODUCTS(cpu, Cpu<Precision::full>, Cpu<Precision::rounded_weights>);
+QUANT_NF4_LINEAR_KERNELS(cpu, Cpu<Precision::full>, Cpu<Precision::rounded_weights>);
+QUANT_FP8_LINEAR_KERNELS(cpu, Cpu<Precision::full>);
 
 } // namespace quant::cpu

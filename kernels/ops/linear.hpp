@@ -2,6 +2,7 @@
 // the weights and a Product.
 #pragma once
 
+#include "../formats/fp8.hpp"
 #include "../formats/gguf.hpp"
 #include "../formats/nf4.hpp"
 #include "arguments.hpp"
@@ -73,6 +74,18 @@ void linear_nf4_backward(Context context, Array<const F> d_y, Array<const F>,
     run_backward<Device>(context, weights, d_y, d_x, d_bias);
 }
 
+template <class Device, class F>
+void linear_fp8(Context context, Array<const F> x, Array<const e4m3> weight,
+                Array<const float> scale, Optional<F> bias, Array<F> y) {
+    run_forward<Device>(context, Fp8Weights{weight.data(), scale.data()}, x, bias, y);
+}
+
+template <class Device, class F>
+void linear_fp8_backward(Context context, Array<const F> d_y, Array<const e4m3> weight,
+                         Array<const float> scale, Array<F> d_x, std::optional<Array<F>> d_bias) {
+    run_backward<Device>(context, Fp8Weights{weight.data(), scale.data()}, d_y, d_x, d_bias);
+}
+
 } // namespace quant
 
 // `Int8Device` runs linear_FORMAT_int8. A device that gains nothing by it may leave x as it is.
@@ -83,8 +96,11 @@ void linear_nf4_backward(Context context, Array<const F> d_y, Array<const F>,
 #define QUANT_GGUF_LINEAR_KERNELS(device, Device, name, Format)                                    \
     QUANT_GGUF_PRODUCTS(device, Device, Device, name, Format)
 
-#define QUANT_NF4_LINEAR_KERNELS(device, Device) QUANT_NF4_PRODUCTS(device, Device, Device)
-#define QUANT_NF4_PRODUCTS(device, Device, RoundedDevice)                                          \
+#define QUANT_NF4_LINEAR_KERNELS(device, Device, RoundedDevice)                                    \
     PFO_KERNELS(linear_nf4_rounded, device, QUANT_FLOATS_OF(linear_nf4, RoundedDevice));           \
     PFO_KERNELS(linear_nf4, device, QUANT_FLOATS_OF(linear_nf4, Device));                          \
     PFO_KERNELS(linear_nf4_backward, device, QUANT_FLOATS_OF(linear_nf4_backward, Device))
+
+#define QUANT_FP8_LINEAR_KERNELS(device, Device)                                                   \
+    PFO_KERNELS(linear_fp8, device, QUANT_FLOATS_OF(linear_fp8, Device));                          \
+    PFO_KERNELS(linear_fp8_backward, device, QUANT_FLOATS_OF(linear_fp8_backward, Device))

@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 from quant.backends import assert_same_bits
 from quant.oracles import gguf_type
-from quant.samples import GGUF_PRODUCTS, any_bits, any_blocks, block_size, hostile, sample
+from quant.samples import GGUF_PRODUCTS, any_bits, any_blocks, any_fp8, block_size, hostile, sample
 
 
 class Call(NamedTuple):
@@ -113,6 +113,9 @@ def linear_calls(rows, columns, dtype):
         yield summed("linear_nf4", x, *encoded, rows, bias)
         yield summed("linear_nf4_rounded", x.astype("f4"), *encoded, rows)
         yield summed("linear_nf4_backward", d_y, x, *encoded, rows)
+        encoded = any_fp8(rows, columns)
+        yield summed("linear_fp8", x, *encoded, bias)
+        yield summed("linear_fp8_backward", d_y, *encoded)
 
 
 def training_calls(rows, columns, dtype):

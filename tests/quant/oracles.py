@@ -62,11 +62,15 @@ def gguf_dequantize(blocks, name):
     return gguf.quants.dequantize(blocks, gguf_type(name))
 
 
+def fp8_dequantize(codes, scales):
+    return codes.astype(np.float32) * scales[:, None]
+
+
 def to_torch(array):
     import torch
 
-    if array.dtype.name == "bfloat16":
-        return torch.tensor(array.view(np.int16)).view(torch.bfloat16)
+    if array.dtype.name in ("bfloat16", "float8_e4m3fn"):
+        return torch.tensor(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.tensor(array)
 
 

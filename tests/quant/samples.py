@@ -68,6 +68,13 @@ def any_blocks(name, rows, columns):
     return blocks.reshape(rows, count * size)
 
 
+def any_fp8(rows, columns):
+    """Every finite float8 code, and a small scale of either sign for each row."""
+    codes = any_bits((rows, columns), "uint8")
+    codes[codes % 128 == 127] = 0
+    return codes.view("float8_e4m3fn"), sample("gaussian", (rows,), seed=4) / np.float32(4096)
+
+
 def hostile(shape, dtype, seed=0):
     """Stretches of every kind of data, with non-finite values and zeros of both signs between."""
     rng = np.random.default_rng(seed)

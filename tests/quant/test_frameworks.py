@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from quant.calls import every_call
+from quant.oracles import to_torch
 
 import pyffiops
 
@@ -83,7 +84,7 @@ def test_autocast_settles_only_arrays_that_must_agree_and_do_not(library, family
     assert len(calls) >= 2
     for call in calls:
         op = getattr(library, call.op)
-        args = [torch.tensor(a) if isinstance(a, np.ndarray) else a for a in call.args]
+        args = [to_torch(a) if isinstance(a, np.ndarray) else a for a in call.args]
         if call.op == "linear_nf4_rounded":
             args.append(torch.ones(args[-1]))  # a bias
         mixed = [args[0].bfloat16(), *args[1:]]

@@ -2,17 +2,22 @@ import ctypes
 import functools
 import mmap
 
-import ml_dtypes
 import numpy as np
 import pytest
 from quant import instruction_sets
 from quant.backends import Cuda, assert_rounded, assert_same_bits
-from quant.oracles import bnb_dequantize, bnb_quantize, gguf_dequantize, gguf_quantize
-from quant.samples import FLOATS, GGUF_PRODUCTS, any_blocks, block_size, sample
+from quant.oracles import (
+    bnb_dequantize,
+    bnb_quantize,
+    fp8_dequantize,
+    gguf_dequantize,
+    gguf_quantize,
+)
+from quant.samples import FLOATS, GGUF_PRODUCTS, any_blocks, any_fp8, block_size, sample
 
 import pyffiops
 
-FORMATS = [*GGUF_PRODUCTS, "nf4"]
+FORMATS = [*GGUF_PRODUCTS, "nf4", "fp8"]
 # rows, N, K: single rows, tiles with and without a remainder, and rows that end within a step.
 SHAPES = [
     (1, 1, 32),
@@ -49,6 +54,11 @@ def weights(name, N, K, block=64, zeros=False):
     if name == "nf4":
         packed, absmax = bnb_quantize(w, block)
         return (packed, absmax, N), bnb_dequantize(packed, absmax, (N, K), block).astype("f8")
+    if name == "fp8":
+        codes, scales = any_fp8(N, K)
+        if zeros:
+            codes[:, 5] = 0
+        return (codes, scales), fp8_dequantize(codes, scales).astype("f8")
     blocks = any_blocks(name, N, K) if name.endswith("_k") else gguf_quantize(w, name)
     if zeros and name == "q6_k":
         blocks[:, 5], blocks[:, 133] = 0, 2  # the code 32
@@ -64,10 +74,12 @@ def assert_product(quant, y, x, w, bias=0, *, gradient=False):
     rows, narrow = x.size // x.shape[-1], x.dtype
     x, bias = x.astype("f8"), np.asarray(bias).astype("f8")
     size = abs(x) @ abs(w) + abs(bias)
-    if isinstance(quant, Cuda) and narrow != np.float32 and (gradient or rows > 16):
-        return assert_rounded(y, x @ w + bias, size, 2e-6 + float(ml_dtypes.finfo(narrow).eps) / 2)
-    most_exact_rows = 8 if gradient and quant.held_to == "amx" else 64
-    if narrow.name == "bfloat16" and rows > most_exact_rows:
+    if isinstance(quant, Cuda):
+        may_round = gradient or rows > 16
+    else:
+        most_exact_rows = 8 if gradient and quant.held_to == "amx" else 64
+        may_round = narrow.name == "bfloat16" and rows > most_exact_rows
+    if may_round:
         candidates = [x @ w + bias, x @ w.astype("f4").astype(narrow).astype("f8") + bias]
         nearest = min(candidates, key=lambda exact: abs(y.astype("f8") - exact).sum())
         return assert_rounded(y, nearest, size)
@@ -98,7 +110,7 @@ def check(quant, name, dtype, rows, N, K, **block):
     assert_rounded(d_bias, d_y.astype("f8").sum(0), abs(d_y.astype("f8")).sum(0))
 
 
-@pytest.mark.parametrize(("name", "K"), [("q4_0", 64), ("nf4", 64), ("nf4", 33)])
+@pytest.mark.parametrize(("name", "K"), [("q4_0", 64), ("nf4", 64), ("nf4", 33), ("fp8", 64)])
 def test_the_bias_may_be_left_out_of_the_gradient(quant, name, K):
     encoded, w = weights(name, 24, K)
     d_y = sample("gaussian", (5, 24), np.float32)
@@ -201,6 +213,8 @@ def test_an_infinite_scale_spoils_only_its_own_output(quant, name, rows):
     encoded = [np.copy(item) if isinstance(item, np.ndarray) else item for item in encoded]
     if name == "nf4":
         encoded[1][4 * 704 // 64] = np.inf
+    elif name == "fp8":
+        encoded[1][4] = np.inf
     elif name == "mxfp4":
         encoded[0][4, 0] = 255
     else:
@@ -229,6 +243,28 @@ def test_nf4_blocks_may_span_rows_of_any_length(quant, block):
     ragged = [(1, 7, 1), (1, 9, 77), (3, 40, 1031), (70, 21, 333)]
     for shape in [*ragged, (1, 50, 768), (1, 3001, 96), (12, 50, 800)]:
         check(quant, "nf4", "bfloat16", *shape, block=block)
+
+
+def test_fp8_rows_may_have_any_length(quant):
+    for shape in [(1, 7, 1), (1, 9, 77), (3, 40, 1031), (20, 5, 130), (70, 21, 333), (2, 3, 4100)]:
+        check(quant, "fp8", "bfloat16", *shape)
+
+
+@pytest.mark.parametrize("rows", [1, 12, 70])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_every_fp8_code_has_its_value(quant, dtype, rows):
+    """Both NaNs too, each of which spoils only its own output."""
+    codes = np.zeros((256, 64), np.uint8)
+    codes[np.arange(256), np.arange(256) % 64] = np.arange(256)
+    codes, scales = codes.view("float8_e4m3fn"), np.full(256, 0.5, "f4")
+    y = quant.linear_fp8(np.ones((rows, 64), dtype), codes, scales)
+    np.testing.assert_array_equal(y.astype("f4"), [fp8_dequantize(codes, scales).sum(1)] * rows)
+
+
+def test_an_fp8_scale_may_be_near_overflow(quant):
+    codes, scales = np.full((3, 64), 2.0**-9).astype("float8_e4m3fn"), np.full(3, 2.0**127, "f4")
+    for rows in (1, 20):
+        assert (quant.linear_fp8(np.ones((rows, 64), "f4"), codes, scales) == 2.0**124).all()
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -266,11 +302,8 @@ def test_nothing_past_an_array_is_read(held_to, instructions, name):
     for rows, K in [(1, 96), (1, 512), (17, 512), (65, 288)]:
         encoded, w = weights(name, 5, K)
         x, d_y = (sample("gaussian", (rows, size), "bfloat16") for size in w.shape[::-1])
-        calls = (
-            {"": (x,), "_backward": (d_y, x)}
-            if name == "nf4"
-            else {"": (x,), "_int8": (x,), "_backward": (d_y,)}
-        )
+        calls = {"": (x,), "_backward": (d_y, x) if name == "nf4" else (d_y,)}
+        calls |= {"_int8": (x,)} if name in GGUF_PRODUCTS else {}
         for suffix, leading in calls.items():
             op, args = getattr(quant.library, f"linear_{name}{suffix}"), (*leading, *encoded)
             placed = [at_the_end_of_memory(a) if isinstance(a, np.ndarray) else a for a in args]

@@ -7,7 +7,8 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from quant.oracles import bnb_dequantize, gguf_dequantize, gguf_type
+from quant.oracles import bnb_dequantize, fp8_dequantize, gguf_dequantize, gguf_type
+from quant.samples import any_fp8
 
 pytestmark = pytest.mark.gpu
 
@@ -23,7 +24,7 @@ HALVES = {
     "q5_k": [0, 2],
     "q6_k": [208],
 }
-FORMATS = [*HALVES, "nf4"]
+FORMATS = [*HALVES, "nf4", "fp8"]
 DTYPES = ["bfloat16", "float16", "float32"]
 MOST_EXACT_ROWS = 16
 # rows, N, K. K is rounded up to whole blocks.
@@ -72,6 +73,11 @@ class Layer:
             w = bnb_dequantize(packed, absmax, (N, K), block)
             self.encoded = shifted(packed, offset), shifted(absmax, offset), N
             options = {"block": block}
+        elif name == "fp8":
+            codes, scales = any_fp8(N, K)
+            w, options = fp8_dequantize(codes, scales), {}
+            codes = shifted(codes.view(np.uint8), offset).view(torch.float8_e4m3fn)
+            self.encoded = codes, shifted(scales, offset)
         else:
             blocks = random_blocks(name, N, K + -K % self.values) if blocks is None else blocks
             w = gguf_dequantize(blocks.reshape(N, -1), name)
@@ -153,8 +159,16 @@ def test_rows_of_w_may_begin_anywhere(library, name, blocks):
 @pytest.mark.parametrize("block, K", [(32, 128), (32, 896), (64, 256), (64, 1280)])
 def test_nf4_rows_of_whole_blocks(library, block, K):
     layer = Layer(library, "nf4", 150, K, block=block)
-    for rows, dtype in itertools.product((2, 40, 300), DTYPES):
+    for rows, dtype in itertools.product((2, 11, 40, 300), DTYPES):
         layer.check_rows(rows, dtype)
+
+
+@pytest.mark.parametrize("block, K", [(32, 384), (64, 512), (64, 288), (128, 96)])
+def test_nf4_with_many_outputs(library, block, K):
+    """On Hopper x is interleaved for these."""
+    layer = Layer(library, "nf4", 8200, K, block=block)
+    for rows, dtype, offset in [(17, "bfloat16", 0), (100, "float16", 1), (256, "bfloat16", 0)]:
+        layer.check_rows(rows, dtype, offset)
 
 
 @pytest.mark.parametrize("block", [32, 128, 4096])
@@ -165,7 +179,22 @@ def test_nf4_blocks_may_span_rows(library, block, K):
         layer.check_rows(rows, "bfloat16")
 
 
-@pytest.mark.parametrize("name", ["q4_0", "q6_k", "nf4"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("block, N, K", [(64, 4200, 4096), (64, 150, 2880), (32, 33, 896)])
+def test_rounded_nf4_rounds_only_the_code_book(library, block, N, K, dtype):
+    layer = Layer(library, "nf4", N, K, block=block)
+    packed, absmax, _ = layer.encoded
+    book = bnb_dequantize(packed.cpu().numpy(), np.ones(len(absmax), np.float32), (N, K), block)
+    book = torch.from_numpy(book).cuda().to(getattr(torch, dtype)).float()
+    rounded = (book.view(-1, block) * absmax[:, None]).view(N, K)
+    for rows in (1, 5, 16):
+        x = gaussian((rows, K), dtype)
+        y = library.linear_nf4_rounded(x, *layer.encoded, block=block)
+        is_exact = rows == 1 and N * K <= 2**24
+        assert_product(y, x, (layer.w if is_exact else rounded).T, None, may_round=False)
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q6_k", "nf4", "fp8"])
 def test_a_layer_of_a_real_size(library, name):
     layer = Layer(library, name, 14336, 2048)
     for rows in (1, 4, 16, 64, 256, 2048):
@@ -180,7 +209,7 @@ def test_more_rows_than_the_workspace_holds(library, dtype):
 @pytest.mark.parametrize("rows", [1, 16, 100])
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_huge_x_that_meets_a_zero_weight_adds_nothing(library, name, rows):
-    blocks = None if name == "nf4" else random_blocks(name, 1, 2048)
+    blocks = random_blocks(name, 1, 2048) if name in HALVES else None
     if name in ("q4_1", "q5_1"):  # the offset cancels code 4
         blocks[..., 2:4] = (blocks[..., :2].copy().view(np.float16) * -4).view(np.uint8)
     if name in ("q4_k", "q5_k"):

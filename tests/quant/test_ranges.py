@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from quant import instruction_sets
 from quant.backends import Cuda, assert_rounded
-from quant.oracles import bnb_dequantize, gguf_dequantize
-from quant.samples import FLOATS, GGUF_PRODUCTS, any_blocks, block_size, sample
+from quant.oracles import bnb_dequantize, fp8_dequantize, gguf_dequantize
+from quant.samples import FLOATS, GGUF_PRODUCTS, any_blocks, any_fp8, block_size, sample
 
 LEAST = 2.0**-149
 
@@ -131,12 +131,16 @@ def test_weight_norm_and_its_gradient(quant, dtype, columns, stride):
 
 
 def weights_of(name, power=0):
-    """The arguments for 19 by 256 weights, and their values. Only NF4 and mxfp4 take a power."""
+    """The arguments for 19 by 256 weights, and their values. float16 scales take no power."""
     if name == "nf4":
         rng = np.random.default_rng(0)
         packed = rng.integers(0, 256, 19 * 128, np.uint8)
         absmax = (rng.uniform(0.01, 0.05, 19 * 4) * 2.0**power).astype("f4")
         return (packed, absmax, 19), bnb_dequantize(packed, absmax, (19, 256)).astype("f8")
+    if name == "fp8":
+        codes, scales = any_fp8(19, 256)
+        scales *= np.float32(2.0**power)
+        return (codes, scales), fp8_dequantize(codes, scales).astype("f8")
     blocks = any_blocks(name, 19, 256)
     if name == "mxfp4":
         exponents = blocks[:, :: block_size(name)[1]]
@@ -158,18 +162,18 @@ def check_products(quant, name, encoded, w, x):
 
     assert_within(quant.call(f"linear_{name}", x, *encoded), wide @ w.T, allowed(wide, w.T))
     if name == "nf4":
-        y, moved = quant.linear_nf4_rounded(x, *encoded), 0
-    else:
+        assert_within(quant.linear_nf4_rounded(x, *encoded), wide @ w.T, allowed(wide, w.T))
+    elif name != "fp8":
         y = quant.call(f"linear_{name}_int8", x, *encoded)
         moved = (largest(x) / 253 + LEAST) * abs(w).sum(1) + 2.0**-133
-    assert_within(y, wide @ w.T, allowed(wide, w.T) + moved)
+        assert_within(y, wide @ w.T, allowed(wide, w.T) + moved)
     leading = (x[:, :19], x) if name == "nf4" else (x[:, :19],)
     d_x = quant.call(f"linear_{name}_backward", *leading, *encoded)[0]
     assert_within(d_x, wide[:, :19] @ w, allowed(wide[:, :19], w))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", [*GGUF_PRODUCTS, "nf4"])
+@pytest.mark.parametrize("name", [*GGUF_PRODUCTS, "nf4", "fp8"])
 def test_products_take_x_of_any_size(products, name, dtype):
     encoded, w = weights_of(name)
     x = at_every_exponent(256, dtype)
@@ -181,7 +185,7 @@ def test_products_take_x_of_any_size(products, name, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["mxfp4", "nf4"])
+@pytest.mark.parametrize("name", ["mxfp4", "nf4", "fp8"])
 def test_products_take_weights_of_any_size(products, name, dtype):
     for power, x_power in [(-122, 0), (-122, 60), (-60, -62), (-30, -80), (126, -60), (90, 20)]:
         encoded, w = weights_of(name, power)

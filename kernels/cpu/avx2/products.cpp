@@ -138,6 +138,17 @@ OPERATION void nf4_values(Vector codes, Vector (&out)[4]) {
     }
 }
 
+// As float16. Its exponent's top bit is set for NaN alone, whose other bits carry into it.
+OPERATION void fp8_values(const uint8_t *bytes, Vector (&out)[4]) {
+    for (int i = 0; i < 4; i += 2) {
+        __m256i bits = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load128(bytes + 8 * i)), 7);
+        __m256i carried = _mm256_add_epi16(bits, _mm256_set1_epi16(0x80));
+        bits = _mm256_xor_si256(bits, _mm256_and_si256(carried, _mm256_set1_epi16(0x4000)));
+        out[i] = _mm256_cvtph_ps(_mm256_castsi256_si128(bits));
+        out[i + 1] = _mm256_cvtph_ps(_mm256_extracti128_si256(bits, 1));
+    }
+}
+
 // Products are summed in pairs as int16, which whole bytes would overflow. So those count from
 // their middle, and give their signs to x.
 constexpr int byte_bias(int top) { return top > 127 ? 128 : 0; }

@@ -208,6 +208,17 @@ OPERATION void nf4_values(Vector codes, Vector (&pairs)[2]) {
         pairs[j] = floats_of(_mm512_permutexvar_epi16(from_byte(codes, j), table));
 }
 
+// As float16. Its exponent's top bit is set for NaN alone, whose other bits carry into it.
+OPERATION void fp8_values(const uint8_t *bytes, Vector (&out)[4]) {
+    for (int i = 0; i < 4; i += 2) {
+        __m512i bits = _mm512_slli_epi16(_mm512_cvtepi8_epi16(avx2::load256(bytes + 16 * i)), 7);
+        __m512i carried = _mm512_add_epi16(bits, _mm512_set1_epi16(0x80));
+        bits = _mm512_xor_si512(bits, _mm512_and_si512(carried, _mm512_set1_epi16(0x4000)));
+        out[i] = _mm512_cvtph_ps(_mm512_castsi512_si256(bits));
+        out[i + 1] = _mm512_cvtph_ps(_mm512_extracti64x4_epi64(bits, 1));
+    }
+}
+
 constexpr int byte_bias(int) { return 0; }
 
 template <int Top, int Count>

@@ -126,6 +126,11 @@ OPERATION void nf4_values(Vector codes, Vector (&out)[4]) {
     out[0] = first.low, out[1] = first.high, out[2] = second.low, out[3] = second.high;
 }
 
+OPERATION void fp8_values(const uint8_t *bytes, Vector (&out)[4]) {
+    Eight first = neon::small_fp8_values(bytes), second = neon::small_fp8_values(bytes + 8);
+    out[0] = first.low, out[1] = first.high, out[2] = second.low, out[3] = second.high;
+}
+
 // Products of bytes are signed on both sides, so whole bytes count from their middle.
 constexpr int byte_bias(int top) { return top > 127 ? 128 : 0; }
 

@@ -116,6 +116,14 @@ QUANT_INLINE Eight widen_unsigned(uint16x8_t x) {
     return {vcvtq_f32_u32(vmovl_u16(vget_low_u16(x))), vcvtq_f32_u32(vmovl_high_u16(x))};
 }
 
+// float8_e4m3fn as a float16 that is 256 times too small. Its exponent's top bit is set for NaN
+// alone, whose other bits carry into it.
+QUANT_INLINE Eight small_fp8_values(const uint8_t *bytes) {
+    int16x8_t half = vshll_n_s8(vreinterpret_s8_u8(vld1_u8(bytes)), 7);
+    int16x8_t carried = vaddq_s16(vandq_s16(half, vdupq_n_s16(0x3f80)), vdupq_n_s16(0x80));
+    return widen_halves(vreinterpretq_u16_s16(vbslq_s16(vdupq_n_u16(0x4000), carried, half)));
+}
+
 template <class T> QUANT_INLINE Eight load8(const T *at) {
     const uint8_t *bytes = reinterpret_cast<const uint8_t *>(at);
     if constexpr (std::is_same_v<T, float>) {
@@ -137,13 +145,9 @@ template <class T> QUANT_INLINE Eight load8(const T *at) {
         return floats_of({vshll_n_s16(vget_low_s16(tops), 16), vshll_high_n_s16(tops, 16)});
     } else if constexpr (std::is_same_v<T, e5m2>) {
         return widen_halves(vshll_n_u8(vld1_u8(bytes), 8));
-    } else { // as a float16 that is 256 times too small
+    } else {
         static_assert(std::is_same_v<T, e4m3>);
-        int16x8_t half = vshll_n_s8(vreinterpret_s8_u8(vld1_u8(bytes)), 7);
-        // The exponent's top bit is set for NaN alone, whose other bits carry into it.
-        int16x8_t carried = vaddq_s16(vandq_s16(half, vdupq_n_s16(0x3f80)), vdupq_n_s16(0x80));
-        return widen_halves(vreinterpretq_u16_s16(vbslq_s16(vdupq_n_u16(0x4000), carried, half))) *
-               all(256);
+        return small_fp8_values(bytes) * all(256);
     }
 }
 

@@ -3,6 +3,7 @@
 // Each 16 bytes of a vector hold one half of a group, with a code in each byte.
 #pragma once
 
+#include "fp8.hpp"
 #include "kernels.hpp"
 
 namespace quant::cpu {
@@ -146,8 +147,8 @@ QUANT_VECTOR_INLINE BlockScales<2> read_scales(Q6_K, const uint8_t *block) {
 // Of the groups from element `first`. Those from `end` on get zeros.
 QUANT_VECTOR_INLINE BlockScales<1> read_scales(const Matrix &w, int64_t first, int64_t end) {
     if (first + 256 <= end && first + (8 << w.shift) <= w.N * w.K)
-        return {block_scales(w.absmax, first, w.shift), Eight()};
-    return {last_block_scales(w.absmax, first, end, w.shift), Eight()};
+        return {block_scales(w.scales, first, w.shift), Eight()};
+    return {last_block_scales(w.scales, first, end, w.shift), Eight()};
 }
 
 template <class Format, class Scales> struct PackedSpan : Scales {
@@ -172,18 +173,12 @@ template <class Format, class Scales> struct PackedSpan : Scales {
     }
 };
 
-[[maybe_unused]] QUANT_NOINLINE const uint8_t *copy_padded(const uint8_t *from, size_t count,
-                                                           uint8_t *to, size_t size) {
-    memset(to, 0, size);
-    memcpy(to, from, count);
-    return to;
-}
-
 template <class Format> struct PackedSegment {
     static constexpr bool is_nf4 = std::is_same_v<Format, Nf4>;
     static constexpr Coding coding = coding_of(Format());
     static constexpr int span_values = is_nf4 ? 256 : greater(Format::values, step_values);
     static constexpr int span_steps = span_values / step_values, capacity = 4096;
+    static constexpr bool mixes_groups = false;
     static constexpr int span_bytes = bytes_of(Format(), span_values);
 
     static constexpr int element(int vector, int lane) {
@@ -205,7 +200,7 @@ template <class Format> struct PackedSegment {
           at(w.bytes + bytes_of(Format(), first)), whole_end(at + count / span_values * span_bytes),
           last_span(whole_end) {
         if (is_nf4)
-            prefetch_ahead(w.absmax, ((first + panel_features * w.K) >> w.shift) * sizeof(float));
+            prefetch_ahead(w.scales, ((first + panel_features * w.K) >> w.shift) * sizeof(float));
         // A last span runs on into the next row, with scales of zero. At the end of W it is copied.
         if (may_end_early && end + span_values > w.N * w.K)
             last_span =
@@ -213,10 +208,8 @@ template <class Format> struct PackedSegment {
     }
 
     QUANT_VECTOR_INLINE auto next() {
-        // Into the outer caches, which can wait for about twice as many lines as the first.
         for (int line = 0; line < span_bytes; line += 64)
-            QUANT_PREFETCH_OUTER(reinterpret_cast<const char *>(reinterpret_cast<uintptr_t>(at) +
-                                                                line + bytes_ahead));
+            prefetch_into_outer(at, line + bytes_ahead);
         const uint8_t *blocks = at;
         at += span_bytes;
         bool is_last = may_end_early && blocks == whole_end;
@@ -237,7 +230,8 @@ template <class Format> struct PackedSegment {
 };
 
 template <class Format>
-constexpr bool takes_int8 = !std::is_same_v<Format, Nf4> && !std::is_same_v<Format, RaggedNf4>;
+constexpr bool takes_int8 = !std::is_same_v<Format, Nf4> && !std::is_same_v<Format, RaggedNf4> &&
+                            !std::is_same_v<Format, Fp8>;
 
 template <class Format>
 constexpr const Method &int8_method = method<PackedSegment, Format, int8_word, false, true, true>;
@@ -251,6 +245,11 @@ template <class Format, bool Bfloat16> constexpr Methods packed_methods() {
         methods.decoded = decoded_methods<Format>().decoded;
         if constexpr (Bfloat16)
             methods.rounded = &method<DecodedSegment, Format, bfloat16_word, true, false, true>;
+    } else if constexpr (std::is_same_v<Format, Fp8>) {
+        methods.decoded = &method<Fp8Segment, Format, float32_word, true, false, true>;
+        methods.float32_codes = &method<Fp8Segment, Format, float32_word, false, true, false>;
+        if constexpr (Bfloat16)
+            methods.rounded = &method<Fp8Segment, Format, bfloat16_word, true, false, true>;
     } else {
         // An offset that was applied to the sums could cancel most of them.
         constexpr bool has_offset = coding_of(Format()).has_offset,

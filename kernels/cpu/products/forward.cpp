@@ -42,7 +42,7 @@ void multiply_tiles(const Layout &x, const Matrix &w, int64_t n, int panels, Til
             x.method.unpack(w, n + i * panel_features, k, count, 0, space.panel);
             // Only whole groups can be told from the padding of a step.
             int step = 8 * x.method.lanes,
-                columns = w.K % 32 ? (count + step - 1) / step * step : count;
+                columns = x.method.mixes_groups ? (count + step - 1) / step * step : count;
             x.method.multiply_tiles(space.panel, x.at(0, k), tiles, columns, space.sums + i * tiles,
                                     {{weights, weights + of_weights}, {stretch, stretch + of_x}});
         }

@@ -167,7 +167,8 @@ template <template <class> class SegmentOf, class Format, Word word, bool Scaled
 constexpr Method method = [] {
     using L = Loops<SegmentOf, Format, word, Scaled>;
     constexpr Coding c = L::coding;
-    Method made = {word, lanes, L::order.data(), !Scaled, c, 0, nullptr, nullptr, nullptr};
+    Method made = {word, lanes, L::order.data(), !Scaled, L::Segment::mixes_groups,
+                   c,    0,     nullptr,         nullptr, nullptr};
     if constexpr (word == int8_word) made.sum_factor = byte_bias(c.top) - c.zero;
     if constexpr (Rows) made.multiply_rows = L::multiply_rows;
     if constexpr (Tiles) made.unpack = L::unpack;

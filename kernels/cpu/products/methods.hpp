@@ -5,6 +5,7 @@
 // leave a step in whatever order it unpacks to. x is laid out in that order, once for all of W.
 #pragma once
 
+#include "../../formats/fp8.hpp"
 #include "../../formats/gguf.hpp"
 #include "../../formats/nf4.hpp"
 
@@ -16,10 +17,10 @@ struct Nf4 {
 };
 struct RaggedNf4 {};
 
-// W, which is N by K. Only NF4 has `absmax` and `shift`.
+// W, which is N by K. `scales` are float8's, or NF4's absmax, which alone has a `shift`.
 struct Matrix {
     const uint8_t *bytes;
-    const float *absmax;
+    const float *scales;
     int shift;
     int64_t N, K, row_bytes;                                    // the last is rounded down
     bool (*has_no_scale_below)(Context, const Matrix &, float); // blocks of zeros apart
@@ -98,6 +99,7 @@ struct Method {
     int lanes;
     const uint8_t *order; // which element of a step each operand is
     bool by_codes;
+    bool mixes_groups; // whether each four lanes take from all of a step, rather than one group
     Coding coding;
     int sum_factor; // what the integer sums of an 8-bit x are multiplied by
 
@@ -143,6 +145,6 @@ template <class... Formats> struct MethodsOfEach : MethodsOf<Formats>... {
     constexpr MethodsOfEach(Make make) : MethodsOf<Formats>{make(Formats())}... {}
 };
 using MethodTable =
-    MethodsOfEach<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Mxfp4, Q4_K, Q5_K, Q6_K, Nf4, RaggedNf4>;
+    MethodsOfEach<Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Mxfp4, Q4_K, Q5_K, Q6_K, Nf4, RaggedNf4, Fp8>;
 
 } // namespace quant::cpu

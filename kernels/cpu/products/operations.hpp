@@ -23,6 +23,7 @@
 //   code_values<Top, Zero>     out[j] is byte j of each word less Zero, as a float; for bfloat16,
 //                              out[j] pairs bytes j and j + 2. If Top is 15, the low nibble alone
 //   nf4_values                 the same, through the code book
+//   fp8_values(bytes, out)     four vectors of float8_e4m3fn in order, 256 times too small
 //   Eight                      eight floats, with the functions of avx2/scales.hpp
 //   spread(eight, first)       eight[first + g] in the four lanes of group g
 //   pad_eight                  a vector with the same sum

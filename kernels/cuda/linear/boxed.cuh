@@ -6,6 +6,7 @@
 #pragma once
 
 #include "filling.cuh"
+#include "nf4_registers.cuh"
 #include "wgmma.cuh"
 #include "window.cuh"
 
@@ -63,38 +64,38 @@ template <class F> class Eights<Nf4, F> {
   public:
     QUANT_DEVICE Eights(int window, Row start, unsigned, unsigned) {
         *reinterpret_cast<uint4 *>(codes_) = *shared<uint4>(window + start.codes);
-        float scale = *shared<float>(window + start.scales);
-        constexpr nf4::CodeBook book{};
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            float values[4];
-#pragma unroll
-            for (int j = 0; j < 4; ++j) values[j] = book.value[4 * i + j] * scale;
-            uint2 four = Pack<F, 4>::narrowed(values).bits;
-            book_[0][i] = __byte_perm(four.x, four.y, 0x6420);
-            book_[1][i] = __byte_perm(four.x, four.y, 0x7531);
-        }
+        table_ = RegisterTable::scaled<F>(*shared<float>(window + start.scales));
     }
 
     QUANT_DEVICE uint4 operator[](int which) const {
-        uint32_t places = codes_[which] & 0x77777777;
-        uint32_t sides = (codes_[which] >> 1 & 0x44444444) | 0x32103210, pairs[4];
-#pragma unroll
-        for (int i = 0; i < 4; i += 2, places >>= 16, sides >>= 16) {
-            auto look_up = [&](const uint32_t *bytes) {
-                return permuted(permuted(bytes[0], bytes[1], places),
-                                permuted(bytes[2], bytes[3], places), sides);
-            };
-            uint32_t low = look_up(book_[0]), high = look_up(book_[1]); // a high nibble comes first
-            pairs[i] = __byte_perm(low, high, 0x4051),
-            pairs[i + 1] = __byte_perm(low, high, 0x6273);
-        }
+        uint32_t pairs[4];
+        table_.look_up(codes_[which], pairs);
         return {pairs[0], pairs[1], pairs[2], pairs[3]};
     }
 
   private:
     alignas(16) uint32_t codes_[4];
-    uint32_t book_[2][4]; // the low bytes, and the high
+    RegisterTable table_;
+};
+
+template <class F> class Eights<Fp8, F> {
+  public:
+    QUANT_DEVICE Eights(int window, Row start, unsigned, unsigned) : scale_(start.scale) {
+        for (int i = 0; i < 2; ++i)
+            reinterpret_cast<uint4 *>(codes_)[i] = shared<uint4>(window + start.codes)[i];
+    }
+
+    QUANT_DEVICE uint4 operator[](int which) const {
+        uint32_t pairs[4][1];
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            Decoder<Fp8>::decode_pair<F>(codes_[2 * which + i / 2] >> i % 2 * 16, scale_, pairs[i]);
+        return {pairs[0][0], pairs[1][0], pairs[2][0], pairs[3][0]};
+    }
+
+  private:
+    alignas(16) uint32_t codes_[8];
+    float scale_;
 };
 
 // Each four warps take 64 columns of the windows. They decode a step between the wgmma of the one
@@ -105,10 +106,11 @@ QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
     unsigned lane = threadIdx.x % 32, row = warp % 4 * 16 + lane / 16 * 8 + lane % 8,
              half = lane / 8 % 2;
     Row start = row_of_window(job, row, Corner(job, share, true, 0).byte);
-    unsigned run = 0,
-             groups =
-                 column_of<Format>((share.output & (job.window_columns - 1)) + warp / 4 * 64) / 32;
-    start.skip_groups<Format>(groups + takes_block<Format> * half, run);
+    unsigned groups =
+        column_of<Format>((share.output & (job.window_columns - 1)) + warp / 4 * 64) / 32 +
+        takes_block<Format> * half;
+    unsigned run = skipped_runs<Format>(groups);
+    start.codes += skipped_bytes<Format>(groups);
     int place = opaque(swizzled(row, takes_block<Format> ? 4 * half : half));
     if (is_nf4<Format>)
         start.codes += 8 * run, start.scales += 4 * (run >> start.scale_shift), run = 0;
@@ -120,7 +122,15 @@ QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
         opaque_for_warp(shared_memory() + header_bytes + threadIdx.x / 128 * 2 * decoded_box_bytes);
     int other_box = box + decoded_box_bytes;
 
+    // float8's scales are read a step ahead.
+    int scaled_row = share.first_stage * box_columns + row;
+    float next_scale = is_fp8<Format> ? scale_of_row(job, scaled_row) : 0;
+
     auto decode = [&](int to, auto before_eight) {
+        if constexpr (is_fp8<Format>) {
+            start.scale = next_scale;
+            next_scale = scale_of_row(job, scaled_row += share.stride * box_columns);
+        }
         share.weights.await_data();
         int window = share.weights.data();
         keep_in_register(window); // so that no read comes before the wait

@@ -1,6 +1,7 @@
 // How each format's stored bytes become the tensor cores' operands, a quad at a time.
 #pragma once
 
+#include "../../formats/fp8.hpp"
 #include "mma.cuh"
 #include "nf4_table.cuh"
 #include "parts.cuh"
@@ -13,6 +14,7 @@ struct Nf4 {
     static constexpr int values = 32, bytes = 16;
 };
 template <class Format> constexpr bool is_nf4 = std::is_same_v<Format, Nf4>;
+template <class Format> constexpr bool is_fp8 = std::is_same_v<Format, Fp8>;
 template <class Format> constexpr int table_bytes = is_nf4<Format> ? sizeof(PairTable) : 0;
 
 #if QUANT_TENSOR_CORES
@@ -131,30 +133,34 @@ template <> struct Runs<Q6_K> : Levels<63, 32, void, false, 1> {
 // A row of a window in shared memory, and for NF4 an absmax for every 2^scale_shift runs.
 struct Row {
     int codes, scales, scale_shift;
-
-    // By groups of 32 columns. Passing whole blocks leaves `run` a constant, which is cheaper.
-    template <class Format> QUANT_DEVICE void skip_groups(unsigned groups, unsigned &run) {
-        if constexpr (Format::values == 32 && !is_nf4<Format>)
-            codes += groups * Format::bytes;
-        else
-            run += 2 * groups;
-    }
+    int swizzle = 0; // what flips the places of its codes
+    float scale = 0; // float8's
 };
+
+// To skip groups of 32 columns, add to both a row's codes and the run. Passing whole blocks leaves
+// the run a constant, which is cheaper.
+template <class Format> constexpr bool skips_blocks = Format::values == 32 && !is_nf4<Format>;
+template <class Format> QUANT_DEVICE int skipped_bytes(unsigned groups) {
+    return skips_blocks<Format> ? groups * Format::bytes : 0;
+}
+template <class Format> QUANT_DEVICE unsigned skipped_runs(unsigned groups) {
+    return skips_blocks<Format> ? 0 : 2 * groups;
+}
 
 // An exact product sums codes times x before it scales them, which could overflow where the result
 // does not. So for bfloat16 its codes, and all its sums until the end, are this much too small.
 template <class F> constexpr float shrinkage = std::is_same_v<F, bfloat16> ? 0x1p-14f : 1;
+template <class F>
+constexpr uint32_t shrunk_ones = std::is_same_v<F, bfloat16> ? 0x38803880 : ones<F>;
+constexpr uint32_t nothing = 0x80008000; // a pair whose addition changes no bit
 
-// A quad's weights before their scaling, as the sum of one or two parts, each two pairs of F.
-template <int Parts> struct Unscaled {
-    uint32_t parts[Parts][2];
+// A quad's weights before their scaling, as two pairs of F.
+struct Unscaled {
+    uint32_t pairs[2];
 };
 
 template <class Format> struct Decoder : Runs<Format> {
     using Base = Runs<Format>;
-    static constexpr int parts = 1;
-
-    template <class F, bool IsExact> QUANT_DEVICE static void prepare() {}
 
     // For an exact product the offset is moved to the level nearest zero. Then neither term of a
     // weight is over twice the weight, so they cannot cancel, and a huge x that meets a zero weight
@@ -185,7 +191,6 @@ template <class Format> struct Decoder : Runs<Format> {
     template <class F, class Quad>
     QUANT_DEVICE static void decode_pair(uint32_t codes, int which, Scaling s,
                                          uint32_t (&pair)[part_count<F>]) {
-        constexpr uint32_t nothing = 0x80008000;
         uint32_t places = places_of<Quad>(which);
         if constexpr (std::is_same_v<F, typename Base::Scale>) { // one step, for two at a time
             pair[0] = fma_pairs<F>(centred<F, false>(codes, places, Base::zero), twice<F>(s.scale),
@@ -194,8 +199,8 @@ template <class Format> struct Decoder : Runs<Format> {
             // A float16 scale has three bits more, whose product with a code is exact.
             float leading = __uint_as_float(__float_as_uint(s.scale) & 0xffff0000);
             uint32_t levels = centred<F, false>(codes, places, Base::zero);
-            pair[0] = fma_pairs<F>(levels, twice<F>(leading),
-                                   fma_pairs<F>(levels, twice<F>(s.scale - leading), nothing));
+            pair[0] = fma_pairs<F>(levels, top_twice(s.scale),
+                                   fma_pairs<F>(levels, top_twice(s.scale - leading), nothing));
         } else if constexpr (Base::has_offset) { // codes are read as subnormal float16
             float weights[2];
             Pack<float16, 2>{__byte_perm(codes, 0, places)}.widen_to(weights);
@@ -209,17 +214,26 @@ template <class Format> struct Decoder : Runs<Format> {
     }
 
     // These are integers, which F holds exactly.
-    template <class F> QUANT_DEVICE static Unscaled<1> unscaled(Row row, unsigned run, Scaling s) {
+    template <class F> QUANT_DEVICE static Unscaled unscaled(Row row, unsigned run, Scaling s) {
         uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run, LaneQuad());
         uint32_t zero = Base::has_offset ? s.zero : Base::zero;
-        return {{{centred<F, true>(codes, places_of<LaneQuad>(0), zero),
-                  centred<F, true>(codes, places_of<LaneQuad>(1), zero)}}};
+        return {{centred<F, true>(codes, places_of<LaneQuad>(0), zero),
+                 centred<F, true>(codes, places_of<LaneQuad>(1), zero)}};
     }
 
   private:
     template <class F> QUANT_DEVICE static uint32_t twice(float value) {
         float both[2] = {value, value};
         return Pack<F, 2>::narrowed(both).bits;
+    }
+
+    // The value truncated to bfloat16, which an instruction on pairs can take from where it is.
+    QUANT_DEVICE static uint32_t top_twice(float value) {
+        uint32_t pair;
+        asm("{ .reg .b16 low, top; mov.b32 {low, top}, %1; mov.b32 %0, {top, top}; }"
+            : "=r"(pair)
+            : "r"(__float_as_uint(value)));
+        return pair;
     }
 
     // For __byte_perm(): a pair's codes, each under the low byte of the second operand.
@@ -232,7 +246,7 @@ template <class Format> struct Decoder : Runs<Format> {
         constexpr bool is_wide = Base::top > 127;
         constexpr float base = is_wide ? 32768 : 128, zero = base + Base::zero;
         uint32_t places = is_wide ? 0x7404 + (byte << 4) : 0x7044 + (byte << 8);
-        float level = __uint_as_float(__byte_perm(codes, __float_as_uint(base), places));
+        float level = __uint_as_float(__byte_perm(codes, unfolded(__float_as_uint(base)), places));
         if constexpr (std::is_same_v<Format, Mxfp4>) // zero * scale could overflow
             return (level - zero) * scale;
         else // zero * scale is exact
@@ -249,7 +263,7 @@ template <class Format> struct Decoder : Runs<Format> {
     template <class F, bool IsShrunk>
     QUANT_DEVICE static uint32_t centred(uint32_t codes, uint32_t places, uint32_t zero) {
         constexpr uint32_t base = std::is_same_v<F, float16> ? 0x64 : IsShrunk ? 0x3c : 0x43;
-        uint32_t pair = __byte_perm(codes, base, places);
+        uint32_t pair = __byte_perm(codes, unfolded(base), places);
         uint32_t less = __byte_perm(zero, base | 0x80, 0x4040);
         if constexpr (std::is_same_v<F, bfloat16> &&
                       Base::top > 127) { // the eighth bit goes to `less`
@@ -260,20 +274,21 @@ template <class Format> struct Decoder : Runs<Format> {
     }
 };
 
-// F cannot hold NF4's code book, so for an exact product a value is a rounded part and the rest.
 template <> struct Decoder<Nf4> : Levels<15, 0> {
-    static constexpr int parts = 2;
-
-    template <class F, bool IsExact> QUANT_DEVICE static void prepare() {
+    // Fills the table. F cannot hold the code book, so for an exact product an entry has a rounded
+    // part and the rest, or if the caller allows it the rounded part twice.
+    template <class F, bool IsExact>
+    QUANT_DEVICE static void prepare(int threads, bool rounds_book) {
         if constexpr (!IsExact)
-            table().fill_with_floats(1);
+            table().fill_with_floats(threads, 1);
         else
-            table().fill([](float first, float second) {
+            table().fill(threads, [=](float first, float second) {
                 float values[2] = {first * shrinkage<F>, second * shrinkage<F>}, rounded[2];
                 auto leading = Pack<F, 2>::narrowed(values);
                 leading.widen_to(rounded);
                 values[0] -= rounded[0], values[1] -= rounded[1];
-                return uint2{leading.bits, Pack<F, 2>::narrowed(values).bits};
+                return uint2{leading.bits,
+                             rounds_book ? leading.bits : Pack<F, 2>::narrowed(values).bits};
             });
     }
 
@@ -284,24 +299,51 @@ template <> struct Decoder<Nf4> : Levels<15, 0> {
     template <class F>
     QUANT_DEVICE static void decode(Row row, unsigned run, Scaling s,
                                     uint32_t (&pairs)[2][part_count<F>]) {
-        Unscaled<2> floats = unscaled<float>(row, run, s); // which is what the table holds
+        uint4 group = *shared<uint4>(row.codes + (run / 2 * 16 ^ row.swizzle));
+        uint32_t words[2] = {run % 2 ? group.z : group.x, run % 2 ? group.w : group.y};
         for (int i = 0; i < 2; ++i) {
-            float weights[2] = {__uint_as_float(floats.parts[0][i]) * s.scale,
-                                __uint_as_float(floats.parts[1][i]) * s.scale};
+            float2 two = table().floats_at(words[i], threadIdx.x % 4);
+            float weights[2] = {two.x * s.scale, two.y * s.scale};
             split<F>(weights, pairs[i]);
         }
     }
 
-    template <class F> QUANT_DEVICE static Unscaled<2> unscaled(Row row, unsigned run, Scaling) {
-        uint2 codes = shared<uint2>(row.codes)[run];
-        uint2 low = table().at(codes.x, threadIdx.x % 4),
-              high = table().at(codes.y, threadIdx.x % 4);
-        return {{{low.x, high.x}, {low.y, high.y}}};
+    QUANT_DEVICE static PairTable &table() {
+        return *shared<PairTable>(shared_memory() + header_bytes);
+    }
+};
+
+template <> struct Decoder<Fp8> : Levels<255, 0> {
+    template <bool IsExact> QUANT_DEVICE static Scaling scaling(Row row, unsigned) {
+        return {row.scale};
+    }
+
+    template <class F>
+    QUANT_DEVICE static void decode(Row row, unsigned run, Scaling s,
+                                    uint32_t (&pairs)[2][part_count<F>]) {
+        for (int i = 0; i < 2; ++i) decode_pair<F>(codes(row, run, i), s.scale, pairs[i]);
+    }
+
+    template <class F>
+    QUANT_DEVICE static void decode_pair(uint16_t codes, float scale,
+                                         uint32_t (&pair)[part_count<F>]) {
+        float weights[2];
+        Pack<e4m3, 2>{codes}.widen_to(weights);
+        for (float &weight : weights) weight *= scale;
+        split<F>(weights, pair);
+    }
+
+    template <class F> QUANT_DEVICE static Unscaled unscaled(Row row, unsigned run, Scaling) {
+        uint32_t pairs[2][1];
+        decode<F>(row, run, {1}, pairs);
+        if constexpr (std::is_same_v<F, bfloat16>)
+            for (auto &pair : pairs) pair[0] = fma_pairs<F>(pair[0], shrunk_ones<F>, nothing);
+        return {{pairs[0][0], pairs[1][0]}};
     }
 
   private:
-    QUANT_DEVICE static PairTable &table() {
-        return *shared<PairTable>(shared_memory() + header_bytes);
+    QUANT_DEVICE static uint16_t codes(Row row, unsigned run, int which) {
+        return LaneQuad::two(shared<uint16_t>(row.codes), 16 * run, which);
     }
 };
 

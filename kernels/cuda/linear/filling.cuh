@@ -73,20 +73,20 @@ QUANT_DEVICE void copy_scales(const Job &job, int to, Corner corner, unsigned th
     int shift = __ffs(job.window_columns / 32) - 1, row = thread >> shift,
         stride = threads >> shift;
     int group = thread - (row << shift);
-    byte += 16 * group, to += row * scale_pitch + 4 * group;
+    byte += 16 * group, to += row * job.scale_pitch + 4 * group;
     int rows = byte < w.row_bytes ? lesser(w.rows - first_row, job.window_rows) : 0;
     int64_t at = (first_row + row) * w.row_bytes + byte;
 #pragma unroll 4
-    for (; row < rows; row += stride, at += stride * w.row_bytes, to += stride * scale_pitch)
-        copy_async<4>(to, job.absmax + (at >> (job.shift - 1)), 4);
+    for (; row < rows; row += stride, at += stride * w.row_bytes, to += stride * job.scale_pitch)
+        copy_async<4>(to, job.scales + (at >> (job.shift - 1)), 4);
 #pragma unroll 1
-    for (; row < job.window_rows; row += stride, to += stride * scale_pitch)
-        copy_async<4>(to, job.absmax, 0);
+    for (; row < job.window_rows; row += stride, to += stride * job.scale_pitch)
+        copy_async<4>(to, job.scales, 0);
 }
 
 // Starts the copy engine on each strand of a window.
 QUANT_DEVICE void map_window(const Job &job, const Ring &ring, Corner corner, bool with_scales) {
-    ring.filled().expect(job.window_rows * (job.window_pitch + with_scales * scale_pitch));
+    ring.filled().expect(job.window_rows * (job.window_pitch + with_scales * job.scale_pitch));
     if (with_scales)
         ring.filled().copy_box(ring.data() + job.scales_at(), job.scale_map,
                                (corner.byte >> (job.shift + 1)) * 8, corner.row);

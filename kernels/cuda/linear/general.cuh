@@ -10,15 +10,23 @@ namespace {
 
 constexpr int forward_warps = 4, warp_features = 4, backward_warps = 16, tile_rows = 8;
 
-// Decodes elements `first` to `first` + 3 of W, of which only `left` may exist; the rest are zeros.
+// Decodes columns k to k + 3 of row n of W, whose rows are K long. Those past its end are zeros.
 template <class Format>
-QUANT_DEVICE void decode_four(GgufWeights<Format> weights, const float *, int64_t first, int64_t,
-                              float (&values)[4]) {
-    Format::template decode<4>(weights.block_of(first), first & (Format::values - 4), values);
+QUANT_DEVICE void decode_four(GgufWeights<Format> weights, const float *, int64_t n, int64_t k,
+                              int64_t K, float (&values)[4]) {
+    Format::template decode<4>(weights.block_of(n * K + k), k & (Format::values - 4), values);
 }
 
-QUANT_DEVICE void decode_four(nf4::Encoded weights, const float *book, int64_t first, int64_t left,
+QUANT_DEVICE void decode_four(Fp8Weights weights, const float *, int64_t n, int64_t k, int64_t K,
                               float (&values)[4]) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j)
+        values[j] = k + j < K ? widen(weights.codes[n * K + k + j]) * weights.scales[n] : 0;
+}
+
+QUANT_DEVICE void decode_four(nf4::Encoded weights, const float *book, int64_t n, int64_t k,
+                              int64_t K, float (&values)[4]) {
+    int64_t first = n * K + k, left = K - k;
     if (first % 4 == 0 && left >= 4) {
         uint32_t codes = read16(weights.packed + (first >> 1), 0);
         float scale = weights.absmax[first >> weights.shift];
@@ -92,7 +100,7 @@ __global__ __launch_bounds__(32 * forward_warps) void product(Weights weights, A
         float w[warp_features][4];
 #pragma unroll
         for (int i = 0; i < warp_features; ++i)
-            decode_four(weights, book, lesser(n + i, p.N - 1) * p.K + k, p.K - k, w[i]);
+            decode_four(weights, book, lesser(n + i, p.N - 1), k, p.K, w[i]);
 #pragma unroll
         for (int r = 0; r < Rows; ++r) {
             float x[4];
@@ -141,7 +149,7 @@ __global__ __launch_bounds__(32 * backward_warps) void transposed_product(Weight
 #pragma unroll 1
     for (int64_t n = k < p.K ? threadIdx.x / 8 : p.N; n < p.N; n += 4 * backward_warps) {
         float w[4];
-        decode_four(weights, book, n * p.K + k, p.K - k, w);
+        decode_four(weights, book, n, k, p.K, w);
 #pragma unroll
         for (int r = 0; r < tile_rows; ++r) {
             float d_y = row + r < p.rows ? p.load(p.in, (row + r) * p.N + n) : 0;

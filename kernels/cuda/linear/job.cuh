@@ -13,7 +13,8 @@ namespace quant::cuda {
 
 constexpr int box_columns = 64, box_row_bytes = 128; // of `in`, which is swizzled
 constexpr int slice_columns = 256;                   // of W, forward: a block of any format
-constexpr int scale_pitch = 48;                      // bytes from row to row of NF4's absmax
+// Bytes from row to row of NF4's absmax: for any stage, and for a slice in blocks of 64.
+constexpr int wide_scale_pitch = 48, narrow_scale_pitch = 16;
 // Shared memory holds the barriers, room for d_bias, the format's table or the boxes of decoded
 // weights, the rings of `in`, and those of W. At the end the teams' sums take the place of all but
 // the first two.
@@ -33,6 +34,9 @@ struct Variant {
     }
     // Whether weights are decoded into shared memory, where each four warps keep two boxes.
     QUANT_SHARED constexpr bool is_boxed() const { return uses_wgmma() && is_backward; }
+    // Whether a window of NF4 is swizzled as a box is. Padded rows would each take a second line
+    // from the cache.
+    QUANT_SHARED constexpr bool may_swizzle() const { return is_for_hopper && !is_backward; }
     // What lies between the header and the rings, given the multiplying warps.
     QUANT_SHARED constexpr int decoding_bytes(int table_bytes, int warps) const {
         return is_boxed() ? warps / 4 * 2 * decoded_box_bytes : table_bytes;
@@ -56,7 +60,8 @@ struct Variant {
     QUANT_SHARED constexpr int in_slot_bytes() const { return boxes() * rows * box_row_bytes; }
     // As many as leave each the registers for its sums.
     QUANT_SHARED constexpr int most_threads() const {
-        return is_float32 || tiles() * rows > 128 ? 384 : tiles() * rows > 64 ? 512 : 640;
+        if (is_float32 || tiles() * rows > 128) return 384;
+        return tiles() * rows > 64 || (is_for_hopper && is_exact()) ? 512 : 640;
     }
     // Whether teams add their sums to one another's in turn, or leave them side by side.
     QUANT_SHARED constexpr bool adds_in_turn() const { return rows > most_exact_rows; }
@@ -78,10 +83,11 @@ struct Tiling {
     int teams, cluster;         // in a thread block; thread blocks for each tile
     int weight_slots, in_slots; // in a team's rings
     int outputs;                // in a tile
-    int window_columns, window_bytes, window_rows, window_pitch;
+    int window_columns, window_bytes, window_rows, window_pitch, scale_pitch;
     int weight_slot_bytes, shared_bytes;
     bool is_mapped, maps_scales; // whether the copy engine reads W, and NF4's absmax
-    bool copies;                 // whether it leaves either to the copying warps
+    bool is_swizzled;
+    bool copies; // whether it leaves either to the copying warps
     // The copy engine takes only rows that begin alike, modulo 16 bytes. So W's rows are dealt in
     // turn to 2^strand_shift strands, each with a map and a part of the window of its own.
     int strand_shift, strand_bytes;
@@ -108,8 +114,9 @@ struct alignas(64) TensorMap {
 struct Job : Tiling {
     Matrix weights, in;
     int inner_rows;      // of W: those from which no copy can reach its end
-    const float *absmax; // NF4's, with the logarithm of its block
+    const float *scales; // float8's, or NF4's absmax with the logarithm of its block
     int shift;
+    bool rounds_book; // whether an exact product may take NF4's code book in x's dtype
     const void *bias;
     void *out;
     const void *d_y; // all of it, if this launch is to set d_bias

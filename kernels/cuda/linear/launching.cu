@@ -31,6 +31,26 @@ __global__ __launch_bounds__(arranging_threads) void arrange(const F *in, int64_
     for (int part = 0; part < part_count<F>; ++part) out[part * box_pairs] = parts[part];
 }
 
+// Pads each row with zeros to whole slices, and deals each slice's pairs from its quarters in turn.
+__global__ __launch_bounds__(arranging_threads) void interleave(const uint16_t *in, int64_t length,
+                                                                int64_t packs,
+                                                                IndexDivisor row_packs,
+                                                                uint16_t *out) {
+    constexpr int quarter = slice_columns / 4;
+    int64_t pack = thread_index();
+    await_stream();
+    admit_next_kernel();
+    if (pack >= packs) return;
+    int64_t place = row_packs.remainder(pack), first = place / 32 * slice_columns + place % 32 * 2;
+    in += row_packs.quotient(pack) * length;
+    uint32_t pairs[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i, first += quarter)
+        pairs[i] = (first < length ? in[first] : 0) | (first + 1 < length ? in[first + 1] : 0u)
+                                                          << 16;
+    Pack<uint16_t, 8>{{pairs[0], pairs[1], pairs[2], pairs[3]}}.store(out + 8 * pack);
+}
+
 #if CUDART_VERSION >= 12000
 decltype(&cuTensorMapEncodeTiled) find_map_encoder() {
     void *function = nullptr;
@@ -74,11 +94,12 @@ void launch_job(Context context, const Plan &plan, Job &job) {
             CU_TENSOR_MAP_SWIZZLE_128B);
     for (int i = 0; job.is_mapped && i < job.strands(); ++i)
         map(job.weight_maps[i], job.weights, i, job.strands(), job.window_pitch, job.window_rows,
-            CU_TENSOR_MAP_SWIZZLE_NONE);
+            job.is_swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE);
     if (job.maps_scales) {
-        Matrix scales = {reinterpret_cast<const uint8_t *>(job.absmax),
+        Matrix scales = {reinterpret_cast<const uint8_t *>(job.scales),
                          8 * job.weights.row_bytes >> job.shift, job.weights.rows};
-        map(job.scale_map, scales, 0, 1, scale_pitch, job.window_rows, CU_TENSOR_MAP_SWIZZLE_NONE);
+        map(job.scale_map, scales, 0, 1, job.scale_pitch, job.window_rows,
+            CU_TENSOR_MAP_SWIZZLE_NONE);
     }
 #endif
     dim3 blocks(grid_for(cdiv(job.out_columns, job.outputs) * job.band * job.cluster, 1), bands);
@@ -94,11 +115,14 @@ bool try_tensor_product(Context context, const Kernels &kernels, Job &job, const
     if (!built_for(context).has_tensor_cores() || lesser(p.N, p.K) == 0 ||
         greater(p.N, p.K) > most_length)
         return false;
-    job.out_columns = kernels.is_backward ? p.K : p.N, job.length = kernels.is_backward ? p.N : p.K;
+    int64_t length = kernels.is_backward ? p.N : p.K;
+    job.out_columns = kernels.is_backward ? p.K : p.N, job.length = length;
     job.bias = p.bias, job.d_y = p.in, job.d_bias = p.d_bias, job.d_y_rows = p.rows;
-    bool in_place = part_count<F> == 1 && job.length % 8 == 0 && is_aligned<8>(p.in);
+    if (kernels.interleaves) job.length = cdiv(length, slice_columns) * slice_columns;
+    bool in_place =
+        part_count<F> == 1 && !kernels.interleaves && length % 8 == 0 && is_aligned<8>(p.in);
     int64_t boxes = cdiv(job.length, box_columns);
-    job.in.row_bytes = in_place ? 2 * job.length : boxes * part_count<F> * box_row_bytes;
+    job.in.row_bytes = in_place ? 2 * length : boxes * part_count<F> * box_row_bytes;
     // The rows for one launch: all, or as many whole tiles as the workspace holds.
     int64_t rows = lesser(in_place ? most_rows : workspace_bytes / job.in.row_bytes, most_rows);
     rows = lesser(rows > 256 ? rows / 256 * 256 : greater<int64_t>(rows, 1), p.rows);
@@ -106,22 +130,31 @@ bool try_tensor_product(Context context, const Kernels &kernels, Job &job, const
     uintptr_t bits = reinterpret_cast<uintptr_t>(job.weights.data) | job.weights.row_bytes | 16;
     int alignment = bits & -bits, four_blocks = 4 << job.shift; // whose absmax take 16 bytes
     bool has_mappable_scales = kernels.has_scales && four_blocks <= slice_columns &&
-                               p.K % four_blocks == 0 && is_aligned<4>(job.absmax);
-    Problem problem = {
-        &kernels,  context.device_index(), static_cast<int>(rows), job.out_columns, job.length,
-        alignment, has_mappable_scales};
+                               p.K % four_blocks == 0 && is_aligned<4>(job.scales);
+    Problem problem = {&kernels,
+                       context.device_index(),
+                       static_cast<int>(rows),
+                       job.out_columns,
+                       job.length,
+                       alignment,
+                       has_mappable_scales << job.shift};
     Plan plan = plan_for(context, problem);
     if (!plan.function) return false;
     auto *workspace = in_place ? nullptr : context.scratch<uint32_t>(rows * job.in.row_bytes / 4);
     for (int64_t first = 0; first < p.rows; first += rows) {
-        const F *in = p.in + first * job.length;
+        const F *in = p.in + first * length;
         job.in.rows = lesser(rows, p.rows - first), job.out = p.out + first * job.out_columns;
         job.in.data = in_place ? reinterpret_cast<const uint8_t *>(in)
                                : reinterpret_cast<const uint8_t *>(workspace);
-        if (!in_place) {
+        if (kernels.interleaves) {
+            int64_t row_packs = job.length / 8, packs = job.in.rows * row_packs;
+            launch(context, interleave, {grid_for(packs, arranging_threads), arranging_threads},
+                   reinterpret_cast<const uint16_t *>(in), length, packs, IndexDivisor(row_packs),
+                   reinterpret_cast<uint16_t *>(workspace));
+        } else if (!in_place) {
             int64_t row_pairs = boxes * box_columns / 2, pairs = job.in.rows * row_pairs;
             launch(context, arrange<F>, {grid_for(pairs, arranging_threads), arranging_threads}, in,
-                   job.length, pairs, IndexDivisor(row_pairs), workspace);
+                   length, pairs, IndexDivisor(row_pairs), workspace);
         }
         launch_job(context, plan, job);
         job.d_bias = nullptr;

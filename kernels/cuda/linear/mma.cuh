@@ -36,13 +36,18 @@ QUANT_DEVICE int swizzled(int row, int chunk) {
     return row * box_row_bytes + (chunk ^ row % 8) * 16;
 }
 
+// Four matrices of eight rows of 16 bytes. Each lane names a row, and gets four bytes of each row
+// g.
+QUANT_DEVICE void load_matrices(Fragment &to, int row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(row));
+}
+
 // Two B, one after the other: the first or second 32 columns of rows 8j to 8j + 7 of a box.
 QUANT_DEVICE void load_operands(Fragment &b, int box, int j, int half) {
     unsigned lane = threadIdx.x % 32;
-    int at = box + swizzled(lane % 8, 4 * half + lane / 8) + 8 * j * box_row_bytes;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(b[0]), "=r"(b[1]), "=r"(b[2]), "=r"(b[3])
-                 : "r"(at));
+    load_matrices(b, box + swizzled(lane % 8, 4 * half + lane / 8) + 8 * j * box_row_bytes);
 }
 
 // Transposes 8 x 8 elements, of which each lane has a pair.

@@ -108,7 +108,7 @@ __global__ __launch_bounds__(32 * row_warps, row_blocks_per_multiprocessor) void
     __shared__ __align__(16) PairTable table;
     __shared__ float sums[most_strip_sums];
     admit_next_kernel();
-    table.fill_with_floats(1 / headroom);
+    table.fill_with_floats(32 * row_warps, 1 / headroom);
     int64_t first = all_batches * blockIdx.x / gridDim.x, n = first * batch_rows;
     int batches = static_cast<int>(all_batches * (blockIdx.x + 1) / gridDim.x - first);
     int height = batches * batch_rows, shift = weights.shift - 5;

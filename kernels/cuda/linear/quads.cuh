@@ -16,6 +16,10 @@ QUANT_DEVICE uint32_t permuted(uint32_t low, uint32_t high, uint32_t places) {
     return places;
 }
 
+// A constant that stays in a register, in a thread block of one row. An instruction holds only one
+// constant, and the assembler would load a second anew for each use.
+QUANT_DEVICE uint32_t unfolded(uint32_t constant) { return constant + threadIdx.y; }
+
 // __funnelshift_r() is volatile, which would keep the reads around it from being merged.
 QUANT_DEVICE uint32_t rotated(uint32_t word, unsigned right) {
     asm("shf.r.wrap.b32 %0, %0, %0, %1;" : "+r"(word) : "r"(right));

@@ -15,34 +15,27 @@ QUANT_DEVICE void add_scaled_dots(float (&sums)[RowTiles][4], const Window<Forma
                                   int tile, int first, const Scaling (&s)[2],
                                   const Fragment (&b)[RowTiles]) {
     using D = Decoder<Format>;
-    constexpr uint32_t one = std::is_same_v<F, bfloat16> ? 0x38803880 : ones<F>; // shrunk
+    constexpr uint32_t one = shrunk_ones<F>;
     constexpr Fragment all_ones = {one, one, one, one};
-    float dots[D::parts][RowTiles][4] = {}, totals[RowTiles][4] = {};
+    float dots[RowTiles][4] = {}, totals[RowTiles][4] = {};
 #pragma unroll
     for (int run = first; run < first + D::runs_per_scale; ++run) {
-        Unscaled<D::parts> w[2];
+        Unscaled w[2];
 #pragma unroll
         for (int i = 0; i < 2; ++i)
             w[i] = D::template unscaled<F>(window.row(2 * tile + i), window.first_run + run, s[i]);
 #pragma unroll
         for (int j = 0; j < RowTiles; ++j) {
             const uint32_t *x = b[j] + 2 * run;
-            // The halves of an A are two rows, or the two parts of one.
-#pragma unroll
-            for (int i = 0; i < D::parts; ++i) {
-                const uint32_t *top = w[i].parts[0];
-                const uint32_t *bottom = w[D::parts == 1 ? 1 : i].parts[D::parts - 1];
-                mma<F>(dots[i][j], {top[0], bottom[0], top[1], bottom[1]}, x[0], x[1]);
-            }
+            mma<F>(dots[j], {w[0].pairs[0], w[1].pairs[0], w[0].pairs[1], w[1].pairs[1]}, x[0],
+                   x[1]);
             if constexpr (D::has_offset) mma<F>(totals[j], all_ones, x[0], x[1]);
         }
     }
 #pragma unroll
     for (int i = 0; i < 4 * RowTiles; ++i) {
         int j = i / 4, c = i % 4, half = c / 2;
-        const float *dot = dots[half % D::parts][j];
-        sums[j][c] =
-            fmaf(D::parts == 1 ? dot[c] : dot[c % 2] + dot[c % 2 + 2], s[half].scale, sums[j][c]);
+        sums[j][c] = fmaf(dots[j][c], s[half].scale, sums[j][c]);
         if constexpr (D::has_offset) sums[j][c] = fmaf(totals[j][c], s[half].offset, sums[j][c]);
     }
 }
@@ -140,24 +133,33 @@ QUANT_DEVICE void mma_step(float (&sums)[2][RowTiles][4], Window<Format> window,
     ring.release();
 }
 
-// As mma_step() for a 16-bit F, forward on Hopper. A step is decoded while the tensor cores work on
-// the one before, so each step releases the slot of that one, whose barrier is `last_slot`.
-template <class Format, class F, int RowTiles>
-QUANT_DEVICE void wgmma_step(float (&sums)[RowTiles][4], const Window<Format> &window, Ring &ring,
-                             Barrier &last_slot, int step) {
-    Scalings<Format, 2, 4, false> scalings(window);
-    Fragment a[2][1][2];
-    decode_group<Format, F>(a[0], window, scalings, 0, 0);
-    decode_group<Format, F>(a[1], window, scalings, 0, 1);
+// A step is decoded while the tensor cores work on the one before, so each step releases the slot
+// of that one, whose barrier is `last_slot`.
+template <class F, int RowTiles>
+QUANT_DEVICE void start_wgmma_step(float (&sums)[RowTiles][4], const Fragment (&a)[4], Ring &ring,
+                                   Barrier &last_slot, int step) {
     ring.await_data();
     begin_wgmma_group();
 #pragma unroll
-    for (int i = 0; i < 4; ++i) wgmma<F>(sums, a[i / 2][0][i % 2], ring.data(), i);
+    for (int i = 0; i < 4; ++i) wgmma<F>(sums, a[i], ring.data(), i);
     end_wgmma_group();
     await_wgmma<1>();
     if (threadIdx.x % 32 == 0 && (step || last_slot.address)) last_slot.arrive();
     last_slot = ring.drained();
     ring.advance();
+}
+
+// As mma_step() for a 16-bit F, forward on Hopper.
+template <class Format, class F, int RowTiles>
+QUANT_DEVICE void wgmma_step(float (&sums)[RowTiles][4], const Window<Format> &window, Ring &ring,
+                             Barrier &last_slot, int step) {
+    Scalings<Format, 2, 4, false> scalings(window);
+    Fragment groups[2][1][2], a[4];
+    decode_group<Format, F>(groups[0], window, scalings, 0, 0);
+    decode_group<Format, F>(groups[1], window, scalings, 0, 1);
+#pragma unroll
+    for (int i = 0; i < 16; ++i) a[i / 4][i % 4] = groups[i / 8][0][i / 4 % 2][i % 4];
+    start_wgmma_step<F>(sums, a, ring, last_slot, step);
 }
 
 } // namespace quant::cuda

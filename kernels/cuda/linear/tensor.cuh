@@ -2,14 +2,16 @@
 #pragma once
 
 #include "boxed.cuh"
-#include "steps.cuh"
+#include "nf4_steps.cuh"
 #include "writing.cuh"
 
 namespace quant::cuda {
 namespace {
 
-template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
-    static constexpr bool has_scales = is_nf4<Format>;
+// With `Interleaved`, which is for NF4 on Hopper, x comes as interleaved_stage() takes it.
+template <class Format, class F, int Rows, bool Backward, bool Interleaved = false>
+struct TensorKernel {
+    static constexpr bool has_scales = is_nf4<Format>, is_interleaved = Interleaved;
     QUANT_SHARED static constexpr Variant variant() {
         return {Rows, Backward, std::is_same_v<F, float>, QUANT_HOPPER};
     }
@@ -38,12 +40,16 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
     QUANT_DEVICE static Window<Format> window_of(const Job &job, const Share &share, int stage,
                                                  unsigned warp) {
         constexpr int tiles = variant().tiles();
-        Window<Format> window = {{}, job.window_pitch >> job.strand_shift};
+        Window<Format> window = {{}, job.window_pitch >> job.strand_shift, job.scale_pitch};
+        Corner corner(job, share, Backward, stage);
         int row = threadIdx.x % 32 / 4 + (Backward ? 0 : 16 * tiles * warp);
 #pragma unroll
         for (int half = 0; half < 2; ++half) // rows that are 16 apart begin alike
-            window.rows[half] =
-                row_of_window(job, row + 8 * half, Corner(job, share, Backward, stage).byte);
+            window.rows[half] = row_of_window(job, row + 8 * half, corner.byte);
+        if (is_nf4<Format> && variant().may_swizzle()) window.rows[0].swizzle = row % 8 * 16;
+#pragma unroll
+        for (int i = 0; i < (Backward ? 8 : 2 * tiles); ++i)
+            if (is_fp8<Format>) window.scales[i] = scale_of_row(job, corner.row + row + 8 * i);
         if (Backward) window.skip_groups((share.output & (job.window_columns - 1)) / 32 + warp);
         return window;
     }
@@ -51,7 +57,8 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
     // Waits for a stage's window. `window` is that of any stage, and usually serves for all.
     QUANT_DEVICE static Window<Format> await_window(const Job &job, const Share &share, int stage,
                                                     int warp, Window<Format> window) {
-        if constexpr (!Backward && slice_columns / Format::values * Format::bytes % 16)
+        if constexpr (Backward ? is_fp8<Format>
+                               : slice_columns / Format::values * Format::bytes % 16 != 0)
             window = window_of(job, share, stage, warp);
         for (Row &row : window.rows)
             row.codes += share.weights.data(), row.scales += share.weights.data();
@@ -66,19 +73,28 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
         Window<Format> first = window_of(job, share, share.first_stage, warp);
         keep_in_register(first.rows[0].codes), keep_in_register(first.rows[1].codes);
         [[maybe_unused]] Barrier last_slot = {};
+        [[maybe_unused]] Nf4Stepper<Operand<F>, Rows / 8> stepper(job.rounds_book);
 #pragma unroll 1
         for (int stage = share.first_stage;;) {
-            int left = job.length - stage * variant.stage_length();
+            [[maybe_unused]] int left = job.length - stage * variant.stage_length();
             Window<Format> window = await_window(job, share, stage, warp, first);
+            if constexpr (is_nf4<Format> && variant.is_exact()) {
+                stepper.step(sums, window, share.in);
+            } else if constexpr (Interleaved) {
+                interleaved_stage<F>(sums[0], window, share.in, last_slot);
+            } else {
 #pragma unroll(unrolled)
-            for (int step = 0; step < steps; ++step, window.skip_groups(box_columns / 32)) {
-                if (step && step * box_columns >= left) return;
-                if constexpr (variant.uses_wgmma())
-                    wgmma_step<Format, F>(sums[0], window, share.in, last_slot, step);
-                else if constexpr (variant.is_exact())
-                    exact_step<Format, F>(sums, window, share.in);
-                else
-                    mma_step<Format, F, Backward>(sums, window, share.in);
+                for (int step = 0; step < steps; ++step, window.skip_groups(box_columns / 32)) {
+                    if (step && step * box_columns >= left) return;
+                    if constexpr (variant.uses_wgmma() && is_nf4<Format>)
+                        nf4_wgmma_step<F>(sums[0], window, share.in, last_slot, step);
+                    else if constexpr (variant.uses_wgmma())
+                        wgmma_step<Format, F>(sums[0], window, share.in, last_slot, step);
+                    else if constexpr (variant.is_exact())
+                        exact_step<Format, F>(sums, window, share.in);
+                    else
+                        mma_step<Format, F, Backward>(sums, window, share.in);
+                }
             }
             share.weights.release(job.copies);
             if ((stage += share.stride) * variant.stage_length() >= job.length) return;
@@ -109,29 +125,32 @@ template <class Format, class F, int Rows, bool Backward> struct TensorKernel {
         Share share = share_of(job, team);
         if (share.row >= job.in.rows) return await_stream();
         if (copies) set_up_barriers<TensorKernel>(job, share.weights, 32 * warp + lane);
-        if constexpr (!variant().is_boxed())
-            Decoder<Format>::template prepare<F, variant().is_exact()>();
         __syncthreads();
         if (copies) {
             if constexpr (variant().lends_registers()) set_registers<56>();
             return fill_rings<TensorKernel>(job, share, warp);
         }
         if constexpr (variant().lends_registers()) set_registers<224>();
+        if constexpr (is_nf4<Format> && !variant().is_boxed()) {
+            Decoder<Nf4>::prepare<F, variant().is_exact()>(32 * multiplying, job.rounds_book);
+            sync_teams(job);
+        }
         await_stream();
         if constexpr (Backward) write_d_bias<F>(job);
         Sums sums = {};
         multiply(job, share, warp, sums);
         sync_teams(job); // the rings are free
-        constexpr bool in_turn = variant().adds_in_turn();
-        if (!in_turn || team == 0) store_sums<false>(job, sums, team, warp);
+        constexpr bool in_turn = variant().adds_in_turn(),
+                       spread = is_nf4<Format> && variant().is_exact();
+        if (!in_turn || team == 0) store_sums<false, spread>(job, sums, team, warp);
 #pragma unroll 1
         for (int turn = 1; in_turn && turn < job.teams; ++turn) {
             sync_teams(job);
-            if (team == turn) store_sums<true>(job, sums, 0, warp);
+            if (team == turn) store_sums<true, spread>(job, sums, 0, warp);
         }
         sync_cluster(job);
         auto column = [](unsigned i) { return variant().is_boxed() ? column_of<Format>(i) : i; };
-        write_tile<F, Rows>(job, share.row, share.output, blockIdx.x % job.cluster, column);
+        write_tile<F, TensorKernel>(job, share.row, share.output, blockIdx.x % job.cluster, column);
         __syncwarp();
         leave_cluster(job);
     }
@@ -142,7 +161,8 @@ template <class Kernel>
 __global__ __launch_bounds__(Kernel::variant().most_threads(),
                              1) void tensor_product(const QUANT_GRID_CONSTANT Job job) {
 #if QUANT_TENSOR_CORES
-    if constexpr (Kernel::variant().exists()) Kernel::run(job);
+    if constexpr (Kernel::variant().exists() && (QUANT_HOPPER || !Kernel::is_interleaved))
+        Kernel::run(job);
 #endif
 }
 

@@ -48,7 +48,7 @@ struct Candidate : Tiling {
             rows = variant.is_backward ? problem.length : problem.outputs;
         int most = variant.is_backward ? most_strands : 4; // forward, more would crowd the banks
         is_mapped = device.is_for_hopper && wanted <= lesser(most, rows);
-        maps_scales = is_mapped && problem.has_mappable_scales;
+        maps_scales = is_mapped && problem.mapped_block;
         copies = !is_mapped || (format.has_scales && !maps_scales);
         for (strand_shift = 0; is_mapped && strands() < wanted;) ++strand_shift;
     }
@@ -70,9 +70,13 @@ struct Candidate : Tiling {
         window_rows = variant.is_backward ? variant.stage_length() : outputs;
         window_columns = variant.is_backward ? greater(outputs, format.values) : slice_columns;
         window_bytes = window_columns / format.values * format.bytes;
-        window_pitch = pitch_for(window_bytes, problem.alignment);
+        is_swizzled = format.has_scales && variant.may_swizzle();
+        window_pitch = is_swizzled ? box_row_bytes : pitch_for(window_bytes, problem.alignment);
+        bool is_narrow = maps_scales && problem.mapped_block == 64 && !variant.is_backward;
+        scale_pitch = is_narrow ? narrow_scale_pitch : wide_scale_pitch;
         strand_bytes = 128 * cdiv(window_rows / strands() * window_pitch, 128);
         weight_slot_bytes = scales_at() + format.has_scales * window_rows * scale_pitch;
+        if (is_swizzled) weight_slot_bytes = cdiv(weight_slot_bytes, 1024) * 1024;
         if (variant.is_boxed()) weight_slot_bytes += 128; // for the reads past a block
         return variant.is_backward ? slice_columns % outputs == 0 && outputs <= window_columns
                                    : outputs <= most_box_rows;
@@ -101,15 +105,18 @@ struct Candidate : Tiling {
     // A stage of every team. The four schedulers each take a share of the warps.
     double multiplying_cycles() const {
         double decoding = variant.is_boxed()     ? 189
-                          : variant.uses_wgmma() ? 164
+                          : variant.uses_wgmma() ? (format.decoding == Decoding::slow ? 224 : 164)
                           : variant.is_exact()   ? 0
                                                  : 288;
         double per_row = variant.uses_wgmma() ? 0.94
                          : variant.is_float32 ? 19
                          : variant.is_exact() ? 8.5
                                               : 4.8;
-        double per_1000_weights = (decoding + per_row * variant.rows) * cdiv(warps * teams, 4) +
-                                  (variant.is_boxed() ? 643 : 179);
+        double latency = variant.is_boxed()                         ? 643
+                         : variant.is_exact() && format.table_bytes ? 120
+                                                                    : 179;
+        double per_1000_weights =
+            (decoding + per_row * variant.rows) * cdiv(warps * teams, 4) + latency;
         return outputs / warps * variant.stage_length() / 1000.0 * per_1000_weights;
     }
 
@@ -122,7 +129,10 @@ struct Candidate : Tiling {
         double by_warps = !is_mapped * w_bytes / 2.9 + !device.is_for_hopper * in_bytes / 10;
         double copying = teams * (w_bytes + in_bytes) / 105 +
                          by_warps / greater(copying_warps - variant.uses_wgmma(), 1);
-        double stage = hypot(multiplying_cycles(), copying) * (in_slots < 3 ? 1.17 : 1);
+        bool outruns_copies =
+            variant.uses_wgmma() && !variant.is_backward && format.decoding == Decoding::quick;
+        double waiting = in_slots >= 3 ? 1 : outruns_copies ? 1.35 : 1.17;
+        double stage = hypot(multiplying_cycles(), copying) * waiting;
 
         double starting = 280 * teams * (warps + copying_warps);
         double writing = 2880 * (cluster - 1) + (cluster > 1) * 0.13 * rows * outputs;

@@ -8,10 +8,15 @@
 
 namespace quant::cuda {
 
+// What a format's decoding costs beside the others, where that was seen to change the best tiling.
+enum class Decoding { quick, usual, slow };
+
 // The kernels for one format, dtype and direction, and what the choice among them needs to know.
 struct Kernels {
     int values, bytes, table_bytes; // of a block; in shared memory
+    Decoding decoding;
     bool has_scales, is_backward, is_float32;
+    bool interleaves; // whether they take x as interleave() leaves it
     struct {
         int rows;
         void (*function)(Job);
@@ -21,11 +26,11 @@ struct Kernels {
 struct Problem {
     const Kernels *kernels;
     int device, rows, outputs, length;
-    int alignment;            // of the rows of W, up to 16
-    bool has_mappable_scales; // whether the copy engine can read NF4's absmax
+    int alignment;    // of the rows of W, up to 16
+    int mapped_block; // NF4's block if the copy engine can read its absmax, or else 0
 
     auto key() const {
-        return std::tie(kernels, device, rows, outputs, length, alignment, has_mappable_scales);
+        return std::tie(kernels, device, rows, outputs, length, alignment, mapped_block);
     }
     bool operator<(const Problem &other) const { return key() < other.key(); }
 };

@@ -13,30 +13,39 @@ QUANT_DEVICE Row row_of_window(const Job &job, int row, int byte) {
     int scale =
         job.maps_scales ? (byte >> (job.shift - 1)) & 3 : 0; // a box begins at a multiple of 4
     return {job.place_of(row) + static_cast<int>(address % 16),
-            job.scales_at() + row * scale_pitch + 4 * scale, job.maps_scales ? job.shift - 4 : 1};
+            job.scales_at() + row * job.scale_pitch + 4 * scale,
+            job.maps_scales ? job.shift - 4 : 1};
+}
+
+// float8's scale for a row of W, or zero past the last.
+QUANT_DEVICE float scale_of_row(const Job &job, int row) {
+    return row < job.weights.rows ? job.scales[row] : 0;
 }
 
 // Forward, the warp's outputs are rows of the window; backward, they are runs.
 template <class Format> struct Window {
-    Row rows[2]; // g and g + 8
-    int pitch;   // on average
+    Row rows[2];            // g and g + 8
+    int pitch, scale_pitch; // the first on average
     unsigned first_run = 0;
+    float scales[8] = {}; // float8's, for every eighth row from g
 
     // The lane's row among rows 8 * eight to 8 * eight + 7.
     QUANT_DEVICE Row row(unsigned eight) const {
         int down = eight / 2 * 16;
         return {(eight % 2 ? rows[1].codes : rows[0].codes) + down * pitch,
                 (eight % 2 ? rows[1].scales : rows[0].scales) + down * scale_pitch,
-                rows[0].scale_shift};
+                rows[0].scale_shift, rows[0].swizzle, is_fp8<Format> ? scales[eight % 8] : 0};
     }
 
     QUANT_DEVICE void skip_rows(int count) {
         rows[0] = row(count / 8), rows[1] = row(count / 8 + 1);
+#pragma unroll
+        for (int i = count / 8; i < 8; ++i) scales[i - count / 8] = scales[i];
     }
 
     QUANT_DEVICE void skip_groups(unsigned groups) {
-        unsigned same = first_run;
-        rows[0].skip_groups<Format>(groups, first_run), rows[1].skip_groups<Format>(groups, same);
+        for (Row &row : rows) row.codes += skipped_bytes<Format>(groups);
+        first_run += skipped_runs<Format>(groups);
     }
 };
 

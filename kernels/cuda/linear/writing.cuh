@@ -14,15 +14,18 @@ QUANT_DEVICE int sums_at(const Job &job, int rows, int team, int row, int output
            4 * ((team * rows + row) * (job.outputs + sum_padding) + output);
 }
 
-template <bool Adds, int Tiles, int RowTiles>
+// A lane's two columns of sums are neighbouring rows of `out`, or with `Spread` four apart.
+template <bool Adds, bool Spread, int Tiles, int RowTiles>
 QUANT_DEVICE void store_sums(const Job &job, float (&sums)[Tiles][RowTiles][4], int team,
                              int warp) {
     unsigned lane = threadIdx.x % 32;
     auto for_each = [&](auto visit) {
 #pragma unroll
         for (int row = 0; row < 2 * RowTiles; ++row) {
-            int at = sums_at(job, 8 * RowTiles, team, row / 2 * 8 + lane % 4 * 2 + row % 2,
-                             16 * Tiles * warp + lane / 4);
+            int at =
+                sums_at(job, 8 * RowTiles, team,
+                        row / 2 * 8 + (Spread ? lane % 4 + row % 2 * 4 : lane % 4 * 2 + row % 2),
+                        16 * Tiles * warp + lane / 4);
 #pragma unroll
             for (int i = 0; i < 2 * Tiles; ++i)
                 visit(sums[i / 2][row / 2][i % 2 * 2 + row % 2], shared<float>(at)[8 * i]);
@@ -88,7 +91,7 @@ QUANT_DEVICE void load_sums(float4 (&sums)[Count], const int (&at)[Count], int b
 }
 
 // Every multiplying thread of the cluster takes four outputs, in every so many rows.
-template <class F, int Rows, class ColumnOf>
+template <class F, class Kernel, class ColumnOf>
 QUANT_DEVICE void write_tile(const Job &job, int first_row, int first_output, int rank,
                              ColumnOf column_of) {
     unsigned across = job.outputs / 4, down = 32 * job.teams * job.warps / across;
@@ -99,7 +102,8 @@ QUANT_DEVICE void write_tile(const Job &job, int first_row, int first_output, in
 #pragma unroll
     for (int j = 0; j < 4; ++j)
         if (job.bias && j < left) bias[j] = widen(static_cast<const F *>(job.bias)[column + j]);
-    constexpr bool in_turn = Rows > most_exact_rows;
+    constexpr int Rows = Kernel::variant().rows;
+    constexpr bool in_turn = Kernel::variant().adds_in_turn();
     constexpr int batch = in_turn ? 8 : 1; // rows whose loads are in flight together
     int rows = lesser(job.in.rows - first_row, Rows), teams = in_turn ? 1 : job.teams;
     int stride = down * job.cluster;
