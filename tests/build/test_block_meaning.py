@@ -40,6 +40,7 @@ IN_CXX = """
 #include <sstream>
 #include <string>
 #include <vector>
+typedef unsigned char B;
 inline int count;
 struct Guard {
     Guard(short) { count += 1; }
@@ -82,6 +83,8 @@ ONLY_IN_CXX = [
     "std::vector<int> v(1); int &k = v[0]; k = 3;"
     " std::atomic<long> big(7); int j = big; r = v[0] + j;",
     "Point p = {.x = 1, .y = (short)a}; auto &same = r; same = p.y;",
+    "std::vector<uint8_t> v(a * 100); std::vector<bool> b(2); r = v.size() + b.size();",
+    "int type = 2; r = (type) * a + (B)(Word)(a * 100) + which(0) * 2;",
     "using other::min; r = min(1, 2);",
     "auto f = [&](int k) { if (k) return k + 1; return 0; }; short s(a); r = f(s);",
     "int k = 1, j = 2; (a ? k : j) = 5; std::map<int, int> m; m[a + 1] = k; r = m[6];",
@@ -134,6 +137,7 @@ def test_blocks_agree_with_plain_functions(project, language):
     [
         ("c", "r = strlen(t) == -1;", "never negative"),
         ("c++", "r = EOF != std::string(t).find('q');", "never negative"),
+        ("c++", "std::thread([&] { r = narrow(a); }).join();", "Start threads in a function"),
         ("c++", "r = [&]() noexcept { return narrow(a); }();", "Take out noexcept"),
     ],
 )

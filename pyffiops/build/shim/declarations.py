@@ -201,12 +201,11 @@ class Declarations:
 
     def is_type(self, name: str) -> bool:
         """This reads C++ too."""
-        before = r"\b(?:typedef\b[^;{}]*|using\s+|class\s+|struct\s+|enum\s+)$"
         for end in self._positions(name, r"(?=\s*[;={:])"):
-            start = end - len(name)
-            if re.search(before, self._text[max(start - 200, 0) : start]) or (
-                self._text[end:].lstrip()[:1] == ";"
-                and "typedef" in self._statement(start).split()[:2]
+            start, following = end - len(name), self._text[end : end + 80].lstrip()[:1]
+            keyword = "using" if following == "=" else "class|struct|enum"
+            if re.search(rf"\b({keyword})\s+$", self._text[max(start - 80, 0) : start]) or (
+                following == ";" and "typedef" in self._statement(start).split()[:2]
             ):
                 return True
         return bool(self._outer and self._outer.is_type(name))

@@ -201,6 +201,11 @@ class Expressions:
         del writes[count:]
         return value
 
+    def operand(self, node: Node) -> Code:
+        """A member may be a bit-field, to which C++ binds no reference."""
+        value = self.only_read(node)
+        return code("PFO_MEMBER_((", value, "))") if node.bare.kind == "field_expression" else value
+
     def _parenthesized_expression(self, node: Node) -> Code:
         return self.rebuilt(node, self.exact)
 
@@ -251,13 +256,13 @@ class Expressions:
         if node.operator in ("*", "&"):  # after a cast, where the parser was shown a `!`
             return self._pointer_expression(node)
         if node.operator in ("~", "compl"):
-            return self.dialect.apply("PFO_INVERT_", [self.exact(argument)])
+            return self.dialect.apply("PFO_INVERT_", [self.operand(argument)])
         if node.operator != "-":
             value = self.visit(argument) if node.operator == "+" else self.only_read(argument)
             return code(node.operator, " (", value, ")")
         what = literal(node.written)
         return self.checked_early(
-            node, lambda: self.dialect.apply("PFO_NEGATE_", [self.exact(argument)], what)
+            node, lambda: self.dialect.apply("PFO_NEGATE_", [self.operand(argument)], what)
         )
 
     def _binary_expression(self, node: Node) -> Code:
@@ -265,8 +270,9 @@ class Expressions:
         if sign in COMPARISONS:
             return self._comparison(node)
         if sign in OPERATORS and not any(map(self._is_no_number, (left, right))):
+            second = self.exact if sign == ">>" else self.operand  # which a stream may read into
             return self.checked_early(
-                node, lambda: self.arithmetic(self.exact(left), self.exact(right), sign, node)
+                node, lambda: self.arithmetic(self.operand(left), second(right), sign, node)
             )
         if sign in OPERATORS:
             return code("((", self.visit(left), f") {sign} (", self.visit(right), "))")
@@ -292,7 +298,7 @@ class Expressions:
         left, sign, right = node.part("left"), node.operator, node.part("right")
         if by_content := strings.comparison(self, node):
             return by_content
-        values = [self.only_read(left), self.only_read(right)]
+        values = [self.operand(left), self.operand(right)]
         if sign in ("==", "!=") and any(map(self.is_null, (left, right))):
             first, second = (
                 self.settled(value, side) for value, side in zip(values, (left, right), strict=True)

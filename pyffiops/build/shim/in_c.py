@@ -223,8 +223,6 @@ class C(Dialect):
         translator, callee = self.translator, node.part("function")
         name, arguments = callee.written, node.part("arguments").children
         function = self._function(callee)
-        if callee.kind == "parenthesized_expression" and self.declared.is_type(callee.bare.text):
-            return translator.rebuilt(node)
         if name in built_ins.STANDARD_MACROS or name.startswith("__builtin_"):
             return translator.rebuilt(node)
         if function is None and name.isidentifier() and not self.declared.may_declare(name):

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 
 from pyffiops.build.shim import built_ins
@@ -111,7 +112,7 @@ class Cxx(Dialect):
         is_list = value.kind in ("initializer_list", "argument_list")
         if declarator.kind == "reference_declarator" and (own := translator.own(value)):
             self.scope.writes[own].append("1")
-        if kind.kind == "placeholder_type_specifier":
+        if re.search(r"\bauto\b", kind.text):
             return translator.visit(value)
         if not is_list:
             is_macro = (
@@ -167,9 +168,7 @@ class Cxx(Dialect):
         callee = node.optional("function") or node.part("type")
         name = callee.written.partition("<")[0].strip()
         is_cast = callee.kind in _PRIMITIVE or name in _CASTS or self._is_own_type(callee)
-        is_cast |= callee.kind == "parenthesized_expression" and self.declared.is_type(
-            callee.bare.text.rpartition(":")[2]
-        )
+
         if node.kind == "new_expression" and is_cast:
             target = Target(f"std::declval<{callee.text}>()", callee.written)
             return code(node.source[node.start : arguments.start], self._items(arguments, target))
@@ -255,7 +254,8 @@ class Cxx(Dialect):
             else:
                 if own := translator.own(each):  # the parameter may be a reference
                     self.scope.writes[own].append("1")
-                kind = f"pfo_::Argument<{probe(index)}, {str(brackets == '{}').lower()}>"
+                kind = "pfo_::Braced" if brackets == "{}" else "pfo_::Unbraced"
+                kind += f"<{probe(index)}>"
                 words = f"{{{literal(each.written)}, {literal(place)}}}"
                 passed.append(Passed(code(f"({kind}{words}, (", value, "))")))
         return code(brackets[0], listed([each.code for each in passed]), brackets[1]), passed

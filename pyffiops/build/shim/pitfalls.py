@@ -22,6 +22,8 @@ def refuse(translator: Expressions, root: Node) -> None:
         if node.kind == "binary_expression":
             _check_binary(translator, node)
         _check_ownership(translator, node)
+        if node.kind == "qualified_identifier" and node.text in ("std::thread", "std::jthread"):
+            raise node.error("a failed check would end the process. Start threads in a function.")
         if node.field == "declarator" and node.text.startswith(OWN) and not node.children:
             raise node.error(f"{node.written} is a name of the op's. Call this variable otherwise.")
         tested = [each for each in node.children if operator in ("!", "&&", "||")]

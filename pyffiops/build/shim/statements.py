@@ -49,9 +49,7 @@ class Translator(Expressions):
     def body(self, root: Node) -> Body:
         scope = self.scope
         self._is_block = root.kind == "compound_statement"
-        self.locals = {
-            node.text for node in root.walk() if node.field == "declarator" and not node.children
-        }
+        self.locals = syntax.declared_names(root)
         self.locals |= {
             node.text.rstrip("; ").rpartition(":")[2].strip()
             for node in root.walk()

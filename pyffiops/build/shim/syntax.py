@@ -29,7 +29,9 @@ _IGNORED = re.compile(
     r"__device__|__host__|_Nullable|_Nonnull|_Null_unspecified|__inline|__inline__|__forceinline|"
     r"_Noreturn|__ptr64|__unaligned)\b"
 )
-_MAY_BE_CAST = re.compile(r"\(\s*((?:\w*\s*::\s*)*(\w+))\s*\)(?=\s*(?!&&|\+\+|--)([-+*&(]))")
+_MAY_BE_CAST = re.compile(
+    r"\(\s*((?:\w*\s*::\s*)*([A-Za-z_]\w*)\s*)\)(?=\s*(?!&&|\+\+|--)([-+*&(]))"
+)
 _NOT_A_TYPE = re.compile(r"\(\s*([A-Za-z_]\w*)\s*[([]")
 _KEYWORD_TYPES = ("primitive_type", "sized_type_specifier")
 
@@ -157,12 +159,27 @@ def parse_declaration(text: str) -> Node | None:
     return root.children[0] if is_sound else None
 
 
+def declared_names(root: Node) -> set[str]:
+    """Return the names of a call's variables."""
+    return {
+        node.text
+        for node in root.walk()
+        if node.field == "declarator" and node.kind == "identifier"
+    }
+
+
 def is_block(text: str) -> bool:
     return text.lstrip().startswith("{")
 
 
 def parse_call(text: str, is_cxx: bool, is_type: Callable[[str], bool]) -> Node:
     """Return a block, or an expression."""
+    if _MAY_BE_CAST.search(text):
+        variables = declared_names(_parse_body(text, is_cxx, lambda _: False)[0])
+        is_named_type, is_type = is_type, lambda name: name not in variables and is_named_type(name)
+    for found in reversed(list(_MAY_BE_CAST.finditer(_masked(text)))):
+        if is_type(found[2]):  # make room to mask it as `int`
+            text = f"{text[: found.end(1)]}  {text[found.end(1) :]}"
     root, fault = _parse_body(text, is_cxx, is_type)
     if fault is not None and is_cxx and (again := _with_assignments_enclosed(text)) != text:
         text, (root, fault) = again, _parse_body(again, is_cxx, is_type)
@@ -185,8 +202,7 @@ def _parse_body(text: str, is_cxx: bool, is_type: Callable[[str], bool]) -> tupl
         if not is_type(found[2]):
             continue
         (start, end), operator = found.span(1), found.start(3)
-        if end - start >= len("int"):
-            masked = masked[:start] + "int".ljust(end - start) + masked[end:]
+        masked = masked[:start] + "int".ljust(end - start) + masked[end:]
         if found[3] != "(":  # an operator that can only be unary makes it a cast
             masked = f"{masked[:operator]}!{masked[operator + 1 :]}"
     head, tail = "void f() {", "}"

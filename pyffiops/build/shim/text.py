@@ -106,7 +106,7 @@ def _is_one_value(text: str) -> bool:
     if re.fullmatch(r"\(* *(0|- *\d+[lL]*) *\)*", " ".join(words)):
         return False
     depths = list(itertools.accumulate((word == "(") - (word == ")") for word in words))
-    is_number_or_text = len(words) == 1 and not words[0].isidentifier()
+    is_number_or_text = len(words) == 1 and re.match(rf"\.?\d|{STRING}", words[0]) is not None
     return is_number_or_text or (words[:1] == ["("] and 0 not in depths[:-1])
 
 

@@ -170,6 +170,7 @@ typedef struct {
 #define PFO_HAS_TYPE_(variable, type) _Generic((variable), type: 1, default: 0)
 #define PFO_EXACT_(value) (value)
 #define PFO_IS_UNSIGNED_WORD_(x) (PFO_IS_UNSIGNED_(x) && PFO_BITS_(x) >= 8 * (int)sizeof(int))
+#define PFO_MEMBER_(a) (a)
 #define PFO_INVERT_(a) (~(a))
 #define PFO_BITWISE_(a, b, name, sign, literals, what) ((a)sign(b))
 #define PFO_NEGATE_(a, what)                                                                       \

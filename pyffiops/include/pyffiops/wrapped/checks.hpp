@@ -49,6 +49,13 @@ template <class T> struct Exactly {
 };
 template <class T> struct Found<Exactly<T>> : Found<T> {};
 
+// A probe that refuses what only an initializer_list takes, as `std::vector<char>({n})` would be.
+template <class Probe> struct Single {
+    template <class T, std::enable_if_t<std::is_invocable_v<Probe, T>, int> = 0,
+              std::enable_if_t<!std::is_invocable_v<Probe, T, T, T, T, T, T, T, T, T>, int> = 0>
+    void operator()(T &&);
+};
+
 // The type of number that a parameter has, or void. Among overloads, `Own` comes first, and then
 // the widest. A constructor of one argument finds an Exactly ambiguous, so plain numbers follow,
 // which braces refuse to narrow. They come last, since nvcc may call that narrowing an error.
@@ -101,6 +108,9 @@ constexpr auto operator,(Branch<A, B> check, T number) {
 template <class Probe, bool InBraces> struct Argument {
     const char *what, *place;
 };
+template <class Probe> using Unbraced = Argument<Single<Probe>, false>;
+template <class Probe> using Braced = Argument<Probe, true>;
+
 template <class Probe, class T, class = void> struct Parameter : Found<void> {};
 template <class Probe, class T>
 struct Parameter<Probe, T, std::enable_if_t<is_integer<T>>>
@@ -155,7 +165,7 @@ template <class To, bool IsArgument> struct Store {
 };
 template <class To, bool IsArgument, class T> constexpr bool is_stored_as_it_is() {
     if constexpr (std::is_class_v<To> && is_integer<T>)
-        return !is_converted<Constructs<To>, false, T>();
+        return !is_converted<Single<Constructs<To>>, false, T>();
     else
         return !is_exact<T> && (!is_number<To> || !is_number<T> || is<T, To>);
 }
@@ -169,7 +179,7 @@ constexpr auto operator,(Store<To, IsArgument> check, T number) {
     else if constexpr (is_number<To>)
         return static_cast<To>(raw(number));
     else if constexpr (std::is_class_v<To>)
-        return Argument<Constructs<To>, false>{check.what, "its constructor's argument"}, T(number);
+        return Unbraced<Constructs<To>>{check.what, "its constructor's argument"}, T(number);
     else
         return settle(number, check.what);
 }
@@ -299,17 +309,16 @@ namespace pfo_ = pfo::detail::wrapped;
     pfo_::Exact<int64_t> { value }
 #define PFO_IS_UNSIGNED_WORD_(x)                                                                   \
     (std::is_unsigned_v<pfo_::Bare<decltype(x)>> && sizeof(x) >= sizeof(int))
-#define PFO_INVERT_(a) pfo_::invert(pfo_::take(a))
+#define PFO_INVERT_(a) pfo_::invert(a)
+#define PFO_MEMBER_(a) pfo_::take(a)
 #define PFO_BITWISE_ PFO_ARITHMETIC_
 #define PFO_ARITHMETIC_(a, b, name, sign, literals, what)                                          \
-    pfo_::in_order<pfo_::name, literals>(pfo_::Operands{pfo_::take(a), pfo_::take(b)}, what)
-// The right operand of >> may be a variable to read into.
-#define PFO_SHIFT_(a, b, name, sign, literals, what)                                               \
-    pfo_::in_order<pfo_::name, literals>(pfo_::Operands{pfo_::take(a), b}, what)
-#define PFO_NEGATE_(a, what) pfo_::negate(pfo_::take(a), what)
+    pfo_::in_order<pfo_::name, literals>(pfo_::Operands{a, b}, what)
+#define PFO_SHIFT_ PFO_ARITHMETIC_
+#define PFO_NEGATE_(a, what) pfo_::negate(a, what)
 #define PFO_CAN_STEP_(a, by, what) pfo_::can_step(a, by, what)
 #define PFO_WIDE_INTEGER_(x, what) PFO_PASS_(x, PfoWide_(), what, "which is too large")
-#define PFO_COMPARE_(a, b, name, sign) pfo_::compare<pfo_::name>(pfo_::take(a), pfo_::take(b))
+#define PFO_COMPARE_(a, b, name, sign) pfo_::compare<pfo_::name>(a, b)
 #define PFO_EXTREME_(a, b, name, sign, what) pfo_::extreme<pfo_::name>(a, b, what)
 
 #endif
