@@ -85,6 +85,7 @@ ONLY_IN_CXX = [
     "Point p = {.x = 1, .y = (short)a}; auto &same = r; same = p.y;",
     "std::vector<uint8_t> v(a * 100); std::vector<bool> b(2); r = v.size() + b.size();",
     "int type = 2; r = (type) * a + (B)(Word)(a * 100) + which(0) * 2;",
+    "std::string s; s.append(t + std::string(2, 'o')); r = s.size();",
     "using other::min; r = min(1, 2);",
     "auto f = [&](int k) { if (k) return k + 1; return 0; }; short s(a); r = f(s);",
     "int k = 1, j = 2; (a ? k : j) = 5; std::map<int, int> m; m[a + 1] = k; r = m[6];",

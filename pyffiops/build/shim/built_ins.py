@@ -12,6 +12,7 @@ from pyffiops.build.shim.text import OWN, literal
 
 if TYPE_CHECKING:
     from pyffiops.build.shim.expressions import Expressions
+    from pyffiops.build.shim.reading import Reader
 
 OF_NUMBERS = {"min": 2, "max": 2, "cdiv": 2, "pfo_floor": 2, "real": 1, "imag": 1}
 OF_LAYOUT = {"len": 1, "prod": 1, "size": 1, "ndim": 1, "present": 1, "dim": 2, "stride": 2}
@@ -27,12 +28,12 @@ STANDARD_MACROS |= {"isnormal", "isunordered", "isgreater", "isless", "CMPLX", "
 """They take any type, and expand to what only their own compiler reads."""
 
 
-def name_of(translator: Expressions, node: Node) -> str | None:
+def name_of(reader: Reader, node: Node) -> str | None:
     """Return the function that a call names, if it is one of these and no C function hides it."""
     if node.kind != "call_expression" or (name := node.part("function").text) not in COUNTS:
         return None
-    is_hidden = not translator.dialect.is_cxx and translator.declared.function(name)
-    return None if is_hidden or name in translator.locals else name
+    is_hidden = not reader.is_cxx and reader.declared.function(name)
+    return None if is_hidden or name in reader.locals else name
 
 
 def translate(translator: Expressions, name: str, node: Node) -> Code:

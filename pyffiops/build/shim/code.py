@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from pyffiops.build.shim.text import literal
 
@@ -50,7 +50,7 @@ class Passed(NamedTuple):
 class Dialect(abc.ABC):
     """Writes the checks that need the compiler's types, with `include/pyffiops/wrapped/`."""
 
-    is_cxx: bool
+    is_cxx: ClassVar[bool]
 
     def __init__(self, translator: Expressions) -> None:
         self.translator, self.scope = translator, translator.scope

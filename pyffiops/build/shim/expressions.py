@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterator
 
 from pyffiops.build.shim import built_ins, strings
-from pyffiops.build.shim.code import Code, Dialect, Passed, Target, code
+from pyffiops.build.shim.code import Code, Dialect, Target, code
 from pyffiops.build.shim.declarations import Declarations
-from pyffiops.build.shim.scope import Pointer, Scope
+from pyffiops.build.shim.reading import OPERATIONS, Reader, index_of
+from pyffiops.build.shim.scope import Scope
 from pyffiops.build.shim.syntax import Node
-from pyffiops.build.shim.text import OWN, literal, names_in
+from pyffiops.build.shim.text import OWN, literal
 
 ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "modulo"}
 SHIFTS = {"<<": "shift_left", ">>": "shift_right"}
@@ -23,99 +24,17 @@ INT64 = "(int64_t)0"
 
 _NOT_VALUES = re.compile(r"type|template_|_specifier|sizeof|alignof|offsetof|qualified_identifier")
 _NUMBER_TYPE = re.compile(r"((un)?signed|char|short|int|long|float|double|size_t|u?int\d+_t|\s)+")
-_WIDE = ("binary_expression", "unary_expression", "conditional_expression", "comma_expression")
-_HAS_EFFECTS = ("call_expression", "assignment_expression", "update_expression")
-_PLAIN_PARTS = {"number_literal", "parenthesized_expression", "argument_list", "cast_expression"}
-_PLAIN_PARTS |= {"binary_expression", "unary_expression", "conditional_expression"}
-_PLAIN_PARTS |= {"subscript_expression", "subscript_argument_list", "type_descriptor"}
 
 
-class Expressions:
-    def __init__(
-        self, scope: Scope, declared: Declarations, dialect: Callable[[Expressions], Dialect]
-    ) -> None:
-        self.scope, self.declared = scope, declared
+class Expressions(Reader):
+    def __init__(self, scope: Scope, declared: Declarations, dialect: type[Dialect]) -> None:
+        super().__init__(scope, declared, dialect.is_cxx)
         self.dialect = dialect(self)
-        self.locals: set[str] = set()
         self.is_certain = True
         """Whether what is being translated runs in every call."""
         self.early: list[Callable[[], str]] = []
         """Each writes a check that can be made before anything runs."""
         self.checks_indices = True
-
-    # What a node is
-
-    def own(self, node: Node) -> str | None:
-        """Return the op's name that an expression is, if it is one."""
-        node = node.bare
-        is_own = node.kind == "identifier" and node.text.startswith(OWN)
-        return node.text.removeprefix(OWN) if is_own else None
-
-    def pointer(self, node: Node) -> Pointer | None:
-        """Return the array, string or run into which an expression plainly points."""
-        node = node.bare
-        if node.kind == "binary_expression" and node.operator in ("+", "-"):
-            left, right = map(self.pointer, (node.part("left"), node.part("right")))
-            if node.operator == "+":
-                return left or right
-            subtracted = self.declared.type_of(node.part("right").bare.text)
-            is_distance = right or (subtracted and subtracted.kind in ("pointer", "array"))
-            return None if is_distance else left
-        if node.kind == "pointer_expression" and node.operator == "&":
-            inner = node.part("argument").bare
-            is_element = inner.kind == "subscript_expression" and not self.referred(node)
-            return self.pointer(inner.part("argument")) if is_element else None
-        if built_ins.name_of(self, node) == "allocate" and node.part("arguments").children:
-            return self.pointer(node.part("arguments").children[0])
-        return self.scope.pointers.get(self.own(node) or "")
-
-    def referred(self, node: Node) -> Node | None:
-        """Return what follows a `&` that passes a copy, since it has no address of its own."""
-        node = node.bare
-        if node.kind != "pointer_expression" or node.operator != "&":
-            return None
-        inner = node.part("argument").bare
-        if name := self.own(inner):
-            return None if name in self.scope.made else inner
-        if inner.kind == "subscript_expression":
-            return inner if self.own(inner.part("argument")) in self.scope.runs else None
-        is_value = inner.kind in (*_WIDE, "call_expression", "cast_expression", "true", "false")
-        if inner.kind == "call_expression" and self.dialect.is_cxx:  # it may return a reference
-            is_value = built_ins.name_of(self, inner) is not None
-        return inner if is_value or inner.kind in ("number_literal", "char_literal") else None
-
-    def is_null(self, node: Node) -> bool:
-        """A null pointer constant would stop being one in a variable."""
-        is_named = re.fullmatch(r"0|nullptr|__null|[A-Z_]*NULL[A-Z_]*", node.bare.text)
-        return bool(is_named) and node.bare.text not in self.locals
-
-    def is_literal(self, node: Node) -> bool:
-        return node.bare.kind in ("number_literal", "char_literal") and "-" not in node.text
-
-    def has_effects(self, node: Node) -> bool:
-        return any(e.kind in _HAS_EFFECTS and not self.is_known_early(e) for e in node.walk())
-
-    def is_known_early(self, node: Node) -> bool:
-        """Return whether an expression has only the op's numbers and sizes in it."""
-        if name := built_ins.name_of(self, node):
-            arguments = node.part("arguments").children
-            if name in built_ins.OF_LAYOUT and arguments:
-                subject = self.scope.parameters.get(self.own(arguments[0]) or "")
-                is_late = subject and (
-                    subject.name not in self.scope.slots or self.scope.is_allocated(subject)
-                )
-                return not is_late and all(map(self.is_known_early, arguments[1:]))
-            return name in built_ins.OF_NUMBERS and all(map(self.is_known_early, arguments))
-        if name := self.own(node):
-            each = self.scope.parameters.get(name)
-            is_input = each is None or self.scope.is_read_only(each)
-            return name in self.scope.runs or (self.scope.is_number(name) and is_input)
-        if node.field == "operator" or node.kind in ("primitive_type", "true", "false"):
-            return True
-        return node.kind in _PLAIN_PARTS and all(map(self.is_known_early, node.children))
-
-    def uses_locals(self, text: str) -> bool:
-        return any(name in self.locals or name.startswith("pfo_value_") for name in names_in(text))
 
     # When it runs
 
@@ -141,7 +60,7 @@ class Expressions:
 
     def settled(self, value: Code, node: Node) -> Code:
         inner = node.bare
-        may_be_wide = inner.kind in _WIDE or built_ins.name_of(self, inner) in built_ins.WIDE
+        may_be_wide = inner.kind in OPERATIONS or built_ins.name_of(self, inner) in built_ins.WIDE
         may_be_wide |= built_ins.name_of(self, inner) in ("real", "imag")
         return self.dialect.settled(value, node) if may_be_wide else value
 
@@ -324,52 +243,16 @@ class Expressions:
                 f"{node.written} must be a whole argument of a function, with no cast."
             )
         if argument.bare.kind == "subscript_expression" and self.pointer(node):  # it reads nothing
-            array, index = argument.bare.part("argument"), _index_of(argument.bare)
+            array, index = argument.bare.part("argument"), index_of(argument.bare)
             return code("(", self.exact(array), " + (", self.visit(index), "))")
         if name := self.own(argument):
             self.scope.writes[name].append("1")
         return code("&", self.exact(argument))
 
-    def address_in_run(self, item: Node) -> Code:
-        return code(
-            "(", self.exact(item.part("argument")), " + (", self.visit(_index_of(item)), "))"
-        )
-
-    def through_copy(
-        self, node: Node, c_type: str, target: Target, place: str, *, is_const: bool
-    ) -> Passed:
-        """Pass a number by reference. What the function stores becomes an output's value.
-
-        A library may keep the address, so the copy lasts for the whole call.
-        """
-        each, memory = self.scope.parameters.get(self.own(node) or ""), self.scope.lend()
-        is_optional = each and not each.array and self.scope.is_optional(each)
-        is_written = each and not self.scope.is_read_only(each) and not is_const
-        address = f"({c_type} *)&{memory}"
-        if each and is_written:
-            variable = self.place(node).run
-            is_own = f"PFO_HAS_TYPE_({variable}, {c_type})"
-            address = f"({c_type} *)({is_own} ? (void *)&{variable} : &{memory})"
-        with self.uncertain() if is_optional else contextlib.nullcontext():
-            before = f"(void)(*{address} = {self.give(node, target).run})"
-        if each and is_written:
-            words = literal(f"what {place} holds"), literal(f"which does not fit {each.name}")
-            stored = self.dialect.apply("PFO_STORE_", [code(f"*{address}")], variable, *words)
-            self.scope.require_returned(memory, each.name, place)
-            return Passed(
-                code(address), before, f"{variable} = {stored.run}, pfo_take_back_(&{memory})"
-            )
-        if each and is_optional:
-            present = self.scope.present(each)
-            return Passed(
-                code(f"({present} ? {address} : NULL)"), f"({present} ? {before} : (void)0)"
-            )
-        return Passed(code(address), before)
-
     def _subscript_expression(self, node: Node) -> Code:
         array = node.part("argument")
         if self.own(array) or self.pointer(array):
-            return self._element(array, _index_of(node), node)
+            return self._element(array, index_of(node), node)
         return self.dialect.subscript(node)
 
     def _element(self, array: Node, index: Node | None, whole: Node) -> Code:
@@ -455,7 +338,3 @@ class Expressions:
                 "PFO_CAN_STEP_MEMBER_", [place], f"({place.run})", by, literal(node.written)
             )
         return Code(f"({check.run}, {step.run})", step.type)
-
-
-def _index_of(subscript: Node) -> Node:
-    return subscript.optional("index") or subscript.part("indices").children[0]

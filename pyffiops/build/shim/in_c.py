@@ -6,7 +6,7 @@ import difflib
 import re
 from collections.abc import Sequence
 
-from pyffiops.build.shim import built_ins, initializers
+from pyffiops.build.shim import built_ins, initializers, references
 from pyffiops.build.shim.code import Code, Dialect, Passed, Target, code, listed
 from pyffiops.build.shim.declarations import Function, Type, declared
 from pyffiops.build.shim.scope import Pointer
@@ -315,7 +315,7 @@ class C(Dialect):
             else None
         )
         if run and (inner.base.text == "void" or inner.text in ("const int64_t", "const double")):
-            return Passed(translator.address_in_run(node))
+            return Passed(references.address_in_run(translator, node))
         dtype = NAMED_ELEMENTS.get(pointee.base.text, "") if not pointee.layers else ""
         if inner.kind == "array" and inner.layers[0].size == "2" and inner.inner.kind == "other":
             dtype = {"float": "complex64", "double": "complex128"}.get(inner.base.text, "")
@@ -328,13 +328,14 @@ class C(Dialect):
             raise node.error(f"&{text} points to a number, but {place} is {wanted.text}.{advice}")
         copy = self.temporary(f"typedef PFO_TYPEOF_({typed})")
         target = Target(typed, f"{pointee.text}, the type to which {place} points", True)
-        passed = translator.through_copy(
-            node, copy, target, place, is_const="const" in inner.qualifiers
+        passed = references.through_copy(
+            translator, node, copy, target, place, is_const="const" in inner.qualifiers
         )
         address = passed.code.run
         if run:  # int64_t has other names
             is_direct = self._takes(like(wanted), run.dtype, "const ")
-            address = f"PFO_IF_({is_direct}, {translator.address_in_run(node).run}, {address})"
+            in_place = references.address_in_run(translator, node).run
+            address = f"PFO_IF_({is_direct}, {in_place}, {address})"
         return passed._replace(code=Code(f"(void *){address}", like(wanted)))
 
     def status(self, value: Code, node: Node) -> Code:

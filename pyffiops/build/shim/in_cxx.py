@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from pyffiops.build.shim import built_ins
+from pyffiops.build.shim import built_ins, references
 from pyffiops.build.shim.code import Code, Dialect, Passed, Target, code, listed
 from pyffiops.build.shim.expressions import OPERATORS
 from pyffiops.build.shim.in_c import NAMED_ELEMENTS
@@ -269,7 +269,7 @@ class Cxx(Dialect):
             return (
                 code("nullptr")
                 if self._referred(node)
-                else self.translator.address_in_run(referred)
+                else references.address_in_run(self.translator, referred)
             )
         if built_ins.name_of(self.translator, node.bare) == "scratch":
             return self.translator.exact(node)
@@ -313,7 +313,7 @@ class Cxx(Dialect):
             self.require(f"pfo_::is_referable<{probe}, {own}>", message)
             copy = self.temporary(f"typedef pfo_::Referred<{probe}, {own}>")
             target = Target(f"{copy}()", f"the type to which {place} points", True)
-            return translator.through_copy(node, copy, target, place, is_const=False)
+            return references.through_copy(translator, node, copy, target, place, is_const=False)
 
     def status(self, value: Code, node: Node) -> Code:
         words, gpu = "(const char *)nullptr", gpus().get(self.scope.kernel.device)

@@ -37,7 +37,7 @@ class Translator(Expressions):
         self,
         scope: Scope,
         declared: Declarations,
-        dialect: Callable[[Expressions], Dialect],
+        dialect: type[Dialect],
         locate: Callable[[range], str],
     ) -> None:
         """`locate` gives the line that tells the compiler which of the call's lines follow."""

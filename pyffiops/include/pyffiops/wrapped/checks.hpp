@@ -239,6 +239,12 @@ template <class T, class... Others> struct Alias {
     T *pointer;
 };
 
+// `text + std::string(...)` only looks like a pointer.
+template <class Probe, class... Others, class T, std::enable_if_t<std::is_class_v<T>, int> = 0>
+T &&alias(T &&object) {
+    return std::move(object);
+}
+
 // A pointer stays as it is, unless `Probe` says that the call is not valid so.
 template <class Probe, class... Others, class T> auto alias(T *pointer) {
     if constexpr (std::is_invocable_v<Probe, int>)
