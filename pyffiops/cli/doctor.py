@@ -159,10 +159,11 @@ def _search_path() -> Iterator[Finding]:
 
 def _plugins() -> Iterator[Finding]:
     for name in sorted({"quant", *(name for name, _ in search.entry_points())}):
+        path = None
         try:
-            plugin = pyffiops.describe(name)
+            plugin = pyffiops.describe(path := search.find(name).path)
         except pyffiops.LoadError as error:
-            yield "fault", str(error)
+            yield "absent" if name == "quant" and path is None else "fault", str(error)
             continue
         devices = sorted({kernel.device for op in plugin.ops.values() for kernel in op.kernels})
         yield "ok", f"{name}: {len(plugin.ops)} ops for {', '.join(devices)} ({plugin.path})"

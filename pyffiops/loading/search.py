@@ -80,6 +80,12 @@ def _not_found(name: str, is_file_name: bool) -> str:
         f"no plugin {name!r} was found in {', in '.join(places)} or among the installed plugins "
         f"({', '.join(installed)})."
     )
+    if plugin_name(name) in _BUNDLED or is_bundled(name):
+        return (
+            f"{message} This pyffiops has no libquant, which PYFFIOPS_QUANT=0 leaves out of an "
+            "installation. Unset that, and install it again with pip's --force-reinstall, "
+            "--no-deps and --no-cache-dir."
+        )
     if plugin_name(name) in installed:
         return f"{message} Its package lacks the compiled library: install that again."
     for file_name in filter(os.path.isfile, (name, *_file_names(name))):

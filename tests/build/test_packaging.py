@@ -199,6 +199,25 @@ def test_paddle_style_setup_makes_an_sdist_that_installs_in_place(project, site,
     assert project.python(code, cwd="/") == "4"
 
 
+@pytest.mark.parametrize(
+    ("declared", "added"),
+    [
+        ("pyffiops @ git+https://example.invalid/p@1", ["pyffiops>=0.2"]),
+        ("PyFFIops[torch]; os_name == 'posix'", ['pyffiops>=0.2; os_name == "posix"']),
+        ("pyffiops-extras", []),
+    ],
+)
+def test_a_wheel_asks_for_the_release_that_built_it(project, declared, added):
+    project.op("a.c")
+    extension = "ext_modules=[CppExtension('top', ['a.c'])]"
+    project.write("setup.py", f"from pyffiops.build import *\nsetup({extension})")
+    project.write(
+        "pyproject.toml", f'[project]\nname="p"\nversion="1"\ndependencies=["{declared}"]'
+    )
+    text = zipfile.ZipFile(backend(project, "build_wheel")[0]).read("p-1.dist-info/METADATA")
+    assert re.findall(r"Requires-Dist: ([^\r\n]*)", text.decode())[1:] == added
+
+
 def checkout(project):
     """Copy the repository's files, as they are now, into a new git repository."""
     listing = project.run(project.tool("git"), "ls-files", "-co", "--exclude-standard", cwd=ROOT)
@@ -238,6 +257,35 @@ print(pyffiops.load_inline("m", c=%r).value())
         assert " -c -o " not in log, "the first build's objects serve every later one"
         assert project.run(python, "-c", code % project.op_text(), cwd="/").stdout == "[2, 4]\n1\n"
         project.run(python, "-m", "pip", "uninstall", "-y", "pyffiops")
+
+
+@pytest.mark.slow
+def test_a_new_package_gets_pyffiops_from_git_under_pip_and_uv(project, no_cuda, monkeypatch):
+    """Downloads the dependencies."""
+    uv = project.tool("uv")
+    monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.setenv("PYFFIOPS_QUANT", "0")
+    monkeypatch.setenv("PIP_CACHE_DIR", str(project.root / "pip-cache"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(project.root / "uv-cache"))
+    source, first = checkout(project), environment(project, "first")
+    project.run(first, "-m", "pip", "install", "--no-compile", f"git+{source.as_uri()}")
+    code = "import pyffiops; pyffiops.register('libquant.so')"
+    assert "PYFFIOPS_QUANT=0" in project.run(first, "-c", code, check=False).stdout
+    assert "PYFFIOPS_QUANT=0" in project.run(first, "-m", "pyffiops", "doctor").stdout
+    project.run(first, "-m", "pyffiops", "new", "fresh")
+    commit = project.run("git", "rev-parse", "HEAD", cwd=source).stdout.strip()
+    url = f"git+file://localhost{source}@{commit}"
+    assert Path("fresh/pyproject.toml").read_text().count(url) == 2
+
+    second = environment(project, "second")
+    project.run(second, "-m", "pip", "install", "--no-compile", "--log", "../log", ".", cwd="fresh")
+    log = project.run(uv, "sync", "-vv", "--python", sys.executable, cwd="fresh").stdout
+    for text in (log, Path("log").read_text()):
+        assert re.search(r"https?://\S+/numpy/", text), "the log shows what was looked up"
+        assert not re.search(r"https?://\S+/pyffiops/", text)
+    code = "import fresh, numpy; print(fresh.axpy(numpy.ones(1), numpy.ones(1), alpha=2.0))"
+    for python in (second, project.root / "fresh/.venv/bin/python"):
+        assert project.run(python, "-c", code).stdout == "[3.]\n"
 
 
 @pytest.mark.slow

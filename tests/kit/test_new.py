@@ -1,3 +1,7 @@
+import json
+import shutil
+import tomllib
+
 import pytest
 
 import pyffiops
@@ -27,6 +31,36 @@ def test_an_unusable_name_is_refused_and_can_be_replaced(tmp_path, capsys, name)
     assert not contents(tmp_path)
     assert main(["new", str(tmp_path / name), "--name", "fine"]) == 0
     assert (tmp_path / name / "src" / "fine" / "__init__.py").is_file()
+
+
+@pytest.mark.parametrize(
+    ("record", "url"),
+    [
+        ({"url": "file:///a%20b/p.whl", "archive_info": {}}, "file:///a%20b/p.whl"),
+        (
+            {
+                "url": "https://example.invalid/p",
+                "vcs_info": {"vcs": "git", "commit_id": "abc", "requested_revision": "main"},
+                "subdirectory": 'a "b"',
+            },
+            "git+https://example.invalid/p@abc#subdirectory=a%20%22b%22",
+        ),
+        (None, "file:///given"),
+    ],
+)
+def test_the_package_gets_pyffiops_from_where_it_was_installed(shell, record, url):
+    ignored = shutil.ignore_patterns("*.so", "*.pyd", "native")
+    shutil.copytree(pyffiops.__path__[0], shell.site / "pyffiops", ignore=ignored)
+    (information := shell.site / "pyffiops-0.2.0.dist-info").mkdir()
+    if record:
+        (information / "direct_url.json").write_text(json.dumps(record))
+    else:
+        assert "--pyffiops-url" in shell.script("pyffiops new mine", status=1)
+        assert "not a URL" in shell.script("pyffiops new mine --pyffiops-url ../p", status=1)
+    shell.script("pyffiops new mine" + ("" if record else f" --pyffiops-url {url}"))
+    settings = tomllib.loads((shell.folder / "mine/pyproject.toml").read_text())
+    assert settings["project"]["dependencies"] == [f"pyffiops @ {url}"]
+    assert settings["build-system"]["requires"][1:] == [f"pyffiops @ {url}"]
 
 
 def test_the_package_passes_without_cuda_and_keeps_a_stub_of_its_own(shell):

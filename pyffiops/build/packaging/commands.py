@@ -1,8 +1,9 @@
-"""Teaches one distribution's build_ext, bdist_wheel and clean commands about plugins."""
+"""Teaches one distribution's build_ext, egg_info, bdist_wheel and clean commands about plugins."""
 
 from __future__ import annotations
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from setuptools import Distribution, Extension
 from setuptools.errors import CompileError
 
-from pyffiops import stubs
+from pyffiops import __version__, stubs
 from pyffiops.build import install, options, outputs
 from pyffiops.build.cache.store import Store
 from pyffiops.build.packaging import manifest
@@ -23,15 +24,17 @@ from pyffiops.terminal import warn_from_build
 if TYPE_CHECKING:
     from setuptools.command.bdist_wheel import bdist_wheel as _Wheel
     from setuptools.command.build_ext import build_ext as _BuildExt
+    from setuptools.command.egg_info import egg_info as _EggInfo
 else:
-    _BuildExt = _Wheel = object
+    _BuildExt = _EggInfo = _Wheel = object
 
 
 def attach(distribution: Distribution, builder: Builder) -> None:
     """Have a distribution build one of its extensions with `builder`.
 
     The commands are extended when they are looked up, not in `cmdclass`, because a table in
-    pyproject.toml later replaces `cmdclass` whole.
+    pyproject.toml later replaces `cmdclass` whole. setuptools' entry-point hook runs before that
+    too, and in the build of every package, whether or not it has a plugin.
     """
     if not _builders(distribution):
         look_up = distribution.get_command_class
@@ -216,6 +219,26 @@ def _is_replaceable_stub(path: str) -> bool:
         return True
 
 
+class RequireVersion(_EggInfo):
+    def run(self) -> None:
+        """Where a package depends on pyffiops, ask for at least the release that builds it.
+
+        It is a second requirement, since one with a URL cannot have a version.
+        """
+        distribution: Any = self.distribution
+        declared = list(distribution.install_requires or ())
+        lowest = "pyffiops>={}.{}".format(*__version__.split("."))
+        added = [
+            lowest + "".join(each.partition("; ")[1:])  # with its environment marker
+            for each in declared
+            if re.match(r"(?i)pyffiops(?![\w.-])", each)
+        ]
+        if added:
+            requirements = list(dict.fromkeys([*declared, *added]))
+            distribution.install_requires = distribution.metadata.install_requires = requirements
+        super().run()
+
+
 class TagWheel(_Wheel):
     def finalize_options(self) -> None:
         extensions = self.distribution.ext_modules or ()
@@ -251,4 +274,9 @@ class CleanPlugins(_BuildExt):
         super().run()
 
 
-_MIXINS = {"build_ext": BuildPlugins, "bdist_wheel": TagWheel, "clean": CleanPlugins}
+_MIXINS = {
+    "build_ext": BuildPlugins,
+    "egg_info": RequireVersion,
+    "bdist_wheel": TagWheel,
+    "clean": CleanPlugins,
+}
