@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("-o", "--output", type=Path, help="default: NAME-FORMAT in this folder")
     add("--force", action="store_true", help="replace an existing output, but never the source")
+    add("--exist-ok", action="store_true", help="accept an existing output if it is identical")
     add("--revision", help="a branch, tag or commit of a model on the Hub")
     add("--subfolder", metavar="PATH", help="where the model is in its folder or repository")
     add("--variant", metavar="NAME", help="read model.NAME.safetensors, for a NAME such as fp16")
@@ -58,7 +59,11 @@ def run(arguments: argparse.Namespace) -> int:
             imatrix=arguments.imatrix,
             double_quant=arguments.double_quant,
             is_bare=arguments.bare,
-            if_exists="replace" if arguments.force else "refuse",
+            if_exists="replace"
+            if arguments.force
+            else "compare"
+            if arguments.exist_ok
+            else "refuse",
             revision=arguments.revision,
             subfolder=arguments.subfolder,
             variant=arguments.variant,

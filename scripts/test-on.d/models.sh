@@ -5,7 +5,7 @@ converter=llama_cpp_python-0.3.38
 
 main() {
     make_environment llama-cpp 'llama.cpp=9222=cpu*'
-    install_pyffiops examples
+    install_pyffiops quant
     quietly pip install --no-compile --requirement "$root/tests/requirements.txt" sentencepiece
     quietly pip install --no-compile --no-deps --requirement "$root/tests/requirements-alone.txt"
     export LLAMA_CPP_SOURCE=$environments/$converter/vendor/llama.cpp

@@ -1,10 +1,10 @@
-"""A real checkpoint, and examples/quantize_checkpoint.py."""
+"""A real checkpoint, `pyffiops quantize --bare`, and scripts/quantize."""
 
 import json
 import os
+import re
 import resource
-import runpy
-import signal
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,10 +15,12 @@ import pytest
 import safetensors.numpy
 import safetensors.torch
 from quant.backends import assert_same_bits
+from quant.commands import quantize
 from quant.oracles import bnb_quantize, gguf_dequantize, gguf_quantize, onnx_quantize
 from quant.samples import sample
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "quantize_checkpoint.py"
+BARE = ["--bare", "--format", "q8_0"]
+COMMAND = [sys.executable, "-B", "-m", "pyffiops", "quantize", *BARE]
 GGUF_FORMATS = ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "mxfp4"]
 TENSORS = {
     "single": sample("gaussian", (40, 64)),
@@ -40,15 +42,14 @@ def source(tmp_path):
 
 
 @pytest.fixture
-def example(monkeypatch, tmp_path, capsys):
-    """Runs the example in this process, in `tmp_path`, and returns what it printed."""
+def bare(monkeypatch, tmp_path):
+    """Runs the command in this process, in `tmp_path`, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
 
-    def run(*args):
-        monkeypatch.setattr(sys, "argv", [str(EXAMPLE), *map(str, args)])
-        runpy.run_path(str(EXAMPLE), run_name="__main__")
-        return capsys.readouterr().out
+    def run(*arguments, status=0):
+        ended, printed = quantize(*BARE, *arguments)
+        assert ended == status, printed
+        return printed
 
     return run
 
@@ -76,8 +77,8 @@ def test_real_weights_match_every_oracle(quant, checkpoint, rows):
             assert_matches_oracles(quant, w[:rows])
 
 
-def test_the_default_model_is_quantized(example, checkpoint, tmp_path):
-    printed = example()
+def test_a_model_on_the_hub_is_quantized(bare, checkpoint, tmp_path):
+    printed = bare("distilbert/distilgpt2")
     assert "26 matrices quantized" in printed
     assert "8.50 bits a weight" in printed
     name = "transformer.h.3.mlp.c_fc.weight"
@@ -88,8 +89,8 @@ def test_the_default_model_is_quantized(example, checkpoint, tmp_path):
 
 
 @pytest.mark.parametrize("name", GGUF_FORMATS)
-def test_gguf_reads_the_output_back(example, source, tmp_path, device, name):
-    printed = example(source, "--format", name, "--device", device)
+def test_gguf_reads_the_output_back(bare, source, tmp_path, device, name):
+    printed = bare(source, "--format", name, "--device", device)
     written = {t.name: t for t in gguf.GGUFReader(tmp_path / f"model-{name}.gguf").tensors}
     assert set(written) == set(TENSORS)
     errors = []
@@ -122,9 +123,9 @@ def test_gguf_reads_the_output_back(example, source, tmp_path, device, name):
         "nf4": 0.6,
     }.items(),
 )
-def test_safetensors_reads_the_output_back(example, source, vector, device, name, tolerance):
+def test_safetensors_reads_the_output_back(bare, source, vector, device, name, tolerance):
     output = source.with_name("out.safetensors")
-    example(source, "--format", name, "--device", device, "-o", output)
+    bare(source, "--format", name, "--device", device, "-o", output)
     written = safetensors.torch.load_file(output)
     with safetensors.safe_open(output, "numpy") as file:
         shapes = json.loads(file.metadata()["shapes"])
@@ -141,12 +142,12 @@ def test_safetensors_reads_the_output_back(example, source, vector, device, name
         np.testing.assert_allclose(decoded, TENSORS[key].astype("f4"), rtol=0, atol=tolerance)
 
 
-def test_a_folder_of_shards_is_one_checkpoint(example, tmp_path):
+def test_a_folder_of_shards_is_one_checkpoint(bare, tmp_path):
     for key in MATRICES:
         safetensors.numpy.save_file({key: TENSORS[key]}, tmp_path / f"{key}.safetensors")
     index = {"weight_map": {key: f"{key}.safetensors" for key in MATRICES[:3]}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    assert "3 matrices quantized" in example(tmp_path)
+    assert "3 matrices quantized" in bare(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -160,35 +161,33 @@ def test_a_folder_of_shards_is_one_checkpoint(example, tmp_path):
         ({"w": np.ones(32, np.float32)}, "has no matrix"),
     ],
 )
-def test_a_bad_source_leaves_the_old_output_alone(example, tmp_path, contents, message):
+def test_a_bad_source_leaves_the_old_output_alone(bare, tmp_path, contents, message):
     source, output = tmp_path / "bad.safetensors", tmp_path / "out.gguf"
     if contents is not None:
         is_raw = isinstance(contents, bytes)
         source.write_bytes(contents if is_raw else safetensors.numpy.save(contents))
     output.write_bytes(b"old")
-    with pytest.raises(SystemExit, match=message):
-        example(source, "-o", output, "--force")
+    assert message in bare(source, "-o", output, "--force", status=1)
     assert output.read_bytes() == b"old"
     assert set(tmp_path.iterdir()) <= {source, output}
 
 
-def test_the_example_runs_twice_but_replaces_nothing_that_differs(example, source, tmp_path):
+def test_exist_ok_runs_twice_but_replaces_nothing_that_differs(bare, source, tmp_path):
     output = tmp_path / "model-q8_0.gguf"
-    assert "Wrote" in example(source) and "Wrote" in example(source)
+    assert "Wrote" in bare(source, "--exist-ok") and "Wrote" in bare(source, "--exist-ok")
     before = output.read_bytes()
     safetensors.numpy.save_file({"other": TENSORS["single"]}, source)
-    with pytest.raises(SystemExit, match="already exists"):
-        example(source)
+    assert "already exists" in bare(source, "--exist-ok", status=1)
     assert output.read_bytes() == before
-    example(source, "--force")
+    bare(source, "--exist-ok", "--force")
     assert [tensor.name for tensor in gguf.GGUFReader(output).tensors] == ["other"]
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "float16", "float64", "bool", "uint8", "int64"])
-def test_gguf_reads_back_kept_tensors_of_any_shape(example, source, tmp_path, kind):
+def test_gguf_reads_back_kept_tensors_of_any_shape(bare, source, tmp_path, kind):
     kept = {str(shape): np.ones(shape, kind) for shape in [(), (1,), (0,), (3, 0), (1, 2, 1, 2, 3)]}
     safetensors.numpy.save_file(kept | {"w": TENSORS["single"]}, source)
-    example(source)
+    bare(source)
     written = {t.name: t for t in gguf.GGUFReader(tmp_path / "model-q8_0.gguf").tensors}
     for name, array in kept.items():
         tensor = written[name]
@@ -196,34 +195,33 @@ def test_gguf_reads_back_kept_tensors_of_any_shape(example, source, tmp_path, ki
         assert data.tolist() == array.tolist()
 
 
-def test_a_bad_output_is_refused(example, source):
+def test_a_bad_output_is_refused(bare, source):
     for output, message in [(source, "part of the source"), (source / "x", "cannot write")]:
-        with pytest.raises(SystemExit, match=message):
-            example(source, "-o", output)
+        assert message in bare(source, "-o", output, status=1)
 
 
 @pytest.mark.parametrize("name", ["q8_0", "int8"])
 def test_a_failed_write_leaves_nothing(source, tmp_path, name):
     done = subprocess.run(
-        [sys.executable, "-B", EXAMPLE, source, "--format", name, "--device", "cpu"],
+        [*COMMAND, source, "--format", name, "--device", "cpu"],
         cwd=tmp_path,
         capture_output=True,
         text=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
     )
     assert done.returncode == 1
-    assert "error: cannot write" in done.stderr
+    assert "pyffiops: cannot write" in done.stderr
     assert "Traceback" not in done.stderr
     assert list(tmp_path.iterdir()) == [source]
 
 
-@pytest.mark.parametrize("source", [["models/mistyped"], ["mistyped"], ["a/b/c"], []])
+@pytest.mark.parametrize("source", ["models/mistyped", "mistyped", "a/b/c"])
 def test_a_source_that_cannot_be_had_is_an_error(tmp_path, source):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
     output = tmp_path / "precious.gguf"
     output.write_bytes(b"old")
     done = subprocess.run(
-        [sys.executable, EXAMPLE, *source, "-o", output],
+        [*COMMAND, source, "-o", output],
         cwd=tmp_path,
         env=offline,
         capture_output=True,
@@ -243,20 +241,20 @@ def test_a_source_that_cannot_be_had_is_an_error(tmp_path, source):
         (["unet-00001-of-00002", "unet-00002-of-00002"], ["unet.fp16-00001-of-00001", "unet.bf16"]),
     ],
 )
-def test_stray_files_and_other_copies_are_not_read(example, tmp_path, wanted, others):
+def test_stray_files_and_other_copies_are_not_read(bare, tmp_path, wanted, others):
     for stem, key in zip(wanted, MATRICES, strict=False):
         safetensors.numpy.save_file({key: TENSORS[key]}, tmp_path / f"{stem}.safetensors")
     for stem in others:
         (tmp_path / f"{stem}.safetensors").write_bytes(b"not to be opened")
-    assert f"{len(wanted)} matrices quantized" in example(tmp_path)
+    assert f"{len(wanted)} matrices quantized" in bare(tmp_path)
 
 
-def test_a_model_folder_is_read_as_transformers_reads_it(example, source, tmp_path):
+def test_a_model_folder_is_read_as_transformers_reads_it(bare, source, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     (tmp_path / "consolidated.safetensors").write_bytes(source.read_bytes())
     index = {"weight_map": {"single": "gone.safetensors"}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    assert "4 matrices quantized" in example(tmp_path)
+    assert "4 matrices quantized" in bare(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -266,8 +264,26 @@ def test_a_model_folder_is_read_as_transformers_reads_it(example, source, tmp_pa
         (["model.fp16", "model.bf16"], "in both .*model.bf16.safetensors and .*model.fp16"),
     ],
 )
-def test_a_folder_that_is_not_one_checkpoint_is_refused(example, tmp_path, stems, message):
+def test_a_folder_that_is_not_one_checkpoint_is_refused(bare, tmp_path, stems, message):
     for stem in stems:
         safetensors.numpy.save_file(TENSORS, tmp_path / f"{stem}.safetensors")
-    with pytest.raises(SystemExit, match=message):
-        example(tmp_path)
+    assert re.search(message, bare(tmp_path, status=1))
+
+
+@pytest.mark.parametrize(
+    ("given", "extras", "passed"),
+    [
+        ("", "models", "nf4 HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ("-o out --force", "models", "nf4 HuggingFaceTB/SmolLM2-135M-Instruct -o out --force"),
+        ("--force mine --format fp8", "models", "nf4 --force mine --format fp8"),
+        ("--device=cpu a.gguf", "quant", "q8_0 --device=cpu a.gguf"),
+        ("--bare --format int8", "quant", "q8_0 distilbert/distilgpt2 --bare --format int8"),
+    ],
+)
+def test_the_script_fills_in_what_is_not_given(tmp_path, given, extras, passed):
+    script = shutil.copy(Path(__file__).parents[2] / "scripts" / "quantize", tmp_path)
+    (tmp_path / "environment.sh").write_text(
+        'set -eu; install_pyffiops() { echo "$1"; }; exec() { echo "$@"; }'
+    )
+    printed = subprocess.check_output([script, *given.split()], text=True)
+    assert printed == f"{extras}\npyffiops quantize --exist-ok --format {passed}\n"
