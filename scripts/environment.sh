@@ -28,7 +28,7 @@ install_pyffiops() {
         "${PYTHON:-python3}" -m venv "$environment"
     fi
     export PATH="$environment/bin:$PATH"
-    pip install --quiet 'pip>=24' 'setuptools>=70.1' 'cffi>=1.17' 'numpy>=2.0'
+    pip install --quiet 'pip>=24' 'setuptools>=70.1' 'cffi>=1.17' 'numpy>=2.0' psutil
     echo "Building pyffiops and libquant. The first time, this takes a minute or two." >&2
     # libquant's CUDA kernels take minutes to compile, so they are left out where none could run.
     local cuda=${PYFFIOPS_CUDA:-}

@@ -1,7 +1,7 @@
 # Set-up functions for the files in test-on.d. Their environments are kept between runs.
 set -o pipefail
 environments=${PYFFIOPS_ENVIRONMENTS:-$root/.venvs}
-test_packages=(hypothesis pytest pytest-timeout pytest-xdist tree-sitter{,-c,-cpp})
+test_packages=(hypothesis psutil pytest pytest-timeout pytest-xdist tree-sitter{,-c,-cpp})
 
 # Runs a command, and shows what it printed only if it fails.
 quietly() {

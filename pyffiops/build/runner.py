@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeVar
 from pyffiops.errors import BuildError
 from pyffiops.forking import setup_lock
 from pyffiops.platforms import processes, system
+from pyffiops.platforms.stopping import stop_tree
 
 Result = TypeVar("Result")
 
@@ -49,7 +50,10 @@ class Outcome(NamedTuple):
 
 
 def job_limit(is_gpu: bool) -> int:
-    """Return how many compilers may run at once: 1 GiB each, or 2 GiB for a GPU's."""
+    """Return how many compilers may run at once: 1 GiB each, or 2 GiB for a GPU's.
+
+    psutil does not see a container's memory limit, and importing it adds 6% to a small build.
+    """
     text = os.environ.get("MAX_JOBS", "").strip()
     if text and not (text.isdecimal() and int(text) > 0):
         raise BuildError(f"MAX_JOBS is {text!r}. Set it to a whole number above 0, or unset it.")
@@ -126,7 +130,7 @@ class Runner:
     def parallel(self, jobs: Sequence[Callable[[], Result]], limit: int) -> list[Result]:
         """Run jobs on threads. The first failure, or an interrupt, stops the rest.
 
-        Importing concurrent.futures for this would be a twentieth of a small build.
+        concurrent.futures takes no jobs once Python is exiting, as in an atexit handler.
         """
         waiting = collections.deque(enumerate(jobs))
         results: dict[int, Result] = {}
@@ -171,4 +175,4 @@ class Runner:
             self._cancelled = True
             for process in self._running:
                 if process.returncode is None:
-                    processes.stop(process.pid)
+                    stop_tree(process.pid)

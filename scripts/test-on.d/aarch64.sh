@@ -1,7 +1,7 @@
 # Linux on ARM, under qemu: the README's example, calls, and libquant on CPUs with i8mm, with dotprod
 # alone and with neither. libquant's results are compared with those of this machine's own build.
 
-arm_packages=(numpy cffi ml_dtypes setuptools pyyaml hypothesis pytest pytest-timeout)
+arm_packages=(numpy cffi ml_dtypes psutil setuptools pyyaml hypothesis pytest pytest-timeout)
 
 # Makes an ARM Python, and a folder of programs that stand in for an ARM machine's own.
 make_arm_environment() {
@@ -45,7 +45,7 @@ test_on() {
 main() {
     install_system_packages qemu-user g++-aarch64-linux-gnu &
     local installing=$!
-    make_environment aarch64-host python=3.13 pip -- numpy cffi ml_dtypes setuptools gguf
+    make_environment aarch64-host python=3.13 pip -- numpy cffi ml_dtypes psutil setuptools gguf
     make_arm_environment
     enter_copy
     export PATH=$environments/aarch64-host/bin:$PATH PYFFIOPS_CUDA=0

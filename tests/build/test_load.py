@@ -290,6 +290,15 @@ def test_an_interrupt_stops_the_compiler_and_leaves_no_scratch(project):
     assert not os.path.exists("finished") and not list(project.cache.glob("scratch.*"))
 
 
+def test_an_atexit_handler_can_build(project):
+    project.op("a.c", "7"), project.op("b.c", op="other")
+    code = """
+        import atexit, pyffiops, threading
+        atexit.register(lambda: print(pyffiops.load("m", ["a.c", "b.c"]).value()))
+    """
+    assert project.python(code) == "7"
+
+
 @pytest.mark.posix
 def test_a_long_build_shows_progress_only_on_a_terminal(project):
     compiler = project.program("mycc", 'case " $* " in *" -c "*) sleep 1.5;; esac; exec cc "$@"')

@@ -1,4 +1,4 @@
-"""Locks between processes, and how to stop one or keep its crash to itself."""
+"""Locks between processes, and how one keeps its crash to itself."""
 
 import contextlib
 import errno
@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
 KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
@@ -37,14 +37,6 @@ def folder_lock(folder: str, *, wait: bool) -> Iterator[bool]:
         with contextlib.suppress(OSError):  # a forked child would keep the lock
             fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
-
-
-def stop_tree(pid: int, children_of: Callable[[int], Iterable[int]]) -> None:
-    children = list(children_of(pid))
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGTERM)
-    for child in children:
-        stop_tree(child, children_of)
 
 
 def start_worker(

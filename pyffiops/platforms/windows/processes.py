@@ -1,20 +1,21 @@
-"""Locks between processes, and how to stop one or keep its crash to itself."""
+"""Locks between processes, and how one keeps its crash to itself."""
 
 import contextlib
 import errno
 import msvcrt
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+from pyffiops.platforms.stopping import stop_tree
 from pyffiops.platforms.windows import system
 
 assert sys.platform == "win32"
 
 folder_lock = system.folder_lock
+kill_worker = stop_tree
 
 KILLED = (0xC0000017, 0xC000012D)
 TIMED_OUT, BAD_ACCESS = 0xC00000B5, 0xC0000005
@@ -40,48 +41,6 @@ def is_taken(descriptor: int) -> bool:
     except OSError as error:
         return error.errno == errno.EACCES
     return False
-
-
-def _parents() -> dict[int, int]:
-    """Return the parent of every process."""
-    import _winapi
-    import ctypes
-
-    kernel, found = ctypes.windll.kernel32, dict[int, int]()
-    entry = (ctypes.c_uint32 * 142)(568)  # a PROCESSENTRY32W, which begins with its size
-    snapshot = kernel.CreateToolhelp32Snapshot(2, 0)
-    while (kernel.Process32NextW if found else kernel.Process32FirstW)(snapshot, entry):
-        found[entry[2]] = entry[8]
-    _winapi.CloseHandle(snapshot)
-    return found
-
-
-def _start_time(pid: int) -> int:
-    import _winapi
-    import ctypes
-
-    times = [ctypes.c_uint64() for _ in range(4)]
-    with contextlib.suppress(OSError):
-        handle = _winapi.OpenProcess(0x1000, False, pid)  # only to ask about it
-        ctypes.windll.kernel32.GetProcessTimes(handle, *map(ctypes.byref, times))
-        _winapi.CloseHandle(handle)
-    return times[0].value
-
-
-def stop(pid: int) -> None:
-    """End a process and those that it started. An older one is another's, whose number it has."""
-    parents, family = _parents(), {pid: _start_time(pid)}
-    for member in (queue := [pid]):
-        for child in (each for each, parent in parents.items() if parent == member):
-            if child not in family and 0 < family[member] <= (started := _start_time(child)):
-                family[child] = started
-                queue.append(child)
-    for member in family:
-        with contextlib.suppress(OSError):
-            os.kill(member, signal.SIGTERM)
-
-
-kill_worker = stop
 
 
 def start_worker(
