@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import types
 from typing import Any, ClassVar, Self, cast
 
 import torch
@@ -18,6 +19,23 @@ FORMATS = [*GGUF_ENCODED, "nf4", "fp8"]
 def is_dense_linear(layer: nn.Module) -> bool:
     """A subclass does not count, since it or its parent may use the weight in its own way."""
     return type(layer) is nn.Linear or (is_transposed(layer) and not isinstance(layer, Packed))
+
+
+def held_elsewhere(model: nn.Module) -> set[nn.Module]:
+    """Return the layers that a module also holds in a plain list, dict or bound method.
+
+    Mask2Former calls its layers from a list, so it would go on using one that had been replaced.
+    """
+    found = set()
+    for module in model.modules():
+        values = [value for name, value in vars(module).items() if name != "_modules"]
+        for value in values:
+            items = value.values() if isinstance(value, dict) else value
+            for item in items if isinstance(value, dict | list | tuple | set) else [value]:
+                owner = item.__self__ if isinstance(item, types.MethodType) else item
+                if owner is not module and isinstance(owner, nn.Module):
+                    found.add(owner)
+    return found
 
 
 def check_format(format: str, activations: str | None, formats: list[str]) -> None:
@@ -73,8 +91,10 @@ class PackedLinear(Packed):
         if format in GGUF_ENCODED:
             op = f"linear_{format}_int8" if self.activations else f"linear_{format}"
             return getattr(ops, op)(input, self.packed, bias)
-        shape = self.out_features, self.in_features
-        output = _DecodedProduct.apply(input, self.packed, self.scales, format, *shape)  # type: ignore[no-untyped-call]
+        if format == "fp8":
+            codes = self.packed.view(torch.float8_e4m3fn).view(self._shape())
+            return ops.linear_fp8(input, codes, self.scales, bias)
+        output = _DecodedProduct.apply(input, self.packed, format)  # type: ignore[no-untyped-call]
         return output if bias is None else output + bias
 
     def extra_repr(self) -> str:
@@ -158,20 +178,18 @@ class _DecodedProduct(torch.autograd.Function):
     """For formats with no product kernel. It decodes again for the gradient, to keep no floats."""
 
     @staticmethod
-    def forward(
-        x: Tensor, weight: Tensor, scales: Any, format: str, rows: int, columns: int
-    ) -> Tensor:
-        return nn.functional.linear(x, decode(format, weight, scales, [rows, columns], 0, x.dtype))
+    def forward(x: Tensor, packed: Tensor, format: str) -> Tensor:
+        return nn.functional.linear(x, decode(format, packed, None, [], 0, x.dtype))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.save_for_backward(*inputs[1:3])
-        ctx.format, ctx.shape = inputs[3], list(inputs[4:])
+        ctx.save_for_backward(inputs[1])
+        ctx.format = inputs[2]
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> Any:
-        weight, scales = ctx.saved_tensors
-        return d_y @ decode(ctx.format, weight, scales, ctx.shape, 0, d_y.dtype), *[None] * 5
+        (packed,) = ctx.saved_tensors
+        return d_y @ decode(ctx.format, packed, None, [], 0, d_y.dtype), None, None
 
 
 class Embedding(Packed, nn.Embedding):  # type: ignore[override]

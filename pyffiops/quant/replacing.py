@@ -11,7 +11,14 @@ from torch import nn
 from pyffiops.quant import saving
 from pyffiops.quant.files.tensors import BLOCKS
 from pyffiops.quant.formats import NARROWER
-from pyffiops.quant.layers import FORMATS, Embedding, Linear, check_format, is_dense_linear
+from pyffiops.quant.layers import (
+    FORMATS,
+    Embedding,
+    Linear,
+    check_format,
+    held_elsewhere,
+    is_dense_linear,
+)
 from pyffiops.quant.offloading import is_offloaded
 from pyffiops.quant.packed import Packed, is_transposed, unpack
 
@@ -133,7 +140,7 @@ def _why_not_linear(key: str, layer: nn.Module) -> str:
 
 def _spared(model: nn.Module) -> dict[int, str]:
     """Return why each of some layers must stay as it is, by its id."""
-    reasons = {}
+    reasons = dict.fromkeys(map(id, held_elsewhere(model)), "the model also holds it elsewhere")
     for module in model.modules():
         kind = type(module)
         precise = [
@@ -199,8 +206,11 @@ def take_over(new: Packed, old: nn.Module) -> None:
     new._parameters.update({name: it for name, it in old._parameters.items() if name != "weight"})
     new._buffers.update(old._buffers | new._buffers)
     own = ("_parameters", "_buffers", "format", "activations", "block")
+    sizes = ("in_features", "out_features", "num_embeddings", "embedding_dim")  # as the weight's
     bound = ("forward", "_old_forward", "_hf_hook", "_compiled_call_impl")
-    vars(new).update({name: it for name, it in vars(old).items() if name not in own + bound})
+    vars(new).update(
+        {name: it for name, it in vars(old).items() if name not in own + sizes + bound}
+    )
     for hook in new._load_state_dict_pre_hooks.values():
         if getattr(hook, "with_module", False):
             vars(hook)["module"] = weakref.ref(new)

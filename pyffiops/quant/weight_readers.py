@@ -42,12 +42,29 @@ def _uses_by(kind: type) -> set[tuple[str, str]]:
 def _uses_in(module: str) -> dict[str, set[tuple[str, str]]]:
     """Map each class, and "" for the functions, to pairs such as ("dt_proj", "weight")."""
     uses: dict[str, set[tuple[str, str]]] = collections.defaultdict(set)
+    functions, helpers = [], set()
     for top in ast.parse(inspect.getsource(sys.modules[module])).body:
         owner, members = (top.name, top.body) if isinstance(top, ast.ClassDef) else ("", [top])
         for function in members:
             if isinstance(function, ast.FunctionDef) and not _sets_up(function.name):
-                uses[owner] |= _uses_within(function)
+                functions.append((owner, function))
+                uses[owner] |= (found := _uses_within(function))
+                parameters = {each.arg for each in function.args.args} - {"self"}
+                if any((name, "weight") in found for name in parameters):
+                    helpers.add(function.name)
+    for owner, function in functions if helpers else ():
+        uses[owner] |= {(name, "weight") for name in _passed_to(helpers, function)}
     return uses
+
+
+def _passed_to(helpers: set[str], function: ast.FunctionDef) -> set[str]:
+    """Return the attributes that a function hands to those that read an argument's weight."""
+    nodes, names = list(ast.walk(function)), set()
+    for call in nodes:
+        if isinstance(call, ast.Call) and _names_of(call.func, []) & helpers:
+            for argument in [*call.args, *(each.value for each in call.keywords)]:
+                names |= _names_of(argument, nodes)
+    return names
 
 
 def _sets_up(name: str) -> bool:

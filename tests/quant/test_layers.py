@@ -58,8 +58,10 @@ def test_formats_that_are_only_decoded_run_too(device, name):
     layer, x = quant.Linear(256, 3, False, format=name), torch.randn(2, 256)
     layer.packed.copy_(torch.randint(0, 40, layer.packed.shape))
     weight = gguf.dequantize(layer.packed.numpy(), gguf.GGMLQuantizationType[name.upper()])
-    y = layer.to(device)(x.to(device)).cpu()
-    torch.testing.assert_close(y, x @ torch.from_numpy(weight).T, atol=1e-3, rtol=1e-4)
+    x.requires_grad_()
+    outputs = layer.to(device)(x.to(device)).cpu(), x @ torch.from_numpy(weight).T
+    results = [(y, *torch.autograd.grad(y.sum(), x)) for y in outputs]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -190,7 +192,7 @@ def test_a_layer_keeps_its_hooks_mode_and_attributes():
     handle = model[0].register_forward_hook(lambda layer, x, y: y * 0 + layer.offset)
     model[0].register_load_state_dict_pre_hook(lambda layer, *_: seen.append(layer))
     model[0].register_buffer("offset", torch.tensor(7.0))
-    model[0].note = "mine"
+    model[0].note, model[0].out_features = "mine", 5  # slicing a weight leaves a stale size
     for change in lambda: quant.quantize_(model, "nf4"), lambda: quant.dequantize_(model):
         change()
         assert model[0](torch.ones(64)).tolist() == [7] * 4
@@ -212,6 +214,14 @@ def test_layers_that_compute_their_weight_or_output_otherwise_are_left_and_named
     with pytest.warns(UserWarning, match="3 .it shares.*0.*computed.*2 .its forward"):
         quant.quantize_(model, "nf4")
     assert torch.equal(model(x), before)
+
+
+def test_a_layer_that_is_also_held_in_a_list_is_left():
+    model = nn.Sequential(nn.Linear(64, 4), nn.Linear(4, 4))
+    model.steps = [model[0]]
+    with pytest.warns(UserWarning, match="0 .the model also holds it"):
+        quant.quantize_(model, "nf4")
+    assert model.steps[0] is model[0] and isinstance(model[1], quant.Linear)
 
 
 def test_accelerates_hooks():

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from typing import Any
 
 from transformers.quantizers.base import MODULES_TO_PATCH_FOR_QUANTIZATION, get_keys_to_not_convert
@@ -9,7 +10,7 @@ from transformers.quantizers.quantizers_utils import should_convert_module
 
 from pyffiops.quant import architectures, weight_readers
 from pyffiops.quant.files.tensors import CheckpointError, Tensor
-from pyffiops.quant.layers import is_dense_linear, is_transposed
+from pyffiops.quant.layers import held_elsewhere, is_dense_linear, is_transposed
 from pyffiops.quant.plans import Request
 
 HEADS = ["classifier", "lm_head", "pre_classifier", "qa_outputs", "score"]
@@ -42,6 +43,8 @@ def choose(request: Request, model: Any, scale_ending: str) -> Choice:
             reasons[tensor.name] = reason
         elif names.rename(tensor.name + scale_ending) != (key + scale_ending, None):
             reasons[tensor.name] = "transformers renames it, but would not rename its scales"
+        elif request.format == "nf4" and re.search(r"weight\b", name):
+            reasons[tensor.name] = "transformers would take part of its name for the weight's"
         else:
             chosen[tensor.name] = name
 
@@ -76,7 +79,7 @@ def _check(request: Request, model: Any, names: architectures.Names) -> None:
         if len(sources) == 1 < len(targets) and sources[0].endswith(".weight"):
             raise CheckpointError(
                 f"transformers cannot load a {type(model).__name__} in fp8, because it has a rule "
-                f"that splits {sources[0]}; use nf4"
+                "that splits a weight in loading; use nf4"
             )
     extra = architectures.extra_tensors(model.config, request.checkpoint.folder())
     if missing := names.missing(tensor.name for tensor in request.checkpoint.tensors + extra):
@@ -95,7 +98,7 @@ def _spared(model: Any, modules: dict[str, Any]) -> dict[str, str]:
     """Return why each of some modules must stay in floats, whatever the format."""
     precise = [*(model._keep_in_fp32_modules or ()), *(model._keep_in_fp32_modules_strict or ())]
     outputs, read = get_keys_to_not_convert(model), weight_readers.read_layers(model)
-    counts, reasons = collections.Counter(modules.values()), {}
+    counts, reasons = collections.Counter([*modules.values(), *held_elsewhere(model)]), {}
     for name, layer in modules.items():
         if not is_dense_linear(layer):
             continue
@@ -104,7 +107,7 @@ def _spared(model: Any, modules: dict[str, Any]) -> dict[str, str]:
         elif not should_convert_module(name, precise):
             reasons[name] = "transformers keeps it in float32"
         elif counts[layer] > 1:
-            reasons[name] = "the model has it under several names"
+            reasons[name] = "the model holds it in several places"
         elif layer in read:
             reasons[name] = "the model's code uses its weight directly"
     return reasons
