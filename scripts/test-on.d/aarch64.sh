@@ -1,7 +1,8 @@
 # Linux on ARM, under qemu: the README's example, calls, and libquant on CPUs with i8mm, with dotprod
 # alone and with neither. libquant's results are compared with those of this machine's own build.
 
-arm_packages=(numpy cffi ml_dtypes psutil setuptools pyyaml hypothesis pytest pytest-timeout)
+arm_packages=(numpy cffi ml_dtypes psutil setuptools pyyaml hypothesis pytest pytest-timeout
+    tree-sitter{,-c,-cpp})
 
 # Makes an ARM Python, and a folder of programs that stand in for an ARM machine's own.
 make_arm_environment() {

@@ -15,6 +15,6 @@ main() {
         tar -C "$environments" -xf "$environments/$converter.tar.gz"
     fi
     cd "$root"
-    PATH=$PATH:$environments/llama-cpp/bin pytest --slow --quiet -rP \
-        tests/quant/test_{real_models,llama_cpp}.py "$@"
+    PATH=$PATH:$environments/llama-cpp/bin pytest --slow --quiet -rP -k 'not whole_sweep' \
+        tests/quant/test_{real_models,llama_cpp,sweep,fine_tuning}.py "$@"
 }
