@@ -17,6 +17,10 @@ from pyffiops.toolchains.variables import from_environment
 
 _PLAIN = re.compile(r"[\w./+=@-]*", re.ASCII)
 _X_NAMES = {"cuda": "cu", "rocm": "hip"}
+# These would leave the headers of -isystem folders out of the list that the cache watches.
+_LISTING_ALL = dict.fromkeys(
+    ("-MMD", "--write-user-dependencies", "--generate-nonsystem-dependencies-with-compile"), "-MD"
+)
 
 Spelling = Callable[[str], str]
 """Turns a path into the text that stands for it in a command."""
@@ -129,4 +133,5 @@ class Commands:
         if on_host:
             flags += [f"-isystem{spell(folder)}" for folder in self.toolkit_include_dirs()]
         flags += [f"-D{n}={b}" for n, b in self.macros(source) if on_host or _survives(n + b)]
-        return [*compiler.command, *_for(compiler, [*flags, *self.user_flags(source)], language)]
+        command = [*compiler.command, *_for(compiler, [*flags, *self.user_flags(source)], language)]
+        return [_LISTING_ALL.get(word, word) for word in command]

@@ -253,3 +253,15 @@ def test_suffixes_have_any_case(project):
     sources = [project.op(name, "sizeof('a')", name[0]) for name in names]
     library = load("m", [*sources, project.write("A.H", "")])
     assert (library.O(), library.B(), library.C()) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("where", ["extra_cflags", "CFLAGS", "CC"])
+def test_a_makefiles_mmd_does_not_hide_an_edit_in_a_system_folder(project, monkeypatch, where):
+    source, flags = project.op("main.c", "V", before="#include <v.h>\n"), ["-isystem", "vendor"]
+    if where == "extra_cflags":
+        flags += ["-MMD", "-MP"]
+    else:
+        monkeypatch.setenv(where, "cc -MMD" if where == "CC" else "-MMD -MP")
+    for value in (1, 2):
+        project.write("vendor/v.h", f"#define V {value}\n")
+        assert load("m", source, extra_cflags=flags).value() == value
