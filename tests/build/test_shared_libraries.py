@@ -131,18 +131,50 @@ def test_where_its_own_cannot_be_had_the_error_says_why(project, name):
         assert complaint in project.python(code, check=False)
 
 
-@pytest.mark.posix
-def test_libraries_that_would_share_a_unique_symbol_are_refused(project, name):
-    def plugin(folder, value):
-        text = (
-            f'inline int {name[:-3]} = {value}; extern "C" int helper() {{ return {name[:-3]}; }}'
-        )
-        library = shared(project, f"{folder}/{name}", text, "-std=c++17", compiler="g++")
-        return load("m", calling(project), objects=library)
+def with_inline(project, path, variable, value, *flags, function="helper"):
+    """g++ makes an inline variable a GNU unique symbol. Each call adds one to this one."""
+    text = (
+        f'inline int {variable} = {value}; extern "C" int {function}() {{ return {variable}++; }}'
+    )
+    return shared(project, path, text, "-std=c++17", *flags, compiler="g++")
 
-    assert plugin("a", 1).value() == 1
+
+@pytest.mark.posix
+@pytest.mark.parametrize("begins_without", [False, True])
+def test_each_build_of_a_library_has_its_own_inline_variables(project, name, begins_without):
+    if begins_without:
+        load("m", calling(project), objects=helper(project, f"first/{name}", 0))
+    plugins = [
+        load("m", calling(project), objects=with_inline(project, f"{f}/{name}", name[:-3], value))
+        for f, value in (("a", 10), ("a", 20), ("b", 30), ("b", 40))
+    ]
+    assert [plugin.value() for plugin in plugins * 2] == [10, 20, 30, 40, 11, 21, 31, 41]
+
+
+@pytest.mark.posix
+def test_libraries_go_on_sharing_an_inline_variable_or_are_refused(project, name):
+    before = "int helper(void), second(void);"
+    source = project.op("both.c", "(second(), helper())", before=before)
+    libraries = [f"a/{name}", f"a/libsecond{name[3:]}"]
+    for value in (10, 20):
+        with_inline(project, libraries[0], name[:-3], value)
+        with_inline(project, libraries[1], name[:-3], value, function="second")
+        assert load("m", source, objects=libraries).value() == value + 1
+    with_inline(project, libraries[0], name[:-3], 30)
+    with pytest.raises(LoadError, match=f"shares the GNU unique symbol {name[:-3]} with"):
+        load("m", source, objects=libraries)
+
+
+@pytest.mark.posix
+def test_a_new_version_of_a_library_does_not_get_the_old_ones_inline_variable(project, name):
+    def plugin(version):
+        soname = f"{name}.{version}"
+        path = with_inline(project, f"a/{soname}", name[:-3], version, f"-Wl,-soname,{soname}")
+        return load("m", calling(project), objects=path)
+
+    assert plugin(1).value() == 1
     with pytest.raises(LoadError, match="GNU unique symbol"):
-        plugin("b", 2)
+        plugin(2)
 
 
 def test_one_plugin_cannot_have_two_libraries_of_one_name(project, name):

@@ -6,7 +6,7 @@ pyelftools does this too, but takes longer to import than a whole `register` may
 import os
 import struct
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from pyffiops.errors import LoadError
@@ -15,7 +15,7 @@ from pyffiops.platforms.files import Bytes, check_span, damaged, read_span, refu
 ET_REL, ET_DYN = 1, 3
 PT_LOAD, PT_DYNAMIC, PT_GNU_STACK = 1, 2, 0x6474E551
 SHT_SYMTAB, SHT_RELA, SHT_NOBITS, SHT_DYNSYM = 2, 4, 8, 11
-STB_LOCAL, STB_GLOBAL, STB_GNU_UNIQUE = 0, 1, 10
+STB_LOCAL, STB_GLOBAL, STB_WEAK, STB_GNU_UNIQUE = 0, 1, 2, 10
 STT_FUNC = 2
 DT_NEEDED, DT_STRTAB, DT_SYMTAB, DT_STRSZ = 1, 5, 6, 10
 DT_SONAME, DT_RPATH, DT_RUNPATH = 14, 15, 29
@@ -195,6 +195,14 @@ class ElfFile:
             for tag in (DT_RPATH, DT_RUNPATH)
         )
         return [] if runpath else rpath, runpath
+
+    def weakened(self, symbols: Iterable[Symbol]) -> bytes:
+        """Return the library with these of its dynamic symbols made weak."""
+        data, table = bytearray(self.data[:]), dict(self.tags).get(DT_SYMTAB, 0)
+        for symbol in symbols:
+            row = self.offset_of(table + symbol.number * SYMBOL.size, SYMBOL.size)
+            data[row + 4] = STB_WEAK << 4 | symbol.type  # st_info
+        return bytes(data)
 
     def renamed(self, names: Mapping[str, str]) -> bytes:
         """Return the file with other names, of the same length, for itself and what it needs."""

@@ -2,6 +2,7 @@
 
 The dynamic linker takes a loaded library for any of the same name, and for its file after that was
 overwritten. The first is put right by a root (see `dependencies`), and the second by a copy.
+It also keeps the first of each GNU unique symbol for good, so in a copy those are made weak.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from pyffiops.core import ffi, lib
@@ -17,7 +18,7 @@ from pyffiops.errors import LoadError
 from pyffiops.platforms.files import opened, read
 from pyffiops.platforms.linux import dependencies, symbols, system
 from pyffiops.platforms.linux.dependencies import Dependency
-from pyffiops.platforms.linux.elf import ElfFile
+from pyffiops.platforms.linux.elf import ElfFile, Symbol
 from pyffiops.platforms.posix.loader import fresh_spelling
 
 Version = tuple[object, ...]
@@ -42,6 +43,9 @@ def open_plugin(plugin: ElfFile, spelling: bytes, open_path: Callable[[bytes], A
     with contextlib.ExitStack() as files:
         private = [each for each in found if _is_private(each, plugin)]
         own, copied = _own_libraries(plugin, private, versions, files)
+        _check_other_versions(unloaded, found)
+        for each in (each for each in found if copied.get(each.name)):
+            symbols.check_unshared(each.path, copied[each.name], _kept(plugin, found, own, copied))
         if own:
             root = dependencies.root(plugin, [spelling, *reversed(own.values())])
             try:
@@ -62,6 +66,25 @@ def open_plugin(plugin: ElfFile, spelling: bytes, open_path: Callable[[bytes], A
             if system.thread_count() <= threads:  # or else it may be running now
                 with opened(each.path) as descriptor:
                     lib.pfo_library_detach(handle, descriptor)
+
+
+def _check_other_versions(unloaded: Sequence[Dependency], found: Sequence[Dependency]) -> None:
+    """Refuse a `libx.so.2` that would get the data of a loaded `libx.so.1`."""
+    for path in _tracked_paths.difference(each.path for each in found):
+        stem = os.path.basename(path).partition(".so")[0] + ".so"
+        for each in unloaded:
+            if each.name.startswith(stem) and not _loaded(os.fsencode(each.name)):
+                file = ElfFile(read(each.path), each.path)
+                symbols.check_dependency(file, _content_of(_at(path)))
+
+
+def _kept(
+    plugin: ElfFile, found: Sequence[Dependency], own: Mapping[str, bytes], copied: Container[str]
+) -> list[bytes]:
+    """Return the names of the loaded libraries that the plugin will go on using."""
+    needed = {*plugin.needed, *(name for each in found for name in each.needed)}
+    names = [own.get(name, os.fsencode(name)) for name in sorted(needed) if name not in copied]
+    return [name for name in names if _loaded(name)]
 
 
 def _versions_of(found: Sequence[Dependency]) -> dict[str, Version]:
@@ -98,11 +121,11 @@ def _own_libraries(
     private: Sequence[Dependency],
     versions: Mapping[str, Version],
     files: contextlib.ExitStack,
-) -> tuple[dict[str, bytes], list[str]]:
+) -> tuple[dict[str, bytes], dict[str, list[Symbol]]]:
     """Return a path for each library in whose place the dynamic linker would use other code, and
-    the names of those that are new copies."""
+    for those that are new copies, the symbols that were made weak."""
     found: dict[str, bytes] = {}
-    copied: list[str] = []
+    copied: dict[str, list[Symbol]] = {}
     new: list[Dependency] = []
 
     def require_unbound(path: str, needed: Sequence[str]) -> None:
@@ -129,13 +152,16 @@ def _own_libraries(
         may_share = not is_outdated and not (version and other in _versions)
         if may_share and content == other_content and not found.keys() & each.needed:
             continue
+        path, unique = each.path, []
         if is_outdated or not own:
             new.append(each)
-            symbols.check_dependency(ElfFile(content, each.path), other_content)
-        path = each.path
-        if is_outdated:
+            file = ElfFile(content, path)
+            if version and (unique := symbols.unique(file)):
+                content = file.weakened(unique)
+            symbols.check_dependency(ElfFile(content, path), other_content)
+        if is_outdated or unique:
             path = files.enter_context(system.memory_file(os.path.basename(path), content))
-            copied.append(each.name)
+            copied[each.name] = unique
         found[each.name] = fresh_spelling(path)
     require_unbound(plugin.name, plugin.needed)
     return found, copied

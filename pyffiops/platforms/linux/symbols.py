@@ -6,6 +6,7 @@ Only a library built without `-fvisibility=hidden` has such symbols.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Sequence
 
 from pyffiops.core import lib
 from pyffiops.errors import LoadError
@@ -37,6 +38,11 @@ def _own_symbols(file: ElfFile) -> list[Symbol]:
     ]
 
 
+def unique(file: ElfFile) -> list[Symbol]:
+    """Return the symbols of which the dynamic linker keeps one in the process, the first."""
+    return [symbol for symbol in _own_symbols(file) if symbol.binding == STB_GNU_UNIQUE]
+
+
 def check(file: ElfFile) -> None:
     """Raise `LoadError` if the file, loaded now, would use another library's code or data."""
     taken = []
@@ -61,7 +67,7 @@ def check(file: ElfFile) -> None:
 
 
 def check_dependency(file: ElfFile, other: bytes | None) -> None:
-    """Raise `LoadError` if a library cannot be kept apart from a loaded one of the same name."""
+    """Raise `LoadError` if a library cannot be kept apart from another build that is loaded."""
     others = None if other is None else {s.name for s in _own_symbols(ElfFile(other))}
     for symbol in _own_symbols(file):
         is_unique = symbol.binding == STB_GNU_UNIQUE
@@ -70,15 +76,29 @@ def check_dependency(file: ElfFile, other: bytes | None) -> None:
         ):
             why = "it is a GNU unique symbol" if is_unique else "that one is loaded globally"
             raise LoadError(
-                f"{file.name} cannot be loaded safely: another library of that name is loaded, "
+                f"{file.name} cannot be loaded safely: another build of it is loaded, "
                 f"and its {symbol.name} would be used instead, since {why}. Rename the symbol, "
                 "hide it with -fvisibility=hidden, or use a new process."
             )
 
 
+def check_unshared(path: str, own: Sequence[Symbol], loaded: Iterable[bytes]) -> None:
+    """Raise `LoadError` if a library must share one of these variables with a loaded one."""
+    import ctypes
+
+    for name in map(os.fsdecode, loaded):
+        library = ctypes.CDLL(name, os.RTLD_NOLOAD)
+        for symbol in (symbol for symbol in own if hasattr(library, symbol.name)):
+            raise LoadError(
+                f"{path} cannot be loaded safely: it shares the GNU unique symbol {symbol.name} "
+                f"with {os.path.basename(name)}, which is already loaded, and would see the old "
+                "data. Hide the symbol with -fvisibility=hidden, or use a new process."
+            )
+
+
 def note_loaded(file: ElfFile) -> None:
     """Remember the unique symbols of a file that is now loaded."""
-    unique = [symbol for symbol in _own_symbols(file) if symbol.binding == STB_GNU_UNIQUE]
-    owner = (file.name, file.data[:] if unique else b"")
-    for symbol in unique:
+    own = unique(file)
+    owner = (file.name, file.data[:] if own else b"")
+    for symbol in own:
         _unique_owners.setdefault(symbol.name, owner)
