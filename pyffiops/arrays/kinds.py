@@ -76,20 +76,43 @@ def hook(kind: Any, name: str) -> Any:
     return getattr(framework and _arrays_of(framework), name, lambda *_: None)
 
 
+_hook = functools.lru_cache(maxsize=256)(hook)
+
+
 def announce(kind: type, event: str, op: object) -> None:
-    hook(kind, event)(op)
+    _hook(kind, event)(op)
 
 
 def before_host_draw(subject: str) -> bool:
     """Let the watchers refuse or take over a draw. Return whether any of them is imported."""
-    imported = [each for each in WATCHERS if sys.modules.get(each) is not None]
-    for framework in imported:
-        _arrays_of(framework).before_host_draw(subject)
-    return bool(imported)
+    watchers = _watchers(len(sys.modules))
+    for watcher in watchers:
+        watcher(subject)
+    return bool(watchers)
 
 
 def before_random_call(op: Any) -> bool:
-    return before_host_draw(f"{op.full_name}(): its result")
+    watchers, subject = _watchers(len(sys.modules)), _result_of(op)
+    for watcher in watchers:
+        watcher(subject)
+    return bool(watchers)
+
+
+@functools.lru_cache(maxsize=1)
+def _watchers(_modules: int) -> list[Any]:
+    imported = [each for each in WATCHERS if sys.modules.get(each) is not None]
+    return [_arrays_of(framework).before_host_draw for framework in imported]
+
+
+@functools.lru_cache(maxsize=256)
+def _result_of(op: Any) -> str:
+    return f"{op.full_name}(): its result"
+
+
+def before_first_call() -> None:
+    """Paddle's `to_static` translates all Python that runs, until its adapter has excluded ours."""
+    if sys.modules.get("paddle") is not None:
+        importlib.import_module("pyffiops.frameworks.paddle.private")
 
 
 def permuted(array: Any, axes: tuple[int, ...]) -> Any:

@@ -6,7 +6,7 @@ import collections
 import functools
 import importlib
 import sys
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, cast
 
 from pyffiops.arrays import kinds
 from pyffiops.calling import threads
@@ -31,6 +31,7 @@ class Op(native.Op):  # type: ignore[misc]
     """
 
     __module__ = "pyffiops"
+    _on_creation: ClassVar[Callable[[Op], None] | None] = None
 
     def __init__(self, library: Library, description: OpDescription, code: dict[int, int]) -> None:
         self.library, self.description, self._code = library, description, code
@@ -40,6 +41,8 @@ class Op(native.Op):  # type: ignore[misc]
         self._identity = f"{id(self):x}"
         if "random" in description.traits:
             self._mark_random()
+        if Op._on_creation:
+            Op._on_creation(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Only a compiler comes here: `op(...)` goes straight to C, which it cannot trace."""
@@ -97,6 +100,7 @@ class Op(native.Op):  # type: ignore[misc]
         return result_type(tuple(output.name for output in self.description.signature.outputs))
 
     def _plan(self) -> tuple[int, object]:
+        kinds.before_first_call()
         classes = {
             name: (getattr(self.library, name), record.offset)
             for name, record in self.library.__description__.classes.items()

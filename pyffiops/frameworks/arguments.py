@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -148,6 +149,12 @@ def arrays(parameters: Iterable[Parameter], values: Values) -> Iterator[tuple[Pl
 
 def is_mutable(parameter: Parameter) -> bool:
     return parameter.array is not None and parameter.array.mutable
+
+
+@functools.cache
+def has_state(op: Op) -> bool:
+    """Whether it has `Mut` arrays or takes objects."""
+    return any(p.class_name or is_mutable(p) for p in op.description.signature.parameters)
 
 
 def mutated(op: Op, values: Values) -> dict[str, Any]:

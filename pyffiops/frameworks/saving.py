@@ -49,7 +49,7 @@ def object_versions(op: Op, gradient: Gradient, values: Values) -> dict[str, int
         if slot.class_name and slot.name not in values:
             versions[slot.name] = 0  # the call makes it
         elif slot.class_name and isinstance(given := values[slot.name], Object):
-            versions[slot.name] = _version(given) + slot.mutable_object
+            versions[slot.name] = version_of(given) + slot.mutable_object
     return versions
 
 
@@ -62,7 +62,7 @@ def objects_unchanged(
 
     def check() -> None:
         for name, each in objects.items():
-            if _version(each) != versions[name]:
+            if version_of(each) != versions[name]:
                 raise RuntimeError(
                     f"{op.full_name}(): its gradient needs {name}, which an op has changed since "
                     "the call. Change it after the backward pass, or use another object."
@@ -77,5 +77,5 @@ def objects_unchanged(
     check()  # another thread may have come first
 
 
-def _version(given: Object) -> int:
+def version_of(given: Object) -> int:
     return given._version - _writes_by_gradients.get(given, 0)

@@ -34,6 +34,11 @@ PFO_KERNELS(step_1, cpu, times_rows);
 PFO_GRAD(step, step_1);
 PFO_GRAD(count, step_1);
 
+PFO_OP(cell, "(x: float32[N], w: NoGrad[float32[N]], state: Mut[float32[N]]) -> (y: float32[N])");
+static void cell(In x, In w, Out state, Out y) { EACH(x) y[i] = state[i] += x[i] * w[i]; }
+PFO_KERNELS(cell, cpu, cell);
+PFO_GRAD(cell, step_1);
+
 PFO_OP(add_, "(total: Mut[float32[N]], x: float32[N])");
 static void add(Out total, In x) { EACH(x) total[i] += x[i]; }
 PFO_KERNELS(add_, cpu, add);

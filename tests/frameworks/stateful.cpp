@@ -33,6 +33,15 @@ static void recur(In x, Out w, Out y) { EACH(x) y[i] = x[i] * w[i], w[i] += 1; }
 PFO_KERNELS(recur, cpu, recur);
 PFO_GRAD(recur, step_backward);
 
+PFO_OP(cell,
+       "(x: float32[N], w: NoGrad[float32[N]], state: Mut[float32[N]], training: bool = True) "
+       "-> (y: float32[N])");
+static void cell(In x, In w, Out state, bool training, Out y) {
+    EACH(x) y[i] = x[i] * w[i] + state[i], state[i] += training * x[i];
+}
+PFO_KERNELS(cell, cpu, cell);
+PFO_GRAD(cell, step_backward);
+
 PFO_OP(add_, "(y: Mut[float32[N]], x: float32[N])");
 static void add(Out y, In x) { EACH(x) y[i] += x[i]; }
 PFO_KERNELS(add_, cpu, add);

@@ -1,6 +1,10 @@
 """Under Paddle, nothing that a result or a gradient depends on changes unseen."""
 
+import copy
+import os
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -199,6 +203,83 @@ def test_a_mut_tensors_new_value_refuses_a_gradient(ops, mode):
     x = leaf(2)
     mode(right)(x, w, state, paddle.zeros([2])).sum().backward()
     assert (x.grad.tolist(), state.tolist(), state.stop_gradient) == ([9, 9], [2, 2], True)
+
+
+def test_a_new_value_is_refused_outside_the_graph_that_wrote_it(ops, mode):
+    step = ops.step
+
+    def model(x, w, state):
+        return step(x, w, state)
+
+    x, w, state = leaf(2), paddle.full([2], 3.0), paddle.zeros([2])
+    with pytest.raises(Exception, match="the new value of state is being differentiated"):
+        (mode(model)(x, w, state) * state).sum().backward()
+
+
+def test_a_later_call_passes_on_the_refusal_only_if_it_reads_the_state(ops, mode):
+    def gradient(op, is_one_program):
+        def once(x, w, state):
+            return op(x, w, state)
+
+        def twice(x, w, state):
+            return op(x, w, state) + op(x, w, state)
+
+        x, w, state, run = leaf(1), paddle.full([1], 3.0), paddle.ones([1]), mode(once)
+        y = mode(twice)(x, w, state) if is_one_program else run(x, w, state) + run(x, w, state)
+        y.sum().backward()
+        return x.grad.item(), state.item(), state.stop_gradient
+
+    for is_one_program in (False, True):
+        assert gradient(ops.step, is_one_program) == (6, 3, True)
+        with pytest.raises(Exception, match="the new value of state is being differentiated"):
+            gradient(ops.cell, is_one_program)
+
+
+def test_buffers_stay_usable_after_a_pass_with_no_backward(ops, mode):
+    step = ops.step
+
+    class Layer(paddle.nn.Layer):
+        def forward(self, x):
+            return step(x, paddle.full([1], 3.0), self.state)
+
+    layer, x = Layer(), leaf(1)
+    layer.register_buffer("state", paddle.zeros([1]))
+    run = mode(layer)
+    run(x), run(x)
+    assert (layer.state.stop_gradient, copy.deepcopy(layer.state).item()) == (False, 2)
+    layer.state.scale_(2)
+    run(x).sum().backward()
+    assert (x.grad.item(), layer.state.item(), layer.state.stop_gradient) == (3, 5, True)
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_recompute_rewinds_state_and_writes_it_once(ops, reentrant):
+    from paddle.distributed.fleet.utils import recompute
+
+    count, total, x = paddle.ones([1]), paddle.zeros([1]), leaf(1)
+
+    def block(x):
+        before = ops.step(x, paddle.ones([1]), total) * count.clone()
+        ops.add_(count, paddle.ones([1]))
+        return before * count.clone()
+
+    once = recompute(block, x, use_reentrant=reentrant)
+    recompute(block, once, use_reentrant=reentrant).sum().backward()
+    assert (x.grad.item(), count.item(), total.item()) == (1 * 2 * 2 * 3, 3, 1 + 2)
+    assert total.stop_gradient
+
+
+def test_a_plain_ops_first_call_may_be_in_to_static(plain, tmp_path):
+    (script := tmp_path / "first.py").write_text(
+        "import paddle, pyffiops, sys\n"
+        "times = pyffiops.register(sys.argv[1]).times\n"
+        "def model(x):\n"
+        "    return paddle.to_tensor(times(x * 2, x)) + 1\n"
+        "assert paddle.jit.to_static(model, backend=None)(paddle.ones([1])).item() == 3\n"
+    )
+    root = str(Path(pyffiops.__file__).parents[1])
+    environment = {**os.environ, "PYTHONPATH": root}
+    subprocess.run([sys.executable, script, plain.__file__], check=True, env=environment)
 
 
 def test_a_strided_mut_tensor_is_left_as_it_was_by_a_refused_call(ops):

@@ -88,6 +88,8 @@ def test_a_float_output_keeps_its_64_bits(stateful, traced):
             (x + 1e11).clamp(0, total),
             torch.where(x < 0, x, total),
             x * torch.sym_sqrt(total),
+            torch.add(x * 0, x, alpha=total),
+            torch.nn.functional.threshold(x, 1e20, total),
         ]
         return total, 2 * total, torch.stack(uses)
 

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import weakref
 
 import pytest
@@ -107,7 +108,128 @@ def test_running_statistics_work_in_a_training_loop(stateful, wrap, is_view, ree
         stateful.add_(state, torch.zeros(2))
         y.sum().backward()
         assert (x.grad.tolist(), buffer.requires_grad) == ([9, 9], False)
-    assert copy.deepcopy(buffer).numpy().min() >= 12
+    assert copy.deepcopy(buffer).numpy().tolist() == [12, 12]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_rewinds_state_and_writes_it_once(stateful, wrap, reentrant):
+    count, x = torch.ones(1), leaf(1)
+
+    def block(x):
+        before = x * count.clone()
+        wrap(stateful.add_)(count.detach(), torch.ones(1))
+        return before * count
+
+    once = checkpoint(block, x, use_reentrant=reentrant)
+    checkpoint(block, once, use_reentrant=reentrant).backward()
+    assert (x.grad.item(), count.item()) == (1 * 2 * 2 * 3, 3)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_refuses_an_object_that_has_changed(stateful, reentrant):
+    def run(function):
+        return checkpoint(lambda x: function(x) * x, x, use_reentrant=reentrant)
+
+    gain, x = stateful.gain(2), leaf(1)
+    run(gain.amplify).backward()
+    run(lambda x: stateful.gain(2).doubled(x)).backward()
+    assert x.grad.item() == 4 + 8
+    y = run(gain.amplify)
+    gain.put(7)
+    for result in (y, run(gain.doubled)):
+        with pytest.raises(RuntimeError, match=r"gain.* has changed since the call"):
+            result.backward()
+
+
+@pytest.mark.parametrize("how", ["eager", "aot_eager", INDUCTOR])
+def test_a_later_call_passes_on_the_refusal_only_if_it_reads_the_state(stateful, how):
+    def twice(op, **options):
+        def call(x, w, state):
+            return op(x, w, state, **options)
+
+        run = call if how == "eager" else compiled(call, how)
+        x, w, state = leaf(1), torch.full([1], 3.0), torch.ones(1)
+        (run(x, w, state) + run(x, w, state)).backward()
+        return x.grad.item(), state.item(), state.requires_grad
+
+    assert twice(stateful.step) == (6, 3, False)
+    assert twice(stateful.cell, training=False) == (6, 1, False)
+    with pytest.raises(TypeError, match=NEW_VALUE):
+        twice(stateful.cell)
+
+
+@pytest.mark.parametrize("how", ["func", "aot_eager"])
+def test_a_recurrent_state_is_refused_inside_one_program(stateful, how):
+    def program(op):
+        def run(x):
+            w, state = x.new_full([1], 3.0), x.new_ones(1)
+            return (op(x, w, state) + op(x, w, state)).sum()
+
+        return run
+
+    assert gradient(how, program(stateful.step), leaf(1)).item() == 6
+    with pytest.raises(Exception, match=NEW_VALUE):
+        gradient(how, program(stateful.cell), leaf(1))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", INDUCTOR])
+@pytest.mark.parametrize("budget", [0.0, 1.0])
+def test_a_compiler_does_not_recompute_a_call_that_writes(stateful, backend, budget):
+    def block(x, state):
+        return stateful.cell(x, torch.ones(1), state).square()
+
+    def program(x, state):
+        return checkpoint(block, x, state, use_reentrant=False) if budget else block(x, state)
+
+    x, state = leaf(1), torch.full([1], 2.0)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        compiled(program, backend)(x, state).backward()
+    assert (x.grad.item(), state.item()) == (2 * (1 + 2), 3)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_new_value_is_refused_after_it_leaves_a_checkpoint(stateful, reentrant):
+    def run(x, state):
+        if reentrant:
+            return checkpoint(stateful.cell, x, torch.ones(1), state, use_reentrant=True)
+        return checkpoint(lambda x: stateful.cell(x, torch.ones(1), state), x, use_reentrant=False)
+
+    x, state = leaf(1), torch.ones(1)
+    for _ in range(2):
+        run(x, state).backward()
+    assert (x.grad.item(), state.item(), state.requires_grad) == (2, 3, False)
+    for use in (lambda y: y * state, lambda y: run(y, state)):
+        with pytest.raises(TypeError, match=NEW_VALUE):
+            use(run(x, state)).backward()
+
+
+def test_a_new_value_is_refused_after_it_leaves_a_compiled_graph(stateful):
+    def makes_state(x):
+        state = x.new_ones(1)
+        return stateful.step(x, x.new_ones(1), state), state
+
+    x, given = leaf(1), torch.ones(1)
+    y = compiled(lambda x, state: stateful.step(x, x.new_ones(1), state))(x, given)
+    for output, state in [(y, given), compiled(makes_state)(x)]:
+        with pytest.raises(TypeError, match=NEW_VALUE):
+            (output * state).backward()
+
+
+def test_buffers_stay_usable_after_a_pass_with_no_backward(stateful):
+    layer, x, w = torch.nn.Module(), leaf(1), torch.full([1], 3.0)
+    layer.register_buffer("state", torch.zeros(1))
+    stateful.step(x, w, layer.state)
+    stored = io.BytesIO()
+    torch.save(layer.state, stored)
+    stored.seek(0)
+    for each in (copy.deepcopy(layer).state, layer.state_dict()["state"], torch.load(stored)):
+        assert (each.item(), each.requires_grad, vars(each)) == (1, False, {})
+    assert layer.state.numpy().tolist() == [1]
+    layer.state.copy_(torch.full([1], 4.0)).mul_(0.5)
+    layer.double().float()
+    stateful.plus(w, w, out=layer.state)
+    stateful.step(x, w, layer.state).backward()
+    assert (x.grad.item(), layer.state.item(), layer.state.requires_grad) == (3, 7, False)
 
 
 def test_calls_without_a_backward_pass_do_not_pile_up(stateful):

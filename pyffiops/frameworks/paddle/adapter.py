@@ -9,7 +9,7 @@ import paddle
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments
-from pyffiops.frameworks.paddle import eager, operands, private, recomputing, static
+from pyffiops.frameworks.paddle import eager, operands, private, rewinding, static
 from pyffiops.frameworks.paddle.arrays import placement
 
 _ATTRIBUTES = frozenset({int, float, bool, str, type(None)})
@@ -19,12 +19,15 @@ _ATTRIBUTES = frozenset({int, float, bool, str, type(None)})
 def convert(op: Op) -> Any:
     private.require_supported_version()
     is_seeded = bool(arguments.seeds(op.description.signature))
+    has_state = arguments.has_state(op)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         hook = private.set_frame_hook(None)  # or `to_static` would translate our own functions
         try:
             first = _first_plain_tensor((*args, *kwargs.values()) if kwargs else args)
             if first is None or is_seeded or "like" in kwargs or "stream" in kwargs:
+                return _call(op, args, kwargs)
+            if has_state and private.is_first_run():
                 return _call(op, args, kwargs)
             return op(*args, like=placement(first), **kwargs)
         finally:
@@ -79,7 +82,8 @@ def _call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             "Leave it out."
         )
     if paddle.in_dynamic_mode():
-        recomputing.require_same_objects(op, values)
+        if arguments.has_state(op):
+            rewinding.note(op, values)
         return arguments.as_result(op, eager.run(op, {**values, "out": out, "like": like}))
     _require_plain_signature(op)
     values = arguments.check_attributes(op, values, (paddle.pir.Value,))

@@ -35,6 +35,12 @@ def gradient_for(op: Op, values: Values) -> Gradient | None:
 def run(op: Op, values: Values) -> Values:
     """Return the outputs. `values` may also hold `out` and `like`."""
     gradient = gradient_for(op, values)
+    if _writes(op) and (carried := written.carried(op, values)):
+        return written.follow(op, _run(op, gradient, values), *carried)
+    return _run(op, gradient, values)
+
+
+def _run(op: Op, gradient: Gradient | None, values: Values) -> Values:
     if gradient is None:
         with paddle.no_grad():
             return compute(op, values)

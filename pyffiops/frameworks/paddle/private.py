@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import paddle
@@ -52,6 +56,80 @@ empty: Any = getattr(paddle._C_ops, "empty", None) or (
 
 set_frame_hook: Any = getattr(paddle.base.core, "set_eval_frame", lambda hook: None)
 """Sets what `to_static` has Python call for each new frame, and returns the one before."""
+
+
+# A plain call cannot set it, so `to_static` must leave all of our files alone. It may be
+# translating even now, and so this calls no Python.
+if hasattr(paddle.base.core, "eval_frame_skip_file_prefix"):
+    paddle.base.core.eval_frame_skip_file_prefix((__file__.rsplit(os.sep, 3)[0] + os.sep,))
+
+
+def is_first_run() -> bool:
+    """Whether the caller is in a `recompute`, which has yet to run it again."""
+    frame: Any = sys._getframe(2)
+    while frame and frame.f_code.co_qualname not in FIRST_RUNS:
+        frame = frame.f_back
+    return frame is not None
+
+
+def replace_recomputed(kind: Any) -> list[Any]:
+    """Have each `recompute` that is in its first run later call `kind(function, saved)` instead.
+
+    Return those. `saved` will hold the tensors that it saves, or is None if it is reentrant.
+    """
+    found = []
+    frame: Any = sys._getframe()
+    while frame and (name := frame.f_code.co_qualname) not in _ENDS_OF_FIRST_RUNS:
+        if name in FIRST_RUNS:
+            shared = frame.f_locals[FIRST_RUNS[name]]
+            if FIRST_RUNS[name] == "ctx":
+                owner, attribute, saved = shared, "run_function", None
+            else:
+                unpack = frame.f_locals["unpack"]
+                owner = unpack.__closure__[unpack.__code__.co_freevars.index("function")]
+                attribute, saved = "cell_contents", shared
+            if not isinstance(function := getattr(owner, attribute), kind):
+                setattr(owner, attribute, function := kind(function, saved))
+            found.append(function)
+        frame = frame.f_back
+    return found
+
+
+_ENDS_OF_FIRST_RUNS = frozenset((*RECOMPUTING_FUNCTIONS, *BACKWARD_FUNCTIONS))
+
+
+def surround_graphs(before: Callable[[Any], None], after: Callable[..., None]) -> None:
+    """Call `before(function)` and `after(function, program, inputs, outputs)` round a full graph.
+
+    The last two pair the graph's values with their tensors.
+    """
+    static = paddle.jit.dy2static.program_translator.ASTStaticFunction
+    layer = paddle.jit.dy2static.pir_partial_program.PartialProgramLayer
+    perform, run = static._perform_call, layer.__call__
+
+    def pairs(values: Any, tensors: Any) -> list[Any]:
+        given = [it for it in paddle.utils.flatten(tensors) if hasattr(it, "__array__")]
+        wanted = [it for it in paddle.utils.flatten(values) if isinstance(it, paddle.pir.Value)]
+        return [(a, b) for a, b in zip(wanted, given, strict=False) if isinstance(b, paddle.Tensor)]
+
+    @functools.wraps(perform)
+    def perform_call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "pyffiops_marked" in vars(self):
+            before(self)
+        return perform(self, *args, **kwargs)
+
+    @functools.wraps(run)
+    def call(self: Any, inputs: Any) -> Any:
+        outputs, program = run(self, inputs), self._origin_main_program
+        function = sys._getframe(1).f_locals.get("self")
+        if hasattr(program, "pyffiops_writes") or "pyffiops_arriving" in getattr(
+            function, "__dict__", ()
+        ):
+            given = pairs(self._inputs._raw_input, inputs) + pairs(self._param_values, self._params)
+            after(function, program, given, pairs(self._outputs._raw_input, outputs))
+        return outputs
+
+    static._perform_call, layer.__call__ = perform_call, call
 
 
 def is_building_graph() -> bool:

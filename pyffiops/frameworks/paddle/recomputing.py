@@ -9,8 +9,6 @@ from types import FrameType
 from typing import Any
 
 from pyffiops.calling import seeds
-from pyffiops.calling.op import Op
-from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.paddle import private
 
 
@@ -66,19 +64,3 @@ def draw(subject: str, generator: Any) -> int:
             rewind()
 
     return int(_as_at_first(subject, number, again))
-
-
-def require_same_objects(op: Op, values: Values) -> None:
-    for parameter in op.description.signature.parameters:
-        if parameter.class_name and hasattr(given := values[parameter.name], "_version"):
-            _require_same(f"{op.full_name}(): {parameter.name}", given._version)
-
-
-def _require_same(subject: str, version: int) -> None:
-    def again(first: int) -> None:
-        if version != first:
-            raise RuntimeError(
-                f"{subject} has changed since the call, so recompute would give another result."
-            )
-
-    _as_at_first(subject, lambda: version, again)

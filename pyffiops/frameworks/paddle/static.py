@@ -12,10 +12,10 @@ import paddle
 from pyffiops.arrays.dtype_names import name_of
 from pyffiops.calling.op import Op
 from pyffiops.devices import DEVICES
-from pyffiops.frameworks import arguments, gradients, inference, saving
+from pyffiops.frameworks import arguments, gradients, inference, recurrence, saving
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.inference import Layout
-from pyffiops.frameworks.paddle import arrays, eager, graphs, private, written
+from pyffiops.frameworks.paddle import arrays, eager, graphs, private, static_marks, written
 from pyffiops.frameworks.tape import RecordedCall
 from pyffiops.signature.shapes import Arithmetic, Size
 
@@ -71,6 +71,7 @@ def run(op: Op, values: Values) -> Values:
     # Any two inputs of a graph may be one tensor when it runs.
     values = saving.copy_overwritten(op, gradient, values, lambda *_: True, paddle.clone)
     _prepare_writes(op, values)
+    refusal = static_marks.note(op, values)
     inputs = dict(arguments.arrays(op.description.signature.parameters, values))
     record = RecordedCall(op, gradient, values, list(inputs), _add_node)
     needed = [not value.stop_gradient for value in inputs.values()]
@@ -88,9 +89,11 @@ def run(op: Op, values: Values) -> Values:
         return results
 
     def backward(context: Any, *given: Any) -> list[Any]:
+        if refusal:
+            raise TypeError(refusal)
         for place, value in new_values.items():
             if graphs.reaches_a_gradient(value, earlier_readers[place]):
-                raise TypeError(written.refusal(op, place))
+                raise TypeError(recurrence.refusal(((op,), place)))
         saved = context.saved_tensor()
         found = record.backward(saved, given.__getitem__, needed)
         shapes = dict(zip(unsure, saved[len(saved) - len(unsure) :], strict=True))

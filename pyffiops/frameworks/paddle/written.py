@@ -8,13 +8,15 @@ that raises.
 from __future__ import annotations
 
 import functools
+import weakref
 from typing import Any
 
 import paddle
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import arguments
+from pyffiops.frameworks import arguments, recurrence
 from pyffiops.frameworks.arguments import Place, Values
+from pyffiops.frameworks.paddle.arrays import placement
 
 
 class NotDifferentiable(paddle.autograd.PyLayer):  # type: ignore[misc]
@@ -46,37 +48,84 @@ def _is_inexact(dtype: Any) -> bool:
     return any(kind in str(dtype).lower() for kind in ("float", "complex"))
 
 
-def refusal(op: Op, place: Place) -> str:
-    return (
-        f"{op.full_name}(): the new value of {place} is being differentiated, but a Mut array has "
-        f"no gradient. Use {place}.detach() after the call, or declare it NoGrad."
-    )
+def equal(one: Any, other: Any) -> bool:
+    return bool(one.shape == other.shape and one.numpy().tobytes() == other.numpy().tobytes())
+
+
+def carries_gradient(op: Op, values: Values, place: Place, writer: recurrence.Mode) -> bool:
+    like = placement(place.get(values))
+
+    def run(given: Values) -> Values:
+        return arguments.from_result(op, op(**{**given, "out": None, "like": like}))
+
+    with paddle.no_grad():
+        return recurrence.carries_gradient(op, values, place, writer, run, equal)
+
+
+def carried(op: Op, values: Values) -> tuple[str, Any] | None:
+    """If the outputs of a coming call will follow from a marked tensor, return a refusal and it."""
+    if op.description.signature.outputs and paddle.is_grad_enabled():
+        for place, tensor in without_gradient(op, values).items():
+            if is_marked(tensor) and carries_gradient(op, values, place, tensor.pyffiops_origin[0]):
+                return recurrence.refusal(tensor.pyffiops_origin), tensor
+    return None
+
+
+def follow(op: Op, outputs: Values, refusal: str, marked: Any) -> Values:
+    """Return the outputs, of which none can then be differentiated."""
+
+    def guard(output: Any) -> Any:
+        sources = [it for it in (output, marked) if not it.stop_gradient]
+        return NotDifferentiable.apply(refusal, sources, output) if is_inexact(output) else output
+
+    return arguments.map_arrays(op.description.signature.outputs, outputs, guard)
 
 
 def mark(op: Op, values: Values, sources: list[Any]) -> list[Any]:
     """Return the tensors that were marked."""
     tensors = without_gradient(op, values)
     for place, tensor in tensors.items():
-        unmark(tensor)  # or calls with no backward pass would keep each other's graphs alive
-        marked = NotDifferentiable.apply(refusal(op, place), sources, tensor)
-        if tensor.is_contiguous():
-            paddle.assign(marked, tensor)
-        else:  # slower, but it keeps the strides
-            tensor[...] = marked
-        tensor.pyffiops_mark = tensor.grad_fn
+        mark_one(tensor, (recurrence.mode_of(op, values), place), sources)
     return list(tensors.values())
 
 
+def mark_one(tensor: Any, origin: recurrence.Origin, sources: list[Any]) -> None:
+    unmark(tensor)  # or calls with no backward pass would keep each other's graphs alive
+    marked = NotDifferentiable.apply(recurrence.refusal(origin), sources, tensor)
+    if tensor.is_contiguous():
+        paddle.assign(marked, tensor)
+    else:  # slower, but it keeps the strides
+        tensor[...] = marked
+    tensor.pyffiops_mark, tensor.pyffiops_origin = tensor.grad_fn, origin
+    tensor.__deepcopy__ = functools.partial(_deep_copy, weakref.ref(tensor))
+
+
+def _deep_copy(reference: Any, _memo: Any) -> Any:
+    """Paddle copies only a leaf."""
+    copied = reference().detach().clone()
+    copied.persistable = reference().persistable
+    return copied
+
+
 def is_marked(tensor: Any) -> bool:
-    """Whether it requires grad for no other reason."""
-    node = getattr(tensor, "pyffiops_mark", None)
-    return bool(node and tensor.grad_fn and tensor.grad_fn.node_ptr() == node.node_ptr())
+    """Whether it requires grad for no other reason, even if Paddle has since changed it."""
+    mark = getattr(tensor, "pyffiops_mark", None)
+    if not (mark and tensor.grad_fn):
+        return False
+    pending, seen = [tensor.grad_fn], {mark.node_ptr()}
+    while pending:
+        if (node := pending.pop()).node_ptr() not in seen:
+            seen.add(node.node_ptr())
+            if not (earlier := [it for it in node.next_functions if it is not None]):
+                return False
+            pending += earlier
+    return True
 
 
 def unmark(tensor: Any) -> None:
     if is_marked(tensor):
         tensor.detach_()
-        del tensor.pyffiops_mark
+        del tensor.pyffiops_mark, tensor.pyffiops_origin, tensor.__deepcopy__
 
 
 def may_overlap(one: Any, other: Any) -> bool:

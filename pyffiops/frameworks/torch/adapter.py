@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
@@ -17,9 +18,11 @@ from pyffiops.frameworks.torch import (
     operands,
     operators,
     outputs,
+    private,
     schema,
+    written,
 )
-from pyffiops.frameworks.torch.plain import RequiresGrad
+from pyffiops.frameworks.torch.plain import RequiresGrad, Unheard
 from pyffiops.signature.model import CALL_KEYWORDS
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)
@@ -34,6 +37,8 @@ def convert(op: Op, namespace: str | None = None) -> Any:
 
 def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Make a call whose tensors require grad, have no memory, or are being cast or traced."""
+    if type(reason) is Unheard:
+        return op(*args, **kwargs)
     is_kernel = isinstance(op, kernels.DispatchKernel)
     if type(reason) is RequiresGrad and (recorded := op.recorded if is_kernel else op):
         result = direct.shortcut(recorded)(args, kwargs)
@@ -60,7 +65,14 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
         return arguments.as_result(op, autograd.run(op, values, None))
     _refuse_gradients(op, values)
     parameters = op.description.signature.parameters
-    return op(**values | arguments.map_arrays(parameters, values, torch.Tensor.detach), out=out)
+    with torch.no_grad() if _has_marks(out) else contextlib.nullcontext():
+        return op(**values | arguments.map_arrays(parameters, values, torch.Tensor.detach), out=out)
+
+
+def _has_marks(out: Any) -> bool:
+    """Whether some of its tensors require grad, and all of those only for being marked."""
+    tensors = [it for it in private.pytree.tree_leaves(out) if getattr(it, "requires_grad", False)]
+    return bool(tensors) and all(map(written.is_marked, tensors))
 
 
 def _refuse_gradients(op: Op, values: Values) -> None:
@@ -96,6 +108,6 @@ def _call_operator(reason: str, op: Op, values: Values, out: Any, like: Any) -> 
     results = operators.dispatch(op, values)
     if out is not None:
         mutated = arguments.mutated(op, values)
-        written = outputs.copy_out(op.full_name, tuple(results.values()), out, mutated)
-        results = dict(zip(results, written, strict=True))
+        copied = outputs.copy_out(op.full_name, tuple(results.values()), out, mutated)
+        results = dict(zip(results, copied, strict=True))
     return arguments.as_result(op, outputs.scalars_as_numbers(op, results))

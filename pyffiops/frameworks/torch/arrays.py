@@ -17,8 +17,8 @@ from pyffiops.calling import seeds
 from pyffiops.calling.op import reroute
 from pyffiops.core import native
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
-from pyffiops.frameworks.torch import autocast, private, probe, written
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES, RequiresGrad
+from pyffiops.frameworks.torch import autocast, private, probe, rewinding, written
+from pyffiops.frameworks.torch.plain import PLAIN_TYPES, RequiresGrad, Unheard
 from pyffiops.frameworks.torch.randomness import before_draw as before_draw
 from pyffiops.frameworks.torch.randomness import before_host_draw as before_host_draw
 from pyffiops.frameworks.torch.randomness import draw_seed as draw_seed
@@ -61,6 +61,8 @@ def view(tensor: Any, subject: str, role: str, stream: int | None) -> View | Non
     _refuse_other_layouts(tensor, subject)
     if reason := _needs_operator(tensor):
         raise native.Reroute("torch", f"{subject} {reason}")
+    if rewinding.missed_calls and rewinding.missed_calls.pop():
+        raise native.Reroute("torch", Unheard())
     if role != "like":
         _consult_autograd(tensor, subject, role)
     if tensor.device.type not in ("cpu", "cuda"):
@@ -130,9 +132,7 @@ def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
         raise TypeError(f"{subject} has a tangent, but ops have no forward-mode derivative.")
     if not (tensor.requires_grad and torch.is_grad_enabled()):
         return
-    if role == "write":
-        if written.is_marked(tensor):
-            return
+    if role == "write" and not written.is_marked(tensor):
         raise TypeError(
             f"{subject} is written, but requires grad, and autograd cannot follow that. "
             "Make the call under torch.no_grad(), or pass a detached tensor."

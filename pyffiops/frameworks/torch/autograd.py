@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, inference
-from pyffiops.frameworks.arguments import Place, Values, arrays, from_result, is_mutable, mutated
+from pyffiops.frameworks.arguments import Place, Values, arrays, from_result, is_mutable
 from pyffiops.frameworks.tape import RecordedCall
 from pyffiops.frameworks.torch import compiler, numbers, private, written
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
@@ -27,20 +27,33 @@ def run(op: Op, values: Values, dispatch: Dispatch | None) -> Values:
 
     Without `dispatch`, only autograd must see the call, so the ops are called plainly.
     """
-    inputs = dict(arrays(op.description.signature.parameters, values))
+    signature = op.description.signature
+    inputs = dict(arrays(signature.parameters, values))
+    writes = any(map(is_mutable, signature.parameters))
+    is_compiled = writes and dispatch and compiler.dynamo_node()
+    if is_compiled and all(isinstance(it, torch.Tensor) for it in inputs.values()):
+        compiler.writes().marks.admit(op, values)
     gradient = gradient_for(op, values, inputs)
+    marks = is_compiled or (
+        writes
+        and not private.is_recording()
+        and all(type(it) in PLAIN_TYPES for it in inputs.values())
+    )
+    carried = written.carried(op, values) if marks else []
     if gradient is None:
         with private.below_autograd() if dispatch else torch.no_grad():
-            return (dispatch or _call_plainly)(op, values)
-    if not mutated(op, values):
+            outputs = (dispatch or _call_plainly)(op, values)
+    elif writes:
+        prepared = written.prepare(op, gradient, values)
+        inputs = dict(arrays(signature.parameters, prepared))
+        outputs = _record(op, gradient, prepared, inputs, dispatch)
+    else:
         return _record(op, gradient, values, inputs, dispatch)
-    prepared = written.prepare(op, gradient, values)
-    inputs = dict(arrays(op.description.signature.parameters, prepared))
-    outputs = _record(op, gradient, prepared, inputs, dispatch)
-    results = (it for _, it in arrays(gradient.outputs, outputs))
-    if dispatch and compiler.dynamo_node():
-        compiler.writes().marked += written.mark(op, gradient, values, ())
-    elif not private.is_recording() and all(type(it) in PLAIN_TYPES for it in inputs.values()):
+    results = [it for _, it in arrays(gradient.outputs if gradient else signature.outputs, outputs)]
+    written.follow(results, carried)
+    if gradient and is_compiled:
+        compiler.writes().marks.made += written.mark(op, gradient, values, ())
+    elif gradient and marks:
         written.mark(op, gradient, values, results)
     return outputs
 

@@ -10,8 +10,7 @@ from typing import Any
 
 import torch
 
-from pyffiops.frameworks.torch import aliasing, overlap, precision, private
-from pyffiops.frameworks.torch import written as marks
+from pyffiops.frameworks.torch import aliasing, compiled_marks, overlap, precision, private
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
 
@@ -21,14 +20,10 @@ class _Writes:
     def __init__(self) -> None:
         self.labels: dict[int, str] = {}
         self.checked: list[set[Any]] = []
-        self.marked: list[torch.Tensor] = []
+        self.marks = compiled_marks.Marks()
 
     def __call__(self, module: Any) -> None:
-        if self.marked:
-            values = [
-                it.meta.get("example_value") for it in module.graph.output_node().all_input_nodes
-            ]
-            marks.refuse_gradients([it for it in values if torch.is_tensor(it)], self.marked)
+        self.marks.finish(module)
         aliasing.guard(module, self.labels, self.checked)
 
 

@@ -87,9 +87,14 @@ class _Function:
         members = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
         function: Any = type(op.__name__, (private.SingleLevelFunction,), members)
         self.record = function.apply
-        self.apply = (
-            self.apply_and_mark if any(map(is_mutable, signature.parameters)) else self.record
-        )
+        self.mutable = [index for index, p in enumerate(signature.parameters) if is_mutable(p)]
+        self.saved_inputs = [
+            index
+            for index, p in enumerate(signature.parameters)
+            if p.name in tensors and index not in self.mutable
+        ]
+        self.marks = bool(written.markable(op))
+        self.apply = self.apply_and_mark if self.mutable else self.record
 
     def call(self, args: Items, kwargs: dict[str, Any]) -> Any:
         count = len(args)
@@ -114,9 +119,18 @@ class _Function:
         return results[0]
 
     def apply_and_mark(self, *args: Any) -> Items:
-        values = dict(zip(self.names, args, strict=True))
-        results: Items = self.record(*written.prepare(self.op, self.gradient, values).values())
-        written.mark(self.op, self.gradient, values, results)
+        written_at = [args[i].untyped_storage() for i in self.mutable if args[i] is not None]
+        given = list(args)
+        for index in self.saved_inputs:
+            if args[index] is not None:
+                memory = args[index].untyped_storage()
+                start = memory.data_ptr()
+                for other in written_at:
+                    if -other.nbytes() < other.data_ptr() - start < memory.nbytes():
+                        given[index] = args[index].clone()
+        results: Items = self.record(*given)
+        if self.marks:
+            written.mark(self.op, self.gradient, dict(zip(self.names, args, strict=True)), results)
         return results
 
     def forward(self, ctx: Any, *given: Any) -> Items:

@@ -23,6 +23,7 @@ from pyffiops.frameworks.torch import (
     private,
     randomness,
     schema,
+    watching,
 )
 from pyffiops.frameworks.torch.plain import RequiresGrad
 
@@ -42,6 +43,7 @@ class DispatchKernel(Op):
     ) -> None:
         super().__init__(op.library, op.description, op._code)
         self.otherwise, self.recorded = otherwise, recorded
+        watching.copies.add(self)
 
 
 def _refuse(reason: str, values: Values) -> Any:
@@ -56,6 +58,8 @@ class Kernels:
         self._dispatch, self._final = dispatch, DispatchKernel(op, _refuse)
         self._is_random = "random" in op.description.traits
         self._writes = any(map(arguments.is_mutable, self.signature.parameters))
+        # Recomputed, a call would draw anew, or find its `Mut` arrays as it left them.
+        self._must_save = self._is_random or bool(self._writes and self.signature.outputs)
         self._is_ordered = False
         self._tensor_floats: list[str] = []
         self._has_scalars = any(not output.array for output in self.signature.outputs)
@@ -87,7 +91,7 @@ class Kernels:
         library.impl(name, self._batched(batching.under_vmap), vmap_key)
         library.impl(name, self._batched(batching.under_vectorized_autograd), "Batched")
         torch.library.register_fake(self.overload, self._fake, lib=library)
-        if self._is_random:
+        if self._must_save:
             randomness.always_save(library, self.overload)
         if self._is_random or self._writes:
             torch.library.register_torch_dispatch(
@@ -199,7 +203,7 @@ class Kernels:
         values = schema.read(self.op, args, kwargs)
         written = arguments.mutated(self.op, values)
         torch.autograd.graph.increment_version(written.values())  # or autograd would not notice
-        if self._is_random:
+        if self._must_save:
             randomness.mark_saved()
         randomness.leave_room_to_save()
         is_simple = self._is_regular and not self._is_random

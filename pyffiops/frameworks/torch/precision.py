@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from pyffiops.frameworks.torch import overlap
+from pyffiops.frameworks.torch import overlap, private
 
 _WIDE = (torch.float64, torch.complex128)
 _FILLS = {"scalar_tensor", "tensor", "as_tensor", "full", "full_like", "new_full", "fill", "fill_"}
@@ -84,3 +84,4 @@ def _rewrite(graph: Any, node: Any) -> None:
             replace(lambda it: as_tensor(it) if is_swapped(it) else it)
     elif not str(getattr(node.target, "namespace", "")).startswith("pyffiops"):
         node.meta["custom"] = {**node.meta.get("custom", {}), "fallback_to_eager": True}
+        private.honour_fallbacks()

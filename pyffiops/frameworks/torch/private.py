@@ -6,11 +6,13 @@ import contextlib
 import functools
 import pkgutil
 import sys
+import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+import torch.utils.checkpoint
 
 OLDEST, NEWEST = "2.10", "2.14"
 
@@ -52,6 +54,9 @@ _NAMES = {
     "keeping_version": "autograd.grad_mode:_unsafe_preserve_version_counter",
     "_saving_hooks": "_C._autograd:_top_saved_tensors_default_hooks",
     "_forward_mode_is_on": "_C:_is_fwd_grad_enabled",
+    "dispatch_modes": "_C:_len_torch_dispatch_stack",
+    "function_modes": "_C:_len_torch_function_stack",
+    "is_jit_tracing": "_C:_is_tracing",
     "_transforms": "_C._functorch:get_interpreter_stack",
     "set_forward_mode": "autograd.forward_ad:_set_fwd_grad_enabled",
     "single_level_functions": "_functorch.utils:enable_single_level_autograd_function",
@@ -94,6 +99,7 @@ SPARE_KEY = "TESTING_ONLY_GenericMode"
 AUTOCAST_KEYS = "AutocastCPU", "AutocastCUDA"
 TRACING_KEYS = "Python", "PreDispatch", "Tracer", "Functionalize", "FuncTorchDynamicLayerFrontMode"
 RECOMPUTING_FUNCTIONS = "CheckpointFunction.backward", ".<locals>.recompute_fn"  # DeepSpeed's too
+RECOMPUTED_ATTRIBUTES = "run_function", "recompute_fn"
 BACKWARD_FUNCTIONS = ("_engine_run_backward",)
 
 _self = sys.modules[__name__]
@@ -161,8 +167,10 @@ def checkpoints() -> tuple[list[Any], Any]:
     running: list[Any] = []
     # One kind of checkpoint has hooks, and the other is an autograd function.
     may_be_running = _self._saving_hooks(True) or not _self._forward_mode_is_on()
+    if not (may_be_running or _self.backward_pass_id() >= 0):
+        return running, None
     frame: types.FrameType | None = sys._getframe()
-    while frame and (may_be_running or _self.backward_pass_id() >= 0):
+    while frame:
         code, name = frame.f_code, frame.f_code.co_qualname
         if name.endswith("CheckpointFunction.forward"):
             running.append(frame.f_locals[code.co_varnames[0]])
@@ -177,6 +185,83 @@ def checkpoints() -> tuple[list[Any], Any]:
             running += [steps.f_locals["new_frame"]] if steps else []
         frame = frame.f_back
     return running, None
+
+
+def reentrant_inputs(checkpoint: Any) -> list[torch.Tensor]:
+    """Return the inputs that a running reentrant checkpoint is differentiated for."""
+    for frame, _ in traceback.walk_stack(sys._getframe()) if checkpoint.next_functions else ():
+        is_forward = frame.f_code.co_qualname.endswith("CheckpointFunction.forward")
+        if is_forward and frame.f_locals.get("ctx") is checkpoint:
+            given = frame.f_locals.get("args", ())
+            return [it for it in given if isinstance(it, torch.Tensor) and it.requires_grad]
+    return []
+
+
+def at_first_checkpoint(function: Callable[[], None]) -> None:
+    """Both kinds of checkpoint begin by asking for their device."""
+    module: Any = torch.utils.checkpoint
+    original = module._infer_device_type
+
+    def first(*args: Any) -> Any:
+        module._infer_device_type = original
+        function()
+        return original(*args)
+
+    hide_from_dynamo(first)
+    module._infer_device_type = first
+
+
+@contextlib.contextmanager
+def outside_all_modes() -> Iterator[None]:
+    """Make real calls on real tensors, which nothing records, traces or casts."""
+    excluded = key_set(*AUTOCAST_KEYS)
+    with (
+        _self.force_keys(key_set("BackendSelect", "ADInplaceOrView"), excluded),
+        _self.without_dispatch_modes(),
+        _self.without_function_modes(),
+        torch.no_grad(),
+    ):
+        yield
+
+
+@functools.cache
+@_explained()
+def honour_fallbacks() -> None:
+    """Have inductor generate no code for a node that says `fallback_to_eager`, as 2.13 does."""
+    if torch.torch_version.TorchVersion(torch.__version__) >= "2.13.dev0":
+        return
+    lowering = pkgutil.resolve_name("torch._inductor.graph:GraphLowering")
+    run_node = lowering.run_node
+
+    def run(graph: Any, node: Any) -> Any:
+        if node.meta.get("custom", {}).get("fallback_to_eager"):
+            node.meta["should_fallback"] = True
+        return run_node(graph, node)
+
+    lowering.run_node = run
+    torch.compiler.config.cache_key_tag += " pyffiops:fallbacks"
+
+
+def example_of(symbol: Any) -> Any:
+    return 1 if symbol.node.hint is None else symbol.node.hint
+
+
+@_explained()
+def wrap_backend(wrap: Callable[[Any], Any]) -> None:
+    """Change what compiles the graph that Dynamo is finishing."""
+    output = _self._current_translator().output
+    output.compiler_fn = wrap(output.compiler_fn)
+
+
+@_explained()
+def detached_example(tensor: torch.Tensor) -> torch.Tensor:
+    """Detach a graph's example input, and keep what Dynamo has decided of its sizes."""
+    with _self.without_dispatch_modes():
+        detached = tensor.detach()
+    contexts = _self.tracing_context().tensor_to_context
+    if tensor in contexts:
+        contexts[detached] = contexts[tensor]
+    return detached
 
 
 @_explained()

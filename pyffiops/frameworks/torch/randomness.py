@@ -18,6 +18,7 @@ from pyffiops.frameworks.torch import checkpointing, private
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
 _LIMIT = 2**63 - 1
+_HAS_GPUS = bool(torch.version.cuda or torch.version.hip)
 
 
 def make_seed(given: Any, like: Any) -> torch.Tensor | None:
@@ -97,9 +98,11 @@ def _is_capturing() -> bool:
 
 
 def before_host_draw(subject: str) -> None:
-    if private.is_recording():
+    may_record = private.dispatch_modes() or private.function_modes() or private.is_jit_tracing()
+    if may_record and private.is_recording():
         raise native.Reroute("torch", f"{subject} is drawn while torch traces")
-    _refuse_capture(subject)
+    if _HAS_GPUS:
+        _refuse_capture(subject)
 
 
 def _refuse_capture(subject: str) -> None:

@@ -7,28 +7,36 @@ that raises, until the call's backward pass has freed its graph.
 
 from __future__ import annotations
 
+import copy
 import functools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import arguments, saving
-from pyffiops.frameworks.arguments import Values
+from pyffiops.frameworks import arguments, recurrence, saving
+from pyffiops.frameworks.arguments import Place, Values
 from pyffiops.frameworks.gradients import Gradient
+from pyffiops.frameworks.recurrence import Origin
 from pyffiops.frameworks.torch import private
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+from pyffiops.signature import Parameter
 
-_ever_marked: Any = WeakIdKeyDictionary()
+_READERS = {
+    "numpy": torch.Tensor.numpy,
+    "__dlpack__": torch.Tensor.__dlpack__,
+    "__deepcopy__": copy.deepcopy,
+    "__reduce_ex__": torch.Tensor.__reduce_ex__,
+}
+"""Methods that no gradient passes through, but that refuse or pass on `requires_grad`."""
 
 
 class _Written(private.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, tensor: torch.Tensor, refusal: str, *sources: Any) -> torch.Tensor:
-        ctx.pyffiops_refusal = refusal
+    def forward(ctx: Any, tensor: torch.Tensor, origin: Origin, *sources: Any) -> torch.Tensor:
+        ctx.pyffiops_origin = origin
         ctx.mark_dirty(tensor)
         ctx.set_materialize_grads(False)
         return tensor
@@ -36,36 +44,78 @@ class _Written(private.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, given: torch.Tensor | None) -> tuple[None, ...]:
         if given is not None:
-            raise TypeError(ctx.pyffiops_refusal)
+            raise TypeError(recurrence.refusal(ctx.pyffiops_origin))
         return (None,) * len(ctx.needs_input_grad)
 
 
-def _base(tensor: torch.Tensor) -> torch.Tensor:
+class _Follows(private.SingleLevelFunction):  # type: ignore[misc]
+    """Gives an output that was computed from marked tensors its place after them."""
+
+    @staticmethod
+    def forward(ctx: Any, output: torch.Tensor, *marked: torch.Tensor) -> torch.Tensor:
+        ctx.layouts = [(it.shape, it.dtype, it.device) for it in marked]
+        ctx.mark_dirty(output)
+        ctx.set_materialize_grads(False)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, given: torch.Tensor | None) -> tuple[Any, ...]:
+        if given is None:
+            return (None,) * len(ctx.needs_input_grad)
+        return given, *(torch.zeros(s, dtype=t, device=d) for s, t, d in ctx.layouts)
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if (base := private.view_base(tensor)) is None else base
 
 
+def _ends(nodes: Iterable[Any]) -> Iterator[Origin | None]:
+    """Yield where gradients from these nodes stop: a mark's origin, or None for a leaf."""
+    pending, seen = list(nodes), set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if (origin := getattr(node, "pyffiops_origin", None)) or not node.next_functions:
+            yield origin
+        else:
+            pending += [earlier for earlier, _ in node.next_functions]
+
+
 def is_marked(tensor: torch.Tensor) -> bool:
-    """Whether it requires grad for no other reason. A view may outlast the mark of its base."""
-    base = _base(tensor)
-    if base.requires_grad:
-        return hasattr(base.grad_fn, "pyffiops_refusal")
-    return base in _ever_marked and not tensor.is_leaf
+    """Whether it requires grad for no other reason, even after torch has copied or changed it."""
+    if not (base := base_of(tensor)).requires_grad:
+        return not tensor.is_leaf  # a view may outlast the mark of its base
+    node = base.grad_fn
+    return hasattr(node, "pyffiops_origin") or (node is not None and all(_ends([node])))
+
+
+def origin_of(tensor: torch.Tensor) -> Origin | None:
+    return next(_ends([base_of(tensor).grad_fn]), None)
+
+
+@functools.cache
+def _mutable(op: Op) -> tuple[Parameter, ...]:
+    return tuple(filter(arguments.is_mutable, op.description.signature.parameters))
+
+
+@functools.cache
+def markable(op: Op) -> tuple[Parameter, ...]:
+    return tuple(p for p in _mutable(op) if p.array and not p.array.no_grad)
 
 
 def prepare(op: Op, gradient: Gradient, values: Values) -> Values:
     """Return the arguments to record: none is marked, and none that is saved gets overwritten."""
-    written = filter(arguments.is_mutable, op.description.signature.parameters)
     values = saving.copy_overwritten(op, gradient, values, _may_overlap, torch.clone)
     return values | arguments.map_arrays(
-        written, values, lambda it: it.detach() if it.requires_grad else it
+        _mutable(op), values, lambda it: it.detach() if it.requires_grad else it
     )
 
 
 def _may_overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
     pair = [torch.func.debug_unwrap(one), torch.func.debug_unwrap(other)]
-    if all(
-        type(it) in PLAIN_TYPES and not (it.is_meta or private.is_functional(it)) for it in pair
-    ):
+    if all(map(_is_real, pair)):
         first, second = sorted((it.data_ptr(), it.nbytes()) for it in map(_storage, pair))
         return bool(first[0] + first[1] > second[0])
     if any(hasattr(it, "__tensor_flatten__") for it in pair):  # its memory is elsewhere
@@ -76,61 +126,134 @@ def _may_overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
 _storage = torch.Tensor.untyped_storage
 
 
+def _is_real(tensor: torch.Tensor) -> bool:
+    return type(tensor) in PLAIN_TYPES and not (tensor.is_meta or private.is_functional(tensor))
+
+
+def carried(op: Op, values: Values) -> list[torch.Tensor]:
+    """Return the marked `Mut` arrays from which the outputs of a coming call will follow."""
+    if not (op.description.signature.outputs and torch.is_grad_enabled()):
+        return []
+    return [
+        base_of(tensor)
+        for place, tensor in arguments.arrays(markable(op), values)
+        if tensor.requires_grad and (origin := origin_of(tensor))
+        if carries_gradient(op, values, place, origin[0])
+    ]
+
+
+def carries_gradient(op: Op, values: Values, place: Place, writer: recurrence.Mode | None) -> bool:
+    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    run = None if is_capturing else lambda given: arguments.from_result(op, op(**given))
+    with private.outside_all_modes():
+        values = {name: _as_number(value) for name, value in values.items() if name != "device"}
+        values |= arguments.map_arrays(op.description.signature.parameters, values, _stand_in)
+        return recurrence.carries_gradient(op, values, place, writer, run, _equal)
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return private.example_of(value)
+    return value
+
+
+def _stand_in(tensor: Any) -> Any:
+    """Return a plain tensor for one that is transformed or has no values."""
+    if not isinstance(tensor, torch.Tensor) or (
+        _is_real(tensor) and not private.is_transformed(tensor)
+    ):
+        return tensor
+    device = "cpu" if tensor.is_meta else tensor.device
+    shape, is_inexact = list(map(_as_number, tensor.shape)), _is_inexact(tensor)
+    ramp = torch.linspace(0.25, 0.75, torch.Size(shape).numel(), device=device) * is_inexact
+    return ramp.reshape(shape).to(tensor.dtype)
+
+
+def _equal(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.shape == other.shape and bool(((one == other) | (one.isnan() & other.isnan())).all())
+
+
+def _is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def follow(outputs: Iterable[Any], marked: Sequence[torch.Tensor]) -> None:
+    """Have the gradients of these outputs reach the marks. Call it before those are replaced."""
+    for output in outputs if marked else ():
+        if isinstance(output, torch.Tensor) and _is_inexact(output):
+            with private.keeping_version(output), private.single_level_functions():
+                _Follows.apply(output, *marked)
+
+
 def mark(op: Op, gradient: Gradient, values: Values, results: Iterable[Any]) -> list[torch.Tensor]:
     """Mark the `Mut` arrays of a call that has just been recorded, and return their bases."""
-    parameters = op.description.signature.parameters
+    if not markable(op):
+        return []
+    parameters, mode = op.description.signature.parameters, recurrence.mode_of(op, values)
     inputs = arguments.arrays((p for p in parameters if p.name in gradient.inputs), values)
-    sources = [tensor for _, tensor in inputs if tensor.requires_grad]
-    written = (p for p in parameters if p.array and p.array.mutable and not p.array.no_grad)
+    written = [(tensor, (mode, place)) for place, tensor in arguments.arrays(markable(op), values)]
+    return mark_all(written, [tensor for _, tensor in inputs if tensor.requires_grad], results)
+
+
+def mark_all(
+    written: Iterable[tuple[torch.Tensor, Origin]],
+    sources: Sequence[torch.Tensor],
+    results: Iterable[Any],
+) -> list[torch.Tensor]:
     bases = []
-    for place, tensor in arguments.arrays(written, values):
-        base = _base(tensor)
-        if base.is_inference() or not (base.is_floating_point() or base.is_complex()):
+    for tensor, origin in written:
+        base = base_of(tensor)
+        if base.is_inference() or not _is_inexact(base):
             continue
-        _unmark(base)  # or calls without a backward pass would keep each other's graphs alive
-        refusal = (
-            f"{op.full_name}(): the new value of {place} is being differentiated, but a Mut array "
-            f"has no gradient. Pass {place}.detach() to the op, or declare it NoGrad."
-        )
+        unmark(base)  # or calls without a backward pass would keep each other's graphs alive
         with private.keeping_version(base), private.single_level_functions():
-            _Written.apply(base, refusal, *sources)
-        _ever_marked[base] = True
+            _Written.apply(base, origin, *sources)
+        reference = weakref.ref(base)
+        if _is_real(base):
+            for name, method in _READERS.items():
+                vars(base)[name] = functools.partial(_read, method, reference)
         bases.append(base)
     nodes = (it.grad_fn for it in results if isinstance(it, torch.Tensor) and it.requires_grad)
-    if bases and (node := next(nodes, None)) is not None:
+    if bases and (node := next(filter(None, nodes), None)):
         node.register_hook(functools.partial(_after_backward, list(map(weakref.ref, bases))))
     return bases
+
+
+def _read(method: Any, reference: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tensor = reference()
+    plain = tensor.detach()
+    if type(tensor) is torch.nn.Parameter:
+        plain = torch.nn.Parameter(plain, requires_grad=False)
+    vars(plain).update({name: it for name, it in vars(tensor).items() if name not in _READERS})
+    if method is torch.Tensor.__reduce_ex__:
+        return plain.__reduce_ex__(*args)
+    return method(plain, *args, **kwargs)
 
 
 def _after_backward(bases: list[weakref.ref[torch.Tensor]], *_: Any) -> None:
     def unmark_all() -> None:
         for reference in bases:
             if (base := reference()) is not None:
-                _unmark(base)
+                unmark(base)
 
     if not private.backward_keeps_graph():  # checkpointing may yet mark them again in this pass
         private.after_backward_pass(unmark_all)
 
 
-def _unmark(base: torch.Tensor) -> None:
+def unmark(base: torch.Tensor) -> None:
     if base.requires_grad and is_marked(base) and not private.is_transformed(base):
         base.detach_()
+    for name in _READERS:
+        vars(base).pop(name, None)
 
 
-def refuse_gradients(outputs: Iterable[torch.Tensor], marked: Iterable[torch.Tensor]) -> None:
+def refuse_gradients(outputs: Iterable[torch.Tensor], marked: Sequence[torch.Tensor]) -> None:
     """Raise if a gradient of these outputs would reach a mark, and remove the marks.
 
     A compiler needs this, since it differentiates every output beforehand, used or not.
     """
-    pending = [it.grad_fn for it in outputs if it.requires_grad and not is_marked(it)]
+    nodes = [it.grad_fn for it in outputs if not any(base_of(it) is base for base in marked)]
     for base in marked:
-        _unmark(base)
-    seen = set()
-    while pending:
-        node = pending.pop()
-        if node is None or node in seen:
-            continue
-        if hasattr(node, "pyffiops_refusal"):
-            raise TypeError(node.pyffiops_refusal)
-        seen.add(node)
-        pending += [earlier for earlier, _ in node.next_functions]
+        unmark(base)
+    if origin := next(filter(None, _ends(nodes)), None):
+        raise TypeError(recurrence.refusal(origin))

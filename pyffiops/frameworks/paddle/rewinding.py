@@ -1,0 +1,61 @@
+"""Finds the `recompute`s that a call with state is in, and rewinds its tensors for them."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import paddle
+
+from pyffiops.calling.op import Op
+from pyffiops.frameworks import arguments, replay
+from pyffiops.frameworks.arguments import Values
+from pyffiops.frameworks.paddle import private, written
+
+
+class _Replay(replay.Replay):
+    def __init__(self, function: Any, recomputed: Any) -> None:
+        super().__init__(function)
+        self.recomputed = recomputed
+        """What a recomputation has saved, unless it is reentrant."""
+        self.old: dict[Any, tuple[Any, Any]] = {}
+        self.given: list[weakref.ref[Any]] = []
+
+    def keep(self, tensor: Any) -> None:
+        if not (tensor.is_dense() and tensor.size and tensor.is_contiguous()):
+            return
+        self.given.append(weakref.ref(tensor))
+        if (place := (tensor.data_ptr(), tuple(tensor.shape), tensor.dtype)) not in self.old:
+            self.old[place] = tensor.detach(), tensor.detach().clone()
+
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        pairs = list(reversed(self.old.values()))
+        present = [tensor.clone() for tensor, _ in pairs]
+        self._unmark()
+        for tensor, old in pairs:
+            paddle.assign(old, tensor)
+        try:
+            yield
+        finally:
+            for key, saved in list((self.recomputed or {}).items()):
+                if saved is not None and any(written.may_overlap(saved, it) for it, _ in pairs):
+                    self.recomputed[key] = saved.detach().clone()
+            for (tensor, _), value in zip(pairs, present, strict=True):
+                if not written.equal(tensor, value):  # a write would spoil what has been saved
+                    paddle.assign(value, tensor)
+            self._unmark()
+
+    def _unmark(self) -> None:
+        for reference in self.given:
+            written.unmark(reference())
+
+
+def note(op: Op, values: Values) -> None:
+    first_runs = private.replace_recomputed(_Replay)
+    replay.note_objects(op, values, first_runs)
+    for each in first_runs:
+        for tensor in arguments.mutated(op, values).values():
+            each.keep(tensor)
