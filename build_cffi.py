@@ -18,7 +18,13 @@ from pyffiops.build.packaging.modules import Module
 from pyffiops.build.recipe import Recipe
 from pyffiops.platforms import TARGET
 
-SHARED_WITH_PYTHON = ("exports.h", "arrays/flags.h", "call/plan.h")
+SHARED_WITH_PYTHON = (
+    "exports.h",
+    "check/flags.h",
+    "check/plan.h",
+    "check/regions.h",
+    "frame/python_plan.h",
+)
 
 # Used when no GPU is visible and none is asked for. Each further architecture adds minutes to the
 # installation. Naming 9.0a also gets a visible Hopper card the kernels made for it.

@@ -3,6 +3,8 @@
 import os
 from typing import Any
 
+from pyffiops.dtypes import DTYPES
+
 try:
     import pyffiops._core as _core
 except ModuleNotFoundError as error:
@@ -18,5 +20,5 @@ native: Any = _core
 ffi: Any = _core.ffi
 lib: Any = _core.lib
 
-if lib.pfo_install(id(_core)) != 0:
+if lib.pfo_install(id(_core), id(DTYPES)) != 0:
     raise ImportError("pyffiops' native core could not start. Is NumPy 1.26 or newer installed?")

@@ -62,12 +62,3 @@ COUNTERPARTS = {
     "complex": {"float32": "complex64", "float64": "complex128"},
 }
 """What `real(T)` and `complex(T)` mean, where that is not T itself."""
-
-
-def codes_by_name() -> dict[str, int]:
-    return {name: dtype.code for name, dtype in DTYPES.items()}
-
-
-def native_rows() -> list[tuple[int, int, int, int]]:
-    """Return the code, size, DLPack code and lanes of each dtype, for the native core's tables."""
-    return [dtype[1:] for dtype in DTYPES.values()]

@@ -26,9 +26,6 @@ _NUMBERS = (
 )
 _CODES = ("int8", "uint8", "float8")
 
-Layout = tuple[int, tuple[int, ...]]
-"""A dtype's code and a shape."""
-
 
 class _Given(NamedTuple):
     """An array or a dtype argument."""
@@ -87,18 +84,14 @@ def wrong_out(op: Op, out: Any) -> NoReturn:
     )
 
 
-def wrong_output(op: Op, label: str, array: Any, given: Layout, wanted: Layout) -> NoReturn:
-    if given[0] == wanted[0]:
-        raise ValueError(
-            f"{op.full_name}(): {label} has shape {given[1]}, but the output has shape {wanted[1]}."
-        )
+def wrong_output_dtype(op: Op, label: str, array: Any, given: int, wanted: int) -> NoReturn:
     signature = op.description.signature
     output_dtypes = {output.array.dtype for output in signature.outputs if output.array}
     choosers = [p.name for p in signature.parameters if p.variable in output_dtypes]
     hint = f" The argument {choosers[0]} chooses that, and out does not." if choosers else ""
     raise TypeError(
-        f"{op.full_name}(): {label} is {_dtype_name(array, given[0])}, but the output is "
-        f"{NAMES_BY_CODE[wanted[0]]}.{hint}"
+        f"{op.full_name}(): {label} is {_dtype_name(array, given)}, but the output is "
+        f"{NAMES_BY_CODE[wanted]}.{hint}"
     )
 
 

@@ -107,7 +107,7 @@ class Op(native.Op):  # type: ignore[misc]
         }
         several = len(self.description.signature.outputs) > 1
         result = self._result_type if several else None
-        return _planner()(f"{self.full_name}(): ", self.description, self._code, result, classes)
+        return _planner()(self.full_name, self.description, self._code, result, classes)
 
     def _shapes_on(self, device: str, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Check a call on host stand-ins as if they were on `device`; return the output shapes.

@@ -1,4 +1,4 @@
-"""Lays a signature out in the structs of pyffiops/native/call/plan.h."""
+"""Lays a signature out in the structs of pyffiops/native/check/plan.h and frame/python_plan.h."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ def kind_code(kind: str) -> int:
 
 
 def make(
-    prefix: str, op: OpDescription, code: dict[int, int], result: Any, classes: Classes
+    name: str, op: OpDescription, code: dict[int, int], result: Any, classes: Classes
 ) -> tuple[int, object]:
     """Return a plan's address, and what keeps it alive. `code` has the function of each record."""
     signature = op.signature
-    tables = _Tables(op, {name: (kind, code[record]) for name, (kind, record) in classes.items()})
+    tables = _Tables(op, {key: (kind, code[record]) for key, (kind, record) in classes.items()})
     parameters = [tables.parameter(p, is_output=False) for p in signature.parameters]
     parameters += [tables.parameter(output, is_output=True) for output in signature.outputs]
     conditions = [tables.condition(condition) for condition in signature.conditions]
@@ -55,14 +55,14 @@ def make(
     kernels = [
         {
             "device": runtime.KINDS[kernel.device].type if kernel.device in runtime.KINDS else 0,
-            "device_name": tables.new("char[]", kernel.device.encode()),
+            "device_name": tables.text(kernel.device),
             "function": ffi.cast("PfoFunction", code[kernel.record]),
             "precheck": ffi.cast("PfoFunction", code.get(prechecks.get(kernel.record, -1), 0)),
             "dtypes": tables.new("char[]", bytes(DTYPES[d].code for d in kernel.dtypes.values())),
         }
         for kernel in op.kernels
     ]
-    names = [ffi.NULL if run else tables.new("char[]", name.encode()) for name, run in tables.names]
+    names = [ffi.NULL if run else tables.text(each) for each, run in tables.names]
     shape_function = 0 if op.shape_record is None else code[op.shape_record]
 
     def any_has(*fields: str) -> bool:
@@ -71,9 +71,7 @@ def make(
     has_unusual_outputs = any_has("is_made") or any(each.optional for each in signature.outputs)
     is_placed = any(row["array_flags"] & ~lib.WRITTEN for row in parameters)
     plan = {
-        "prefix": tables.pointer(prefix),
-        "result_type": tables.pointer(result),
-        "positional_count": sum(not parameter.keyword_only for parameter in signature.parameters),
+        "name": tables.text(name),
         "parameter_count": len(signature.parameters),
         "output_count": len(signature.outputs),
         "slot_count": len(signature.slots),
@@ -83,16 +81,14 @@ def make(
         "kernel_count": len(kernels),
         "is_elementwise": op.is_elementwise,
         "is_random": "random" in op.traits,
-        "has_autocast": bool(op.autocast),
         "solution_count": len(solutions),
         "has_late_checks": bool(conditions) or any_has("has_checks"),
         "has_late_dtypes": any_has("counterparts")
         or any(p.default_variable for p in signature.parameters),
         "has_seeds": any_has("is_seed"),
-        "has_objects": any_has("class_type"),
+        "has_objects": any(each.class_name for each in signature.slots),
         "has_zeros": any_has("zeros"),
         "has_unusual_outputs": has_unusual_outputs,
-        "takes_memo": not (shape_function or is_placed or any_has("is_made", "is_seed", "zeros")),
         "solutions": tables.new("Solution[]", solutions),
         "parameters": tables.new("Parameter[]", parameters),
         "nodes": tables.new("Node[]", tables.nodes),
@@ -102,7 +98,17 @@ def make(
         "names": tables.new("char *[]", names),
         "shape_function": ffi.cast("PfoFunction", shape_function),
     }
-    return int(ffi.cast("uintptr_t", tables.new("Plan *", plan))), tables.kept
+    objects = list(map(tables.python_parameter, (*signature.parameters, *signature.outputs)))
+    python = {
+        "plan": plan,
+        "prefix": tables.pointer(f"{name}(): "),
+        "result_type": tables.pointer(result),
+        "positional_count": sum(not parameter.keyword_only for parameter in signature.parameters),
+        "has_autocast": bool(op.autocast),
+        "takes_memo": not (shape_function or is_placed or any_has("is_made", "is_seed", "zeros")),
+        "parameters": tables.new("PythonParameter[]", objects),
+    }
+    return int(ffi.cast("uintptr_t", tables.new("PythonPlan *", python))), tables.kept
 
 
 class _Tables:
@@ -123,9 +129,22 @@ class _Tables:
         self.kept.append(ffi.new(c_type, content))
         return self.kept[-1]
 
+    def text(self, text: str) -> Any:
+        return self.new("char[]", text.encode())
+
     def pointer(self, value: object) -> Any:
         self.kept.append(value)
         return ffi.cast("PyObject *", id(value))
+
+    def python_parameter(self, parameter: Parameter) -> Row:
+        row = {"keyword": self.pointer(sys.intern(parameter.name))}
+        if parameter.has_default:
+            row["default_value"] = self.pointer(parameter.default)
+        if parameter.choices:
+            row["choices"] = self.pointer(parameter.choices)
+        if parameter.class_name:
+            row["class_type"] = self.pointer(self.classes[parameter.class_name][0])
+        return row
 
     def parameter(self, parameter: Parameter, *, is_output: bool) -> Row:
         array, name, kind = parameter.array, parameter.name, parameter.kind
@@ -137,8 +156,7 @@ class _Tables:
         written = is_output or parameter.mutable_object or bool(array and array.mutable)
         placement = array.fortran * lib.FORTRAN | array.host * lib.ON_HOST if array else 0
         return self._rarities(parameter, is_output) | {
-            "name": self.pointer(sys.intern(name)),
-            "default_value": self.pointer(parameter.default) if parameter.has_default else ffi.NULL,
+            "name": self.text(name),
             "kind": kind_code(kind),
             "dtype": DTYPES[array.dtype].code if array and not variable else 0,
             "variable": self.signature.variables.index(variable) if variable else -1,
@@ -165,16 +183,10 @@ class _Tables:
             "length": -1 if parameter.length is None else parameter.length,
             "default_variable": self.signature.variables.index(followed) if followed else -1,
         }
-        if row["is_made"]:
-            row["text"] = self.new("char[]", parameter.name.encode())
         if parameter.choices:
-            row["choices"] = self.pointer(parameter.choices)
+            row["choices"] = self.new("char *[]", [*map(self.text, parameter.choices), ffi.NULL])
         if parameter.class_name:
-            kind, destroy = self.classes[parameter.class_name]
-            row |= {
-                "class_type": self.pointer(kind),
-                "destroy": ffi.cast("void (*)(void *)", destroy),
-            }
+            row["destroy"] = ffi.cast("void (*)(void *)", self.classes[parameter.class_name][1])
         if array and array.derived:
             codes = (DTYPES[array.dtype_in({array.dtype: name})].code for name in DTYPES)
             row["counterparts"] = self.new("char[]", bytes([0, *codes]))
@@ -190,7 +202,8 @@ class _Tables:
 
     def condition(self, condition: Expr) -> Row:
         lists = (self.item_runs[n.value] for n in condition.leaves() if n.value in self.item_runs)
-        return {"node": self._node(condition), "list": self.numbers.get(next(lists, ""), -1)}
+        listed = self.numbers.get(next(lists, ""), -1)
+        return {"node": self._node(condition), "list": listed, "text": self.text(condition.text)}
 
     def _name(self, name: str, is_run: bool) -> int:
         return self.names.setdefault((name, is_run), len(self.names))
@@ -235,7 +248,7 @@ class _Tables:
         elif action == "number":
             value = ffi.cast("int64_t *", self.new("double *", value))[0]
         elif action == "text":
-            value = int(ffi.cast("intptr_t", self.new("char[]", value.encode())))
+            value = int(ffi.cast("intptr_t", self.text(value)))
         elif expression.compares_floats:
             value = lib.COMPARES_FLOATS
         elif operands and operands[0].operator in ("str", "text"):

@@ -2,13 +2,15 @@
 #ifndef PFO_CORE_H
 #define PFO_CORE_H
 
-#include "arrays/flags.h"
-#include "call/plan.h"
-#include "runtime/device.h"
+#include "check/flags.h"
+#include "check/regions.h"
+#include "devices/device.h"
+#include "frame/python_plan.h"
 #include "runtime/pool.h"
 #include "xla/handler.h"
 
-/* Adds the core's types and functions to the module at this address. Returns 0, or -1. */
-int pfo_install(uintptr_t module);
+/* Adds the core's types and functions to a module, given its address and that of DTYPES in
+ * pyffiops/dtypes.py. Returns 0, or -1. */
+int pfo_install(uintptr_t module, uintptr_t dtypes);
 
 #endif

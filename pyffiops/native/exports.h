@@ -37,7 +37,7 @@ typedef struct {
     ...;
 } PfoTable;
 
-int pfo_install(uintptr_t module);
+int pfo_install(uintptr_t module, uintptr_t dtypes);
 
 void *pfo_library_open(const char *path, char *error, size_t error_size);
 bool pfo_library_is_open(const char *path);
@@ -63,6 +63,6 @@ void pfo_device_await(int type, int index, uintptr_t event);
 int pfo_device_explain(int type, int error, char *text, size_t size);
 
 uintptr_t pfo_xla_handler(int device);
-bool pfo_xla_add_kernel(int64_t key, int device, uintptr_t function);
+bool pfo_xla_add_kernel(int64_t key, uintptr_t plan, int kernel);
 typedef const int64_t *(*PfoXlaTranslator)(const int64_t *, size_t, char *, size_t);
 bool pfo_xla_set_translator(PfoXlaTranslator function);

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyffiops
-from pyffiops.arrays.overlap import require_disjoint
+from pyffiops.arrays.overlap import find_overlap, require_disjoint
 from pyffiops.dtypes import DTYPES
 
 FILL = """
@@ -56,15 +56,32 @@ def test_arrays_are_refused_exactly_if_they_share_a_byte(drawn):
         lambda matrix: [*matrix[::2].T, *matrix[1::2].T],
     ],
 )
-def test_thousands_of_columns_are_not_compared_pair_by_pair(monkeypatch, cut):
+def test_thousands_of_columns_are_not_compared_pair_by_pair(cut):
     fill_ = pyffiops.load_inline("columns", FILL).fill_
-    compared, compare = [], np.may_share_memory
-    monkeypatch.setattr(
-        np, "may_share_memory", lambda *a, **k: compared.append(1) or compare(*a, **k)
-    )
     columns = cut(np.zeros((4, 3000), "float32"))
     fill_(columns)
     assert [set(column) for column in columns] == [{i} for i in range(len(columns))]
     with pytest.raises(ValueError, match=rf"xs\[1234\] and xs\[{len(columns)}\]"):
         fill_([*columns, columns[1234]])
-    assert len(compared) < len(columns)
+    code = DTYPES["float32"].code
+    layouts = [("x", c.ctypes.data, code, c.shape, (c.strides[0] // 4,)) for c in columns]
+    pair, comparisons = find_overlap([*layouts, layouts[1234]])
+    assert pair
+    assert 0 < comparisons < len(columns)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "meet"),
+    [
+        ((0, 2), (1, 4), False),
+        ((0, 6), (3, 10), False),
+        ((0, 6), (4, 10), True),
+        ((0, 3 * 999_983), (1, 3 * 1_000_003), False),
+        ((0, 999_983), (3, 1_000_003), True),
+    ],
+)
+def test_long_progressions_meet_if_the_gcd_of_their_steps_divides_the_gap(one, other, meet):
+    layouts = [
+        ("x", 4096 + 4 * at, DTYPES["float32"].code, (10**9,), (step,)) for at, step in (one, other)
+    ]
+    assert bool(find_overlap(layouts)[0]) == meet

@@ -24,9 +24,10 @@ from pyffiops.signature.model import ArrayType
 @functools.cache
 def add_kernels(op: Op) -> None:
     """Let the handler find an op's kernels."""
-    for kernel in (kernel for kernel in op.description.kernels if kernel.device in DEVICES):
+    plan = op._lasting_plan()
+    for number, kernel in enumerate(op.description.kernels):
         key = encoding.kernel_key(op, kernel)
-        if not lib.pfo_xla_add_kernel(key, DEVICES[kernel.device], op._code[kernel.record]):
+        if kernel.device in DEVICES and not lib.pfo_xla_add_kernel(key, plan, number):
             raise MemoryError(f"{op.full_name}(): out of memory.")
 
 

@@ -2,7 +2,6 @@
 
 #include <structmember.h>
 
-#include "../call/expressions.h"
 #include "array.h"
 #include "dlpack.h"
 #include "dtypes.h"
@@ -30,7 +29,7 @@ static COLD PyObject *device_failed(int type, const char *action, int error) {
     report.call.device = type;
     invocation_device_failed(&report, action, error);
     PyObject *no_prefix = PyUnicode_New(0, 0);
-    if (no_prefix) raise_status(report.status, no_prefix, report.message);
+    if (no_prefix) raise_from_python(PY_raise_status, report.status, no_prefix, report.message);
     Py_XDECREF(no_prefix);
     return NULL;
 }
@@ -50,8 +49,7 @@ int hold_until_done(const Device *device, void *stream, PyObject *object) {
         event_destroy(device, event);
         return 0;
     }
-    PyObject *none = call_python("arrays.pending", "hold", "(iiKO)", device->type, device->index,
-                                 (uintptr_t)event, object);
+    PyObject *none = call_python(PY_hold, device->type, device->index, (uintptr_t)event, object);
     Py_XDECREF(none);
     return none ? 0 : -1;
 }
@@ -91,10 +89,10 @@ static int read_device_array(Frame *frame, Array *array) {
     for (int i = 0; strides && i < object->ndim; i++)
         steps[i] = object->strides[i] * dtype_info[object->dtype].itemsize;
     if (has_handles(object->device))
-        return set_handle_layout(frame, array, (PfoMemory){object->data, object->offset},
+        return set_handle_layout(&frame->check, array, (PfoMemory){object->data, object->offset},
                                  object->dtype, object->ndim, object->shape, strides);
-    return set_layout(frame, array, object->data, object->dtype, object->ndim, object->shape,
-                      strides, 1);
+    return set_layout(&frame->check, array, object->data, object->dtype, object->ndim,
+                      object->shape, strides, 1);
 }
 
 static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCall *call) {
@@ -114,9 +112,9 @@ static uint64_t hash(PyObject *object) {
 }
 
 /* The caller has checked that the size does not overflow. */
-static DeviceArray *new_array(const Device *device, int dtype, int ndim, const int64_t *shape) {
-    if (!public_type)
-        public_type = (PyTypeObject *)call_python("arrays.device_array", "public_type", "()");
+static DeviceArray *new_device_array(const Device *device, int dtype, int ndim,
+                                     const int64_t *shape) {
+    if (!public_type) public_type = (PyTypeObject *)call_python(PY_device_array_type);
     PyTypeObject *type = public_type;
     DeviceArray *array = type ? (DeviceArray *)type->tp_alloc(type, 0) : NULL;
     if (!array) return NULL;
@@ -133,7 +131,7 @@ static DeviceArray *new_array(const Device *device, int dtype, int ndim, const i
 
 static PyObject *allocate_on(const Device *device, void *stream, int dtype, int ndim,
                              const int64_t *shape) {
-    DeviceArray *array = new_array(device, dtype, ndim, shape);
+    DeviceArray *array = new_device_array(device, dtype, ndim, shape);
     if (!array || array->bytes == 0) return (PyObject *)array;
     int error = device_allocate(device, stream, array->bytes, &array->data);
     if (error) array->data = NULL;
@@ -167,7 +165,7 @@ static PyObject *create(PyObject *Py_UNUSED(class), PyObject *arguments) {
     int error = device_enter(&scope, type, index);
     if (!error && !owner) {
         array = allocate_on(scope.device, scope.device->default_stream, dtype, ndim, shape);
-    } else if (!error && (array = (PyObject *)new_array(scope.device, dtype, ndim, shape))) {
+    } else if (!error && (array = (PyObject *)new_device_array(scope.device, dtype, ndim, shape))) {
         ((DeviceArray *)array)->data = (void *)(uintptr_t)address;
         ((DeviceArray *)array)->offset = (int64_t)offset;
         ((DeviceArray *)array)->owner = Py_NewRef(owner);

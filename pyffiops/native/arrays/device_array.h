@@ -6,7 +6,7 @@
 #ifndef PFO_DEVICE_ARRAY_H
 #define PFO_DEVICE_ARRAY_H
 
-#include "../call/frame.h"
+#include "../frame/frame.h"
 
 /* These need the array's device to be current. */
 

@@ -2,7 +2,7 @@
 #ifndef PFO_DLPACK_H
 #define PFO_DLPACK_H
 
-#include "../python.h"
+#include "../python/callbacks.h"
 #include "dlpack_abi.h"
 
 int dlpack_install(PyObject *module);

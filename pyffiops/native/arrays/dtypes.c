@@ -9,23 +9,34 @@ static uint8_t by_dlpack[DLPACK_CODE_LIMIT][LARGEST_ITEM + 1];
 static _Atomic uint8_t by_type_number[NUMPY_TYPE_LIMIT];
 static _Atomic(PyArray_Descr *) descrs[DTYPE_LIMIT];
 
-int dtypes_install(void) {
-    PyObject *rows = call_python("dtypes", "native_rows", "()");
-    if (!rows) return -1;
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(rows); i++) {
+PyObject *dtype_codes;
+
+/* Knowing NumPy's own saves most programs from asking Python, and from importing what answers. */
+#define NUMPY_DTYPES(X)                                                                            \
+    X(BOOL)                                                                                        \
+    X(INT8) X(INT16) X(INT32) X(INT64) X(UINT8) X(UINT16) X(UINT32) X(UINT64) X(FLOAT16)           \
+        X(FLOAT32) X(FLOAT64) X(COMPLEX64) X(COMPLEX128)
+
+int dtypes_install(PyObject *dtypes) {
+    PyObject *name, *row;
+    if (!(dtype_codes = PyDict_New())) return -1;
+    for (Py_ssize_t at = 0; PyDict_Next(dtypes, &at, &name, &row);) {
         uint8_t code, itemsize, dlpack_code, lanes;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(rows, i), "bbbb", &code, &itemsize, &dlpack_code,
-                              &lanes))
-            break;
+        if (!PyArg_ParseTuple(row, "Ubbbb", &name, &code, &itemsize, &dlpack_code, &lanes) ||
+            PyDict_SetItem(dtype_codes, name, PyTuple_GET_ITEM(row, 1)) < 0)
+            return -1;
         dtype_info[code] = (DTypeInfo){itemsize, dlpack_code, lanes};
         by_dlpack[dlpack_code][itemsize] = code;
     }
-    Py_DECREF(rows);
-    return PyErr_Occurred() ? -1 : 0;
+#define KNOW(name)                                                                                 \
+    by_type_number[NPY_##name] = PFO_##name;                                                       \
+    descrs[PFO_##name] = PyArray_DescrFromType(NPY_##name);
+    NUMPY_DTYPES(KNOW)
+    return 0;
 }
 
 static COLD int learn(PyArray_Descr *descr, bool has_number) {
-    PyObject *code = call_python("arrays.dtype_names", "code_of_numpy", "(O)", descr);
+    PyObject *code = call_python(PY_code_of_numpy, descr);
     int dtype = code ? (int)PyLong_AsLong(code) : -1;
     Py_XDECREF(code);
     if (dtype > 0 && has_number) by_type_number[descr->type_num] = (uint8_t)dtype;
@@ -47,8 +58,7 @@ int dtype_of_dlpack(int code, int bits, int lanes) {
 
 PyArray_Descr *numpy_dtype(int dtype) {
     PyArray_Descr *descr = descrs[dtype];
-    if (UNLIKELY(!descr) &&
-        (descr = (PyArray_Descr *)call_python("arrays.dtype_names", "numpy_dtype", "(i)", dtype)))
+    if (UNLIKELY(!descr) && (descr = (PyArray_Descr *)call_python(PY_numpy_dtype, dtype)))
         descrs[dtype] = descr;
     return descr;
 }

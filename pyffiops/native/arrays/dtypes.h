@@ -2,7 +2,7 @@
 #ifndef PFO_DTYPES_H
 #define PFO_DTYPES_H
 
-#include "../python.h"
+#include "../python/callbacks.h"
 
 #define DTYPE_LIMIT 64
 
@@ -12,7 +12,10 @@ typedef struct DTypeInfo {
 
 extern DTypeInfo dtype_info[DTYPE_LIMIT];
 
-int dtypes_install(void);
+/* The PfoDType of each name and object that has been seen to stand for one. Nothing leaves it. */
+extern PyObject *dtype_codes;
+
+int dtypes_install(PyObject *dtypes);
 
 /* These give a PfoDType, or PFO_NO_DTYPE for one that no signature can name; -1 is an error. */
 int dtype_of_numpy(PyArray_Descr *descr);

@@ -3,14 +3,6 @@
 #define KIND_ADDRESS(name) &name##_kind,
 static const ArrayKind *const kinds[] = {ARRAY_KINDS(KIND_ADDRESS) NULL};
 
-static PyObject *allocate_ours(const Invocation *invocation, int dtype, int ndim,
-                               const int64_t *shape) {
-    return (invocation->device ? &device_array_kind : &numpy_kind)
-        ->allocate(invocation, dtype, ndim, shape);
-}
-
-const ArrayKind foreign_kind = {"foreign", .allocate = allocate_ours};
-
 int kinds_install(PyObject *module) {
     for (const ArrayKind *const *kind = kinds; *kind; kind++)
         if ((*kind)->install && (*kind)->install(module) < 0) return -1;
@@ -39,7 +31,7 @@ const ArrayKind *kind_of_type(PyTypeObject *type) {
     static atomic_int count;
     for (int i = 0, known = count; i < known; i++)
         if (types[i] == (PyObject *)type) return answers[i];
-    PyObject *name = call_python("arrays.kinds", "reader_of", "(O)", type);
+    PyObject *name = call_python(PY_reader_of, type);
     const ArrayKind *kind = name ? kind_named(name) : NULL;
     Py_XDECREF(name);
     mutex_lock(&cache_lock);

@@ -2,7 +2,7 @@
 #ifndef PFO_KINDS_H
 #define PFO_KINDS_H
 
-#include "../call/frame.h"
+#include "../frame/frame.h"
 
 /* Each defines NAME_kind. `foreign` is whatever only Python can read. */
 #define ARRAY_KINDS(X)                                                                             \
@@ -31,10 +31,6 @@ struct ArrayKind {
     /* Whether an object is of this kind, and its memory is from the framework's own allocator. */
     bool (*owns_memory)(PyObject *object);
 };
-
-static inline uint64_t hash_on(uint64_t hash, uint64_t value) {
-    return ((hash << 23 | hash >> 41) ^ value) * UINT64_C(0x9e3779b97f4a7c15);
-}
 
 static inline uint64_t hash_layout(int dtype, int ndim, const int64_t *shape) {
     uint64_t hash = hash_on(1, (uint64_t)dtype);

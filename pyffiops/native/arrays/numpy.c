@@ -11,7 +11,7 @@ int numpy_read(Frame *frame, Array *array) {
     if (!(flags & NPY_ARRAY_WRITEABLE)) array->flags |= READ_ONLY;
     if (UNLIKELY(PyArray_ISBYTESWAPPED(object))) array->flags |= SWAPPED;
     const npy_intp *strides = flags & NPY_ARRAY_C_CONTIGUOUS ? NULL : PyArray_STRIDES(object);
-    return set_layout(frame, array, PyArray_DATA(object), dtype, PyArray_NDIM(object),
+    return set_layout(&frame->check, array, PyArray_DATA(object), dtype, PyArray_NDIM(object),
                       numpy_shape(object), (const int64_t *)strides, 1);
 }
 

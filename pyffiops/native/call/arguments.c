@@ -4,10 +4,10 @@
 #include "objects.h"
 
 static PyObject **place_of(Frame *frame, PyObject *keyword) {
-    const Plan *plan = frame->plan;
+    const Plan *plan = frame->check.plan;
     if (keyword == names.out) return &frame->out;
     for (int i = plan->parameter_count - 1; i >= 0; i--)
-        if (plan->parameters[i].name == keyword) return &frame->arguments[i];
+        if (frame->python->parameters[i].keyword == keyword) return &frame->arguments[i];
     if (keyword == names.stream) return &frame->stream;
     return keyword == names.like ? &frame->like : NULL;
 }
@@ -19,8 +19,7 @@ static COLD PyObject **place_of_uninterned(Frame *frame, PyObject *keyword) {
     PyUnicode_InternInPlace(&interned);
     PyObject **place = place_of(frame, interned);
     Py_DECREF(interned);
-    if (!place)
-        raise_from_python("calling.messages", "unexpected_keyword", "(OO)", frame->op, keyword);
+    if (!place) raise_from_python(PY_unexpected_keyword, frame->op, keyword);
     return place;
 }
 
@@ -39,37 +38,30 @@ static int match_keywords(Frame *frame, PyObject *const *given, PyObject *keywor
 }
 
 int match_arguments(Frame *frame, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
-    const Plan *plan = frame->plan;
-    if (UNLIKELY(count > plan->positional_count))
-        return raise_from_python("calling.messages", "too_many_arguments", "(On)", frame->op,
-                                 count);
-    PyObject **arguments = frame_take(frame, plan->parameter_count * sizeof *arguments);
+    const Plan *plan = frame->check.plan;
+    if (UNLIKELY(count > frame->python->positional_count))
+        return raise_from_python(PY_too_many_arguments, frame->op, count);
+    PyObject **arguments = check_take(&frame->check, plan->parameter_count * sizeof *arguments);
     if (!(frame->arguments = arguments)) return -1;
     for (int i = 0; i < plan->parameter_count; i++) arguments[i] = i < count ? given[i] : NULL;
     if (keywords && match_keywords(frame, given + count, keywords) < 0) return -1;
     for (Py_ssize_t i = count; i < plan->parameter_count; i++)
-        if (!arguments[i] && !(arguments[i] = plan->parameters[i].default_value))
-            return raise_from_python("calling.messages", "missing_argument", "(On)", frame->op, i);
+        if (!arguments[i] && !(arguments[i] = frame->python->parameters[i].default_value))
+            return raise_from_python(PY_missing_argument, frame->op, i);
     return 0;
-}
-
-PfoValue *new_list(Frame *frame, int kind, Py_ssize_t count, size_t item_size) {
-    PfoValue *list = frame_take(frame, sizeof *list + count * item_size);
-    if (list) *list = (PfoValue){.size = sizeof *list, kind, .data = list + 1, .count = count};
-    return list;
 }
 
 PfoValue *read_arrays(Frame *frame, int parameter, PyObject *given, int flags) {
     if (!PyList_Check(given) && !PyTuple_Check(given)) {
-        Array whole = {.parameter = parameter, .item = -1, .flags = flags};
-        frame_fail(frame, PyExc_TypeError, "%U must be a list of arrays, not %s.",
-                   frame_label(frame, &whole), Py_TYPE(given)->tp_name);
+        frame_fail(frame, PyExc_TypeError, "%s must be a list of arrays, not %s.",
+                   label_at(&frame->check, parameter, -1, flags), Py_TYPE(given)->tp_name);
         return NULL;
     }
     /* A copy, since another thread may change the list while the kernel runs. */
     PyObject *items = frame_hold(frame, PySequence_Tuple(given));
     if (!items) return NULL;
-    PfoValue *list = new_list(frame, PFO_KIND_ARRAY_LIST, PyTuple_GET_SIZE(items), sizeof list);
+    PfoValue *list =
+        new_list(&frame->check, PFO_KIND_ARRAY_LIST, PyTuple_GET_SIZE(items), sizeof list);
     for (Py_ssize_t i = 0; list && i < list->count; i++)
         if (!(items_of(list)[i] =
                   read_array(frame, parameter, i, PyTuple_GET_ITEM(items, i), flags)))
@@ -77,45 +69,41 @@ PfoValue *read_arrays(Frame *frame, int parameter, PyObject *given, int flags) {
     return list;
 }
 
-PfoValue absent_value = {.size = sizeof absent_value, .kind = PFO_KIND_ABSENT};
-
 static PfoValue *read_argument(Frame *frame, int index) {
-    const Parameter *parameter = &frame->plan->parameters[index];
+    const Parameter *parameter = &frame->check.plan->parameters[index];
     PyObject *given = frame->arguments[index];
     if ((given == Py_None && parameter->optional) || parameter->is_seed) return &absent_value;
-    if (UNLIKELY(frame->plan->is_elementwise) && parameter->kind == PFO_KIND_ARRAY &&
+    if (UNLIKELY(frame->check.plan->is_elementwise) && parameter->kind == PFO_KIND_ARRAY &&
         !parameter->written && is_number(given))
         return read_number(frame, index);
     if (parameter->kind == PFO_KIND_ARRAY)
         return read_array(frame, index, -1, given, parameter->array_flags);
     if (parameter->kind == PFO_KIND_ARRAY_LIST)
         return read_arrays(frame, index, given, parameter->array_flags);
-    if (parameter->kind == PFO_KIND_OBJECT) return read_object(frame, parameter, given);
-    return read_attribute(frame, parameter, given);
+    if (parameter->kind == PFO_KIND_OBJECT) return read_object(frame, index, given);
+    return read_attribute(frame, index, given);
 }
 
 int read_arguments(Frame *frame) {
-    const Plan *plan = frame->plan;
-    frame->values =
-        frame_take(frame, (plan->parameter_count + plan->output_count) * sizeof(void *));
-    if (!frame->values) return -1;
+    const Plan *plan = frame->check.plan;
+    if (!frame->check.values) return -1;
     if (UNLIKELY(frame->like) && !read_array(frame, -1, -1, frame->like, 0)) return -1;
     for (int i = 0; i < plan->parameter_count; i++)
-        if (!(frame->values[i] = read_argument(frame, i))) return -1;
+        if (!(frame->check.values[i] = read_argument(frame, i))) return -1;
     return 0;
 }
 
 int read_seeds(Frame *frame) {
-    const Plan *plan = frame->plan;
-    const PfoCall *call = &frame->invocation.call;
+    const Plan *plan = frame->check.plan;
+    const PfoCall *call = &frame->check.invocation.call;
     for (int i = 0; i < plan->parameter_count; i++) {
         if (!plan->parameters[i].is_seed) continue;
         PyObject *seed =
-            frame_hold(frame, call_python("calling.seeds", "as_array", "(OOOOii)", plan->prefix,
-                                          plan->parameters[i].name, frame->arguments[i],
-                                          frame->first ? frame->first->object : Py_None,
+            frame_hold(frame, call_python(PY_seed, frame->python->prefix, plan->parameters[i].name,
+                                          frame->arguments[i],
+                                          frame->check.first ? frame->check.first->object : Py_None,
                                           call->device, call->device_index));
-        if (!seed || !(frame->values[i] = read_array(frame, i, -1, seed, 0))) return -1;
+        if (!seed || !(frame->check.values[i] = read_array(frame, i, -1, seed, 0))) return -1;
     }
     return 0;
 }

@@ -1,12 +1,13 @@
 /* Reads the arguments that are not arrays. Whatever is not of the exact type goes to Python,
  * which converts it or says why not. */
-#include "frame.h"
+#include "../arrays/dtypes.h"
+#include "steps.h"
 
 /* Returns an object of the exact type that fits a slot, held by the frame. */
 static COLD PyObject *convert(Frame *frame, const Parameter *parameter, Py_ssize_t item,
                               const char *kind, PyObject *given) {
-    return frame_hold(frame, call_python("calling.attributes", "convert", "(OOnsO)",
-                                         frame->plan->prefix, parameter->name, item, kind, given));
+    return frame_hold(
+        frame, call_python(PY_convert, frame->python->prefix, parameter->name, item, kind, given));
 }
 
 static int read_int(Frame *frame, const Parameter *parameter, Py_ssize_t item, PyObject *given,
@@ -45,15 +46,15 @@ static int read_str(Frame *frame, const Parameter *parameter, Py_ssize_t item, P
     const char *text = PyUnicode_Check(given) ? PyUnicode_AsUTF8AndSize(given, &size) : NULL;
     if (!text || memchr(text, 0, size)) {
         PyErr_Clear();
-        return raise_from_python("calling.attributes", "convert", "(OOnsO)", frame->plan->prefix,
-                                 parameter->name, item, "str", given);
+        return raise_from_python(PY_convert, frame->python->prefix, parameter->name, item, "str",
+                                 given);
     }
     *value = (PfoValue){.size = sizeof *value, PFO_KIND_STR, .data = (void *)text, .count = size};
-    if (!parameter->choices) return 0;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(parameter->choices); i++)
-        if (PyUnicode_Compare(given, PyTuple_GET_ITEM(parameter->choices, i)) == 0) return 0;
-    return frame_fail(frame, PyExc_ValueError, "%U must be one of %R, not %R.", parameter->name,
-                      parameter->choices, given);
+    if (check_choice(&frame->check, parameter, text) == 0) return 0;
+    PyObject *choices =
+        frame->python->parameters[parameter - frame->check.plan->parameters].choices;
+    return frame_fail(frame, PyExc_ValueError, "%s must be one of %R, not %R.", parameter->name,
+                      choices, given);
 }
 
 static int read_bytes(Frame *frame, const Parameter *parameter, PyObject *given, PfoValue *value) {
@@ -68,27 +69,21 @@ static int read_complex(Frame *frame, const Parameter *parameter, PyObject *give
                         PfoValue *value) {
     if (!PyComplex_Check(given) && !(given = convert(frame, parameter, -1, "complex", given)))
         return -1;
-    double *parts = value->data = frame_take(frame, 2 * sizeof *parts);
+    double *parts = value->data = check_take(&frame->check, 2 * sizeof *parts);
     if (parts) parts[0] = PyComplex_RealAsDouble(given), parts[1] = PyComplex_ImagAsDouble(given);
     return parts ? 0 : -1;
 }
 
-/* Saves asking Python about the same few dtypes again and again. Nothing ever leaves it. */
-static PyObject *known;
-
-int attributes_install(void) {
-    return (known = call_python("dtypes", "codes_by_name", "()")) ? 0 : -1;
-}
-
 static int read_dtype(Frame *frame, const Parameter *parameter, PyObject *given, uint32_t *dtype) {
     if (given == Py_None && parameter->default_variable >= 0) return 0;
-    PyObject *code = PyDict_GetItemWithError(known, given);
+    PyObject *code = PyDict_GetItemWithError(dtype_codes, given);
     if (UNLIKELY(!code)) {
         bool is_hashable = !PyErr_Occurred();
         if (!is_hashable && !PyErr_ExceptionMatches(PyExc_TypeError)) return -1;
         PyErr_Clear();
         if (!(code = convert(frame, parameter, -1, "type", given))) return -1;
-        if (is_hashable && PyDict_Size(known) < 256 && PyDict_SetItem(known, given, code) < 0)
+        if (is_hashable && PyDict_Size(dtype_codes) < 256 &&
+            PyDict_SetItem(dtype_codes, given, code) < 0)
             return -1;
     }
     *dtype = (uint32_t)PyLong_AsLong(code);
@@ -101,7 +96,7 @@ static int read_item(Frame *frame, const Parameter *parameter, Py_ssize_t i, PyO
         return read_int(frame, parameter, i, given, (int64_t *)list->data + i);
     if (list->kind == PFO_KIND_FLOAT_LIST)
         return read_float(frame, parameter, i, given, (double *)list->data + i);
-    PfoValue *text = items_of(list)[i] = frame_take(frame, sizeof *text);
+    PfoValue *text = items_of(list)[i] = check_take(&frame->check, sizeof *text);
     return text ? read_str(frame, parameter, i, given, text) : -1;
 }
 
@@ -109,19 +104,16 @@ static PfoValue *read_list(Frame *frame, const Parameter *parameter, PyObject *g
     PyObject *items = PyList_Check(given) || PyTuple_Check(given)
                           ? frame_hold(frame, PySequence_Tuple(given))
                           : convert(frame, parameter, -1, "list", given);
-    if (items && parameter->length >= 0 && PyTuple_GET_SIZE(items) != parameter->length) {
-        frame_fail(frame, PyExc_ValueError, "%U must have %d items, not %zd.", parameter->name,
-                   parameter->length, PyTuple_GET_SIZE(items));
-        return NULL;
-    }
-    PfoValue *list = items ? new_list(frame, parameter->kind, PyTuple_GET_SIZE(items), 8) : NULL;
+    if (!items || check_length(&frame->check, parameter, PyTuple_GET_SIZE(items)) < 0) return NULL;
+    PfoValue *list = new_list(&frame->check, parameter->kind, PyTuple_GET_SIZE(items), 8);
     for (Py_ssize_t i = 0; list && i < list->count; i++)
         if (read_item(frame, parameter, i, PyTuple_GET_ITEM(items, i), list) < 0) return NULL;
     return list;
 }
 
-PfoValue *read_attribute(Frame *frame, const Parameter *parameter, PyObject *given) {
-    PfoValue *value = frame_take(frame, sizeof *value);
+PfoValue *read_attribute(Frame *frame, int index, PyObject *given) {
+    const Parameter *parameter = &frame->check.plan->parameters[index];
+    PfoValue *value = check_take(&frame->check, sizeof *value);
     if (!value) return NULL;
     *value = (PfoValue){.size = sizeof *value, .kind = parameter->kind};
     int result;

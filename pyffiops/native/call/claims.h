@@ -5,7 +5,7 @@
 #ifndef PFO_CLAIMS_H
 #define PFO_CLAIMS_H
 
-#include "../python.h"
+#include "../python/callbacks.h"
 
 /* Changed only by a thread that has the GIL, so that os.fork never finds it half changed. */
 typedef struct Queue {

@@ -1,8 +1,8 @@
-/* What only an elementwise op's calls do. pyffiops/calling/elementwise.py has the same rules. */
+/* Python's numbers in an elementwise call. pyffiops/calling/elementwise.py has the same rules. */
 #ifndef PFO_CALL_ELEMENTWISE_H
 #define PFO_CALL_ELEMENTWISE_H
 
-#include "frame.h"
+#include "steps.h"
 
 /* NumPy's scalars derive from some of these types, and are arrays with dtypes of their own. */
 static inline bool is_number(PyObject *object) {
@@ -15,11 +15,5 @@ static inline bool is_number(PyObject *object) {
 PfoValue *read_number(Frame *frame, int parameter);
 int type_numbers(Frame *frame);
 int convert_numbers(Frame *frame);
-
-/* Writes the axes of an output, slowest first, and returns `order`; or NULL if it is row-major. */
-const int *shared_order(const Frame *frame, int ndim, const int64_t *shape, int *order);
-
-/* Whether an input is, element for element, an array that the call writes. */
-bool is_updated_in_place(const Frame *frame, const Array *input);
 
 #endif

@@ -3,7 +3,6 @@
 #include "../arrays/array.h"
 #include "../arrays/dtypes.h"
 #include "../runtime/elementwise.h"
-#include "expressions.h"
 
 enum { MAX_SLOTS = 16, MAX_SAME = 16, MAX_NAMES = 16, MAX_SIZES = 128 };
 
@@ -21,20 +20,23 @@ enum { FIXED = -1, ALLOCATED = -2 };
 
 struct Memo {
     const Plan *plan;
+    const PythonPlan *python;
     PyObject *op; /* which owns the memo */
     PyObject *keywords;
     Py_ssize_t count;
     PfoFunction kernel;
     const ArrayKind *kind;
     int same_count, size_count, array_position;
-    bool allocates, writes;
+    bool allocates, writes, can_adapt;
     Slot *end, slots[MAX_SLOTS];
     const PfoValue *values[MAX_SLOTS];
+    PfoValue *checked[2 * MAX_SLOTS]; /* the same for the check, which has type[Q]s among them */
     struct {
         int position;
         PyObject *object;
     } same[MAX_SAME]; /* immutable arguments, which must be these very objects, or equal ints */
     Binding bindings[MAX_NAMES];
+    uint8_t dtypes[PFO_MAX_SLOTS]; /* of the variables */
     int64_t sizes[MAX_SIZES];
     Invocation invocation;
 };
@@ -86,9 +88,10 @@ static int position_of(PyObject *name, Py_ssize_t count, PyObject *keywords) {
 
 static bool keep_parameter(Memo *memo, const Frame *frame, int index, Slot *slot) {
     const Parameter *parameter = &memo->plan->parameters[index];
-    const PfoValue *value = frame->values[index];
-    int position =
-        index < memo->count ? index : position_of(parameter->name, memo->count, memo->keywords);
+    const PfoValue *value = frame->check.values[index];
+    int position = index < memo->count ? index
+                                       : position_of(memo->python->parameters[index].keyword,
+                                                     memo->count, memo->keywords);
     if (index >= memo->plan->parameter_count)
         position = frame->out ? position_of(names.out, memo->count, memo->keywords) : ALLOCATED;
     *slot = (Slot){.value = *value, .position = position, .is_fixed = parameter->is_compared};
@@ -104,15 +107,20 @@ static bool keep_parameter(Memo *memo, const Frame *frame, int index, Slot *slot
 }
 
 static bool keep_call(Memo *memo, const Frame *frame) {
-    const Plan *plan = frame->plan;
+    const Plan *plan = frame->check.plan;
+    static PfoValue some_type = {.kind = KIND_TYPE};
     Slot *slot = memo->slots, unused;
-    for (int i = 0; i < plan->parameter_count + plan->output_count; i++)
-        if (!keep_parameter(memo, frame, i,
-                            plan->parameters[i].kind == KIND_TYPE ? &unused : slot++))
-            return false;
+    int count = plan->parameter_count + plan->output_count;
+    memo->can_adapt = memo->kind == &numpy_kind && !frame->has_numbers &&
+                      !plan->has_unusual_outputs && count <= 2 * MAX_SLOTS;
+    for (int i = 0; i < count; i++) {
+        bool is_type = plan->parameters[i].kind == KIND_TYPE;
+        if (memo->can_adapt) memo->checked[i] = is_type ? &some_type : &slot->value;
+        if (!keep_parameter(memo, frame, i, is_type ? &unused : slot++)) return false;
+    }
     for (int i = 0; i < plan->name_count; i++)
-        memo->bindings[i] =
-            (Binding){frame->bindings[i].bound ? frame->bindings[i].value : -1, NULL, true};
+        memo->bindings[i] = (Binding){
+            frame->check.bindings[i].bound ? frame->check.bindings[i].value : -1, NULL, true};
     /* Each of these that is given is None, and must be next time too. */
     PyObject *absent[] = {frame->out ? NULL : names.out, names.stream, names.like};
     for (int i = 0; i < 3; i++) {
@@ -135,28 +143,64 @@ static void prepare_invocation(Memo *memo, const PfoCall *call) {
 }
 
 Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keywords) {
-    const Plan *plan = frame->plan;
-    if (!plan->takes_memo || plan->slot_count > MAX_SLOTS || plan->name_count > MAX_NAMES ||
-        !frame->first ||
-        (frame->first->kind != &numpy_kind && !frame->first->kind->data_if_alike) ||
-        (plan->is_random && !is_built_in(frame->first->kind)) || frame->stream || frame->like ||
-        (frame->out && PyTuple_Check(frame->out)) ||
-        (frame->written_count && frame->invocation.device &&
-         frame->invocation.device->table->parent))
+    const Plan *plan = frame->check.plan;
+    if (!frame->python->takes_memo || plan->slot_count > MAX_SLOTS ||
+        plan->name_count > MAX_NAMES || !frame->check.first ||
+        (frame->check.first->kind != &numpy_kind && !frame->check.first->kind->data_if_alike) ||
+        (plan->is_random && !is_built_in(frame->check.first->kind)) || frame->stream ||
+        frame->like || (frame->out && PyTuple_Check(frame->out)) ||
+        (frame->check.written_count && frame->check.invocation.device &&
+         frame->check.invocation.device->table->parent))
         return NULL;
     Memo *memo = calloc(1, sizeof *memo);
     if (!memo) return NULL;
     memo->plan = plan;
+    memo->python = frame->python;
     memo->op = frame->op;
     memo->keywords = Py_XNewRef(keywords);
     memo->count = count;
-    memo->kernel = frame->kernel;
-    memo->kind = frame->first->kind;
-    prepare_invocation(memo, &frame->invocation.call);
+    memcpy(memo->dtypes, frame->check.variables, sizeof memo->dtypes);
+    memo->kernel = frame->check.kernel->function;
+    memo->kind = frame->check.first->kind;
+    prepare_invocation(memo, &frame->check.invocation.call);
     if (keep_call(memo, frame)) return memo;
     PyErr_Clear();
     memo_free(memo);
     return NULL;
+}
+
+static inline bool is_plain_numpy(const Slot *slot, PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    return PyArray_CheckExact(object) && PyArray_DESCR(array) == slot->descr &&
+           (PyArray_FLAGS(array) & slot->numpy_flags) == slot->numpy_flags;
+}
+
+/* Gives a slot another shape, unless that is empty or too large. */
+static inline bool reshape(Memo *memo, Slot *slot, int ndim, const int64_t *shape) {
+    if (ndim > PFO_MAX_AXES || memo->size_count + 2 * ndim > MAX_SIZES) return false;
+    int64_t *sizes = memo->sizes + memo->size_count, count = 1, bytes;
+    memo->size_count += 2 * ndim;
+    for (int i = ndim - 1; i >= 0; i--) {
+        sizes[ndim + i] = count;
+        if (multiply_overflows(count, sizes[i] = shape[i], &count)) return false;
+    }
+    if (!count || multiply_overflows(count, (int64_t)slot->alignment_mask + 1, &bytes))
+        return false;
+    slot->value.shape = sizes;
+    slot->value.strides = sizes + ndim;
+    slot->value.ndim = ndim;
+    slot->value.count = count;
+    slot->bytes = bytes;
+    return true;
+}
+
+/* The data of a NumPy array that is plain and dense, whose shape the slot then takes; or NULL. */
+static inline void *data_of_any_shape(Memo *memo, Slot *slot, PyObject *object) {
+    PyArrayObject *array = (PyArrayObject *)object;
+    bool fits = is_plain_numpy(slot, object) &&
+                !((uintptr_t)PyArray_DATA(array) & slot->alignment_mask) &&
+                reshape(memo, slot, PyArray_NDIM(array), numpy_shape(array));
+    return fits ? PyArray_DATA(array) : NULL;
 }
 
 /* The data of an array that is plain, dense and like the slot's, or NULL. */
@@ -164,9 +208,7 @@ static inline void *data_if_alike(const Memo *memo, const Slot *slot, PyObject *
     void *data;
     if (LIKELY(memo->kind == &numpy_kind)) {
         PyArrayObject *array = (PyArrayObject *)object;
-        if (!PyArray_CheckExact(object) || PyArray_DESCR(array) != slot->descr ||
-            (PyArray_FLAGS(array) & slot->numpy_flags) != slot->numpy_flags ||
-            PyArray_NDIM(array) != slot->value.ndim ||
+        if (!is_plain_numpy(slot, object) || PyArray_NDIM(array) != slot->value.ndim ||
             !same_sizes(numpy_shape(array), slot->value.shape, slot->value.ndim))
             return NULL;
         data = PyArray_DATA(array);
@@ -189,14 +231,16 @@ static bool is_same(PyObject *object, PyObject *before) {
                                 PyObject_RichCompareBool(object, before, Py_EQ) == 1);
 }
 
-static inline bool read_alike(Memo *memo, PyObject *const *given) {
+static inline bool read_alike(Memo *memo, PyObject *const *given, bool adapts) {
     for (int i = 0; i < memo->same_count; i++)
         if (!is_same(given[memo->same[i].position], memo->same[i].object)) return false;
     for (Slot *slot = memo->slots; slot < memo->end; slot++) {
         if (slot->position < 0) continue;
         PyObject *object = given[slot->position];
         if (slot->bytes) {
-            if (!(slot->value.data = data_if_alike(memo, slot, object))) return false;
+            slot->value.data =
+                adapts ? data_of_any_shape(memo, slot, object) : data_if_alike(memo, slot, object);
+            if (!slot->value.data) return false;
         } else {
             if (!PyFloat_CheckExact(object) ||
                 (slot->is_fixed && PyFloat_AS_DOUBLE(object) != slot->value.scalar.real))
@@ -291,7 +335,8 @@ static bool enter_same_device(Memo *memo, DeviceScope *scope) {
 }
 
 static COLD void report_failure(Memo *memo) {
-    raise_status(memo->invocation.status, memo->plan->prefix, memo->invocation.message);
+    raise_from_python(PY_raise_status, memo->invocation.status, memo->python->prefix,
+                      memo->invocation.message);
     memo->invocation.status = PFO_OK;
 }
 
@@ -304,7 +349,7 @@ static inline PyObject *run(Memo *memo, PyObject *const *given, PyObject **outpu
     restore_thread(thread);
     int count = memo->plan->output_count;
     if (LIKELY(status == PFO_OK && count <= 1)) return count ? outputs[0] : Py_NewRef(Py_None);
-    PyObject *result = status == PFO_OK ? named_outputs(memo->plan, outputs) : NULL;
+    PyObject *result = status == PFO_OK ? named_outputs(memo->python, outputs) : NULL;
     if (status != PFO_OK) report_failure(memo);
     for (int i = 0; i < count; i++) Py_DECREF(outputs[i]);
     return result;
@@ -312,7 +357,35 @@ static inline PyObject *run(Memo *memo, PyObject *const *given, PyObject **outpu
 
 bool memo_matches(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
     return count == memo->count && same_keywords(keywords, memo->keywords) &&
-           read_alike(memo, given) && !(memo->writes && overlaps(memo, given));
+           read_alike(memo, given, false) && !(memo->writes && overlaps(memo, given));
+}
+
+static PfoValue *reshape_output(Check *check, int output, UNUSED int64_t item, UNUSED int dtype,
+                                int ndim, const int64_t *shape, UNUSED const int *order) {
+    Memo *memo = (Memo *)((char *)check->values - offsetof(Memo, checked));
+    Slot *slot = memo->end - (memo->plan->parameter_count + memo->plan->output_count - output);
+    return reshape(memo, slot, ndim, shape) ? &slot->value : NULL;
+}
+
+bool memo_adapt(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
+    if (!memo->can_adapt || count != memo->count || !same_keywords(keywords, memo->keywords))
+        return false;
+    memo->size_count = 0;
+    if (!read_alike(memo, given, true) || (memo->writes && overlaps(memo, given))) return false;
+    static const Host host = {.allocate = reshape_output};
+    const Plan *plan = memo->plan;
+    Check check;
+    check_begin(&check, plan, &host);
+    check.values = memo->checked;
+    check.sketches = NULL;
+    memcpy(check.variables, memo->dtypes, sizeof check.variables);
+    for (int i = 0; memo->allocates && i < plan->output_count; i++)
+        check.values[plan->parameter_count + i] = NULL;
+    bool passes = check_shapes(&check) == 0 && complete_outputs(&check) == 0;
+    for (int i = 0; passes && i < plan->name_count; i++)
+        memo->bindings[i].value = check.bindings[i].bound ? check.bindings[i].value : -1;
+    check_end(&check);
+    return passes;
 }
 
 /* The call is made in the memo itself, which saves copying it. */

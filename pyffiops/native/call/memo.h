@@ -5,7 +5,7 @@
 #ifndef PFO_MEMO_H
 #define PFO_MEMO_H
 
-#include "frame.h"
+#include "steps.h"
 
 typedef struct Memo Memo;
 
@@ -15,6 +15,10 @@ void memo_free(Memo *memo);
 
 /* Whether a call is like the memo's. It notes the call's data, so a memo serves one at a time. */
 bool memo_matches(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords);
+
+/* The same for NumPy arrays of any shapes, which it checks. The memo's own shapes are then lost, so
+ * memo_matches must never be given it again. */
+bool memo_adapt(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords);
 
 /* Makes the call that has just matched. NULL with no error leaves it to the full path after all. */
 PyObject *memo_run(Memo *memo, PyObject *const *given);

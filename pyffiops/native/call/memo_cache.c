@@ -17,6 +17,7 @@ typedef struct Lane {
     atomic_bool is_taken;
     int last; /* the place of the memo that served last */
     Memo *expected;
+    Memo *retired;         /* the last to lose its place. It serves shapes that no memo has. */
     const ArrayKind *kind; /* of the arrays whose shapes go into a key, besides NumPy's */
     int vain_searches, count, oldest, attempts, calls_to_skip;
     uint8_t next[CAPACITY];
@@ -92,6 +93,14 @@ static NOINLINE FLATTEN Memo *search(Lane *lane, PyObject *const *given, Py_ssiz
     return lane->memos[place];
 }
 
+/* A call that is due to be remembered is left to the full path. */
+static NOINLINE FLATTEN PyObject *call_with_new_shapes(Lane *lane, PyObject *const *given,
+                                                       Py_ssize_t count, PyObject *keywords) {
+    if (!lane->calls_to_skip || !memo_adapt(lane->retired, given, count, keywords)) return NULL;
+    lane->calls_to_skip--;
+    return memo_run(lane->retired, given);
+}
+
 FLATTEN PyObject *repeat_call(MemoCache *cache, PyObject *const *given, Py_ssize_t count,
                               PyObject *keywords) {
     Lane *lane = atomic_load_explicit(&cache->lanes[lane_number()], memory_order_acquire);
@@ -103,6 +112,8 @@ FLATTEN PyObject *repeat_call(MemoCache *cache, PyObject *const *given, Py_ssize
     if (LIKELY(memo)) {
         note_use(lane, lane->next[lane->last]);
         result = memo_run(memo, given);
+    } else if (lane->retired) {
+        result = call_with_new_shapes(lane, given, count, keywords);
     }
     give_back(lane);
     return result;
@@ -128,7 +139,10 @@ static COLD void add(Lane *lane, Memo *memo, uint32_t key) {
     lane->keys[place] = key;
     lane->next[place] = lane->next[lane->last] = (uint8_t)place;
     note_use(lane, place);
-    memo_free(old);
+    if (!old) return;
+    Memo *unneeded = lane->retired;
+    lane->retired = old;
+    memo_free(unneeded);
 }
 
 void remember_call(MemoCache *cache, const Frame *frame, PyObject *const *given, Py_ssize_t count,
@@ -140,7 +154,7 @@ void remember_call(MemoCache *cache, const Frame *frame, PyObject *const *given,
         lane->calls_to_skip =
             lane->attempts < CAPACITY ? (lane->attempts++, 0) : CALLS_BETWEEN_MEMOS;
         Memo *memo = memo_make(frame, count, keywords);
-        if (memo && frame->first->kind != &numpy_kind) lane->kind = frame->first->kind;
+        if (memo && frame->check.first->kind != &numpy_kind) lane->kind = frame->check.first->kind;
         if (memo) add(lane, memo, key_of(lane, given, count, keywords));
     }
     give_back(lane);
@@ -150,6 +164,7 @@ void forget_calls(MemoCache *cache) {
     for (int i = 0; i < LANE_COUNT; i++) {
         Lane *lane = cache->lanes[i];
         for (int place = 0; lane && place < lane->count; place++) memo_free(lane->memos[place]);
+        if (lane) memo_free(lane->retired);
         aligned_free(lane);
     }
 }

@@ -1,9 +1,10 @@
 /* An op's memos. Each remembers which came next, so that a call is usually compared with one alone.
- * If that fails, a hash of its shapes finds another. */
+ * If that fails, a hash of its shapes finds another. An op that sees more shapes than it can
+ * remember also keeps one memo for calls that differ from it only in their shapes. */
 #ifndef PFO_MEMO_CACHE_H
 #define PFO_MEMO_CACHE_H
 
-#include "frame.h"
+#include "steps.h"
 
 /* A lane serves one call at a time. Without a GIL, threads spread over many, and so write no memory
  * in common. A thread that finds its lane taken takes the full path. */

@@ -71,10 +71,11 @@ static void note_device(Object *object, const Invocation *invocation) {
     if (earlier && earlier != invocation->device) after_work_on(earlier, NULL, NULL);
 }
 
-PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given) {
-    if ((PyObject *)Py_TYPE(given) != parameter->class_type) {
-        raise_from_python("calling.objects", "wrong_class", "(OOOO)", frame->plan->prefix,
-                          parameter->name, parameter->class_type, given);
+PfoValue *read_object(Frame *frame, int index, PyObject *given) {
+    const Parameter *parameter = &frame->check.plan->parameters[index];
+    PyObject *type = frame->python->parameters[index].class_type;
+    if ((PyObject *)Py_TYPE(given) != type) {
+        raise_from_python(PY_wrong_class, frame->python->prefix, parameter->name, type, given);
         return NULL;
     }
     ObjectUse **link = &frame->objects;
@@ -82,11 +83,11 @@ PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given)
     if (*link && (PyObject *)(*link)->object == given) {
         if (!parameter->written && !(*link)->parameter->written) return &(*link)->value;
         frame_fail(frame, PyExc_ValueError,
-                   "%U and %U are the same object, and one of them is Mut.",
+                   "%s and %s are the same object, and one of them is Mut.",
                    (*link)->parameter->name, parameter->name);
         return NULL;
     }
-    ObjectUse *use = frame_take(frame, sizeof *use);
+    ObjectUse *use = check_take(&frame->check, sizeof *use);
     if (!use) return NULL;
     *use = (ObjectUse){
         *link, (Object *)given, parameter, {sizeof(PfoValue), .kind = PFO_KIND_OBJECT}, NULL, BUSY};
@@ -94,24 +95,24 @@ PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given)
     return &use->value;
 }
 
-static COLD int refuse(Frame *frame, const ObjectUse *use) {
+static COLD int refuse_use(Frame *frame, const ObjectUse *use) {
     if (use->answer == BUSY) return -1;
     return frame_fail(frame, PyExc_RuntimeError,
                       use->answer == HELD_AT_EXIT
-                          ? "%U is in use by a daemon thread, and Python is exiting."
-                          : "%U is in use by an unfinished call of this same thread.",
+                          ? "%s is in use by a daemon thread, and Python is exiting."
+                          : "%s is in use by an unfinished call of this same thread.",
                       use->parameter->name);
 }
 
 int take_objects(Frame *frame) {
     const ObjectUse *refused = take(frame->objects);
-    if (refused) return refuse(frame, refused);
+    if (refused) return refuse_use(frame, refused);
     for (ObjectUse *use = frame->objects; use; use = use->next) {
         if (!(use->value.data = use->object->pointer))
-            return frame_fail(frame, PyExc_ValueError, "%U is closed.", use->parameter->name);
+            return frame_fail(frame, PyExc_ValueError, "%s is closed.", use->parameter->name);
         if (use->object->queue.is_torn)
             return frame_fail(frame, PyExc_RuntimeError,
-                              "another thread was changing %U when this process was forked, so its "
+                              "another thread was changing %s when this process was forked, so its "
                               "state here is unknown. Make it again, or fork between such calls.",
                               use->parameter->name);
     }
@@ -128,14 +129,16 @@ void note_object_writes(Frame *frame) {
 
 void release_objects(Frame *frame) {
     for (ObjectUse *use = frame->objects; use && use->claim; use = use->next) {
-        if (use->value.data && frame->invocation.device)
-            note_device(use->object, &frame->invocation);
+        if (use->value.data && frame->check.invocation.device)
+            note_device(use->object, &frame->check.invocation);
         claim_end(use->claim);
     }
 }
 
-PyObject *new_object(const Parameter *output, void *pointer, const Device *device) {
-    PyTypeObject *type = (PyTypeObject *)output->class_type;
+PyObject *new_object(const Frame *frame, int index, void *pointer) {
+    const Parameter *output = &frame->check.plan->parameters[index];
+    const Device *device = frame->check.invocation.device;
+    PyTypeObject *type = (PyTypeObject *)frame->python->parameters[index].class_type;
     Object *object = (Object *)type->tp_alloc(type, 0);
     if (!object) {
         after_work_on(device, output->destroy, pointer);

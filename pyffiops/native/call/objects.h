@@ -2,12 +2,12 @@
 #ifndef PFO_OBJECTS_H
 #define PFO_OBJECTS_H
 
-#include "frame.h"
+#include "steps.h"
 
 int objects_install(PyObject *module);
 
 /* Checks an object's class. Its pointer is there only after take_objects. */
-PfoValue *read_object(Frame *frame, const Parameter *parameter, PyObject *given);
+PfoValue *read_object(Frame *frame, int index, PyObject *given);
 
 /* Waits until no other call excludes this one from its objects, which must be open.
  * A signal whose handler raises ends the wait. */
@@ -16,6 +16,6 @@ void note_object_writes(Frame *frame); /* just before the kernel runs */
 void release_objects(Frame *frame);
 
 /* Takes over a pointer that a kernel made, and destroys it if that fails. */
-PyObject *new_object(const Parameter *output, void *pointer, const Device *device);
+PyObject *new_object(const Frame *frame, int output, void *pointer);
 
 #endif

@@ -8,15 +8,16 @@
 typedef struct Op {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    _Atomic(Plan *) plan;  /* made at the first call, so that registering pays for no unused op */
+    _Atomic(PythonPlan *)
+        plan;              /* made at the first call, so that registering pays for no unused op */
     PyObject *plan_source; /* owns its memory */
     MemoCache memos;
 } Op;
 
 /* Of two threads that make one, the first to finish wins. */
-static COLD const Plan *make_plan(Op *op) {
+static COLD const PythonPlan *make_plan(Op *op) {
     PyObject *source = PyObject_CallMethod((PyObject *)op, "_plan", NULL);
-    Plan *plan = source ? PyLong_AsVoidPtr(PyTuple_GET_ITEM(source, 0)) : NULL, *none = NULL;
+    PythonPlan *plan = source ? PyLong_AsVoidPtr(PyTuple_GET_ITEM(source, 0)) : NULL, *none = NULL;
     if (plan && atomic_compare_exchange_strong(&op->plan, &none, plan))
         op->plan_source = source;
     else
@@ -27,26 +28,43 @@ static COLD const Plan *make_plan(Op *op) {
 /* Calls a hook of each framework that has an array in the call. */
 static COLD int announce(Frame *frame, const char *event) {
     const PyTypeObject *last = NULL;
-    for (const Array *array = frame->arrays; array; array = array->next) {
+    for (const Array *array = frame->check.arrays; array; array = array->next) {
         if (is_built_in(array->kind) || Py_TYPE(array->object) == last) continue;
         last = Py_TYPE(array->object);
-        if (!frame_hold(frame,
-                        call_python("arrays.kinds", "announce", "(OsO)", last, event, frame->op)))
-            return -1;
+        if (!frame_hold(frame, call_python(PY_announce, last, event, frame->op))) return -1;
     }
     return 0;
 }
 
-static int check(Frame *frame, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
+static int read_call(Frame *frame, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
     if (match_arguments(frame, given, count, keywords) < 0) return -1;
     if (read_arguments(frame) < 0 || read_outputs(frame) < 0) return -1;
-    if (UNLIKELY(frame->plan->has_autocast) && announce(frame, "before_autocast") < 0) return -1;
-    if (UNLIKELY(frame->plan->has_seeds) && read_seeds(frame) < 0) return -1;
+    if (UNLIKELY(frame->python->has_autocast) && announce(frame, "before_autocast") < 0) return -1;
+    if (UNLIKELY(frame->check.plan->has_seeds) && read_seeds(frame) < 0) return -1;
     return UNLIKELY(frame->objects) ? take_objects(frame) : 0;
 }
 
+static bool owns_its_memory(const Array *array) { return owns_memory(array->object); }
+
+static const Host host = {allocate_array, await_output, owns_its_memory};
+
+static int check_inputs(Frame *frame) {
+    if (UNLIKELY(frame->has_numbers) && type_numbers(frame) < 0) return -1;
+    return choose_kernel(&frame->check) < 0 ? -1 : check_shapes(&frame->check);
+}
+
+static int prepare_outputs(Frame *frame) {
+    Check *check = &frame->check;
+    if (shape_outputs(check) < 0) return -1;
+    if ((check->invocation.call.device != PFO_CPU || frame->stream) && enter_device(frame) < 0)
+        return -1;
+    return complete_outputs(check) < 0 || check_overlap(check) < 0
+               ? -1
+               : fill_slots(check, check->values);
+}
+
 static int note_writes(Frame *frame) {
-    for (const Array *array = frame->arrays; array; array = array->next) {
+    for (const Array *array = frame->check.arrays; array; array = array->next) {
         if ((array->flags & (WRITTEN | FRESH)) != WRITTEN || array->on_write == Py_None) continue;
         if (array->on_write &&
             !frame_hold(frame, PyObject_CallOneArg(array->on_write, array->object)))
@@ -57,23 +75,27 @@ static int note_writes(Frame *frame) {
 }
 
 static int run(Frame *frame) {
-    Invocation *invocation = &frame->invocation;
+    Invocation *invocation = &frame->check.invocation;
     if (UNLIKELY(frame->has_numbers) && convert_numbers(frame) < 0) return -1;
-    if (UNLIKELY(frame->plan->is_random) && announce(frame, "before_draw") < 0) return -1;
+    if (UNLIKELY(frame->check.plan->is_random) && announce(frame, "before_draw") < 0) return -1;
     if (invocation->device && order_before(frame) < 0) return -1;
-    if (frame->written_count && note_writes(frame) < 0) return -1;
+    if (frame->check.written_count && note_writes(frame) < 0) return -1;
     if (UNLIKELY(frame->objects)) note_object_writes(frame);
     frame->error[0] = NULL;
     frame->thread = PyEval_SaveThread();
-    if (UNLIKELY(frame->needs_copies)) copy_inputs(frame);
-    if (UNLIKELY(frame->plan->has_zeros)) zero_outputs(frame);
-    invocation_run(invocation, frame->kernel);
-    invocation_end(invocation);
+    run_kernel(&frame->check);
     restore_thread(frame->thread);
     /* Even a kernel that failed may have queued work, and made objects. */
     int ordered = invocation->device ? order_after(frame) : 0;
     if ((UNLIKELY(invocation->maker) && adopt_outputs(frame) < 0) || ordered < 0) return -1;
-    return LIKELY(invocation->status == PFO_OK) ? 0 : frame_invocation_failed(frame);
+    return LIKELY(invocation->status == PFO_OK) ? 0 : -1;
+}
+
+static PyObject *end_call(Frame *frame, PyObject *result) {
+    if (UNLIKELY(!result)) frame_raise(frame);
+    if (UNLIKELY(frame->objects)) release_objects(frame);
+    frame_end(frame);
+    return result;
 }
 
 static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t count,
@@ -84,8 +106,7 @@ static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t c
     Py_ssize_t total = count + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
     PyObject *values = tuple_of_objects(given, total), *result = NULL;
     if (values)
-        result = call_python("calling.op", "reroute", "(OONO)", op, request, values,
-                             keywords ? keywords : Py_None);
+        result = call_python(PY_reroute, op, request, values, keywords ? keywords : Py_None);
     Py_XDECREF(type);
     Py_XDECREF(request);
     Py_XDECREF(traceback);
@@ -94,18 +115,16 @@ static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t c
 
 static NOINLINE PyObject *call_in_full(PyObject *self, PyObject *const *given, Py_ssize_t count,
                                        PyObject *keywords) {
-    const Plan *plan = ((Op *)self)->plan;
+    const PythonPlan *plan = ((Op *)self)->plan;
     if (UNLIKELY(!plan) && !(plan = make_plan((Op *)self))) return NULL;
     PyObject *result = NULL;
     Frame frame;
-    frame_begin(&frame, self, plan);
-    if (check(&frame, given, count, keywords) == 0 && choose_kernel(&frame) == 0 &&
-        check_shapes(&frame) == 0 && complete_outputs(&frame) == 0 && check_overlap(&frame) == 0 &&
-        fill_slots(&frame, frame.values) == 0 && run(&frame) == 0)
+    frame_begin(&frame, self, plan, &host);
+    if (read_call(&frame, given, count, keywords) == 0 && check_inputs(&frame) == 0 &&
+        prepare_outputs(&frame) == 0 && run(&frame) == 0)
         result = collect_outputs(&frame);
     if (result) remember_call(&((Op *)self)->memos, &frame, given, count, keywords);
-    frame_end(&frame);
-    if (UNLIKELY(!result) && PyErr_ExceptionMatches(Reroute))
+    if (UNLIKELY(!end_call(&frame, result)) && PyErr_ExceptionMatches(Reroute))
         return reroute(self, given, count, keywords);
     return result;
 }
@@ -126,7 +145,7 @@ static PyObject *call_random(PyObject *self, PyObject *const *given, size_t coun
     static _Atomic Py_ssize_t modules_when_unwatched;
     Py_ssize_t modules = PyDict_Size(imported_modules); /* none, late in Python's exit */
     if (modules > 0 && modules != modules_when_unwatched) {
-        PyObject *is_watched = call_python("arrays.kinds", "before_random_call", "(O)", self);
+        PyObject *is_watched = call_python(PY_before_random_call, self);
         if (!is_watched)
             return PyErr_ExceptionMatches(Reroute)
                        ? reroute(self, given, PyVectorcall_NARGS(count_and_flag), keywords)
@@ -144,20 +163,24 @@ static PyObject *mark_random(PyObject *self, PyObject *Py_UNUSED(nothing)) {
 
 static PyObject *output_shapes(PyObject *self, PyObject *const *given, Py_ssize_t count,
                                PyObject *keywords) {
-    const Plan *plan = ((Op *)self)->plan;
+    const PythonPlan *plan = ((Op *)self)->plan;
     if (!plan && !(plan = make_plan((Op *)self))) return NULL;
     int device = count > 0 ? (int)PyLong_AsLong(given[0]) : -1;
     if (device < 0) return PyErr_Format(PyExc_TypeError, "the first argument is a PfoDevice");
     PyObject *result = NULL;
     Frame frame;
-    frame_begin(&frame, self, plan);
-    if (check(&frame, given + 1, count - 1, keywords) == 0) {
-        frame.invocation.call.device = device;
-        if (choose_kernel(&frame) == 0 && check_shapes(&frame) == 0)
-            result = collect_output_shapes(&frame);
+    frame_begin(&frame, self, plan, &host);
+    if (read_call(&frame, given + 1, count - 1, keywords) == 0) {
+        frame.check.invocation.call.device = device;
+        if (check_inputs(&frame) == 0) result = collect_output_shapes(&frame);
     }
-    frame_end(&frame);
-    return result;
+    return end_call(&frame, result);
+}
+
+/* XLA's threads may still read it while Python exits, so it is never freed. */
+static PyObject *lasting_plan(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    PyObject *source = PyObject_CallMethod(self, "_plan", NULL);
+    return source ? Py_NewRef(PyTuple_GET_ITEM(source, 0)) : NULL;
 }
 
 static PyObject *op_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
@@ -186,6 +209,8 @@ static PyMethodDef methods[] = {
     {"_output_shapes", (PyCFunction)(void (*)(void))output_shapes, METH_FASTCALL | METH_KEYWORDS,
      "Check a call as if its arrays were on the PfoDevice given first, run the shape function\n"
      "but no kernel, and return a list with the shape, or list of shapes, of each output."},
+    {"_lasting_plan", lasting_plan, METH_NOARGS,
+     "Return the address of a Plan that is kept for good."},
     {"_mark_random", mark_random, METH_NOARGS, "Tell tracing frameworks of each later call."},
     {0},
 };
@@ -203,7 +228,5 @@ static PyTypeObject OpType = {
 
 int op_install(PyObject *module) {
     imported_modules = Py_NewRef(PyImport_GetModuleDict());
-    return attributes_install() < 0 || objects_install(module) < 0
-               ? -1
-               : PyModule_AddType(module, &OpType);
+    return objects_install(module) < 0 ? -1 : PyModule_AddType(module, &OpType);
 }

@@ -2,7 +2,7 @@
 #ifndef PFO_OP_H
 #define PFO_OP_H
 
-#include "../python.h"
+#include "../python/callbacks.h"
 
 int op_install(PyObject *module);
 

@@ -2,7 +2,7 @@
 #ifndef PFO_DRIVER_H
 #define PFO_DRIVER_H
 
-#include "../runtime/device.h"
+#include "device.h"
 
 /* X(name, PfoDevice). Each has a file here that defines NAME_table. */
 #define BUILT_IN_DEVICES(X) X(cuda, PFO_CUDA) X(rocm, PFO_ROCM)

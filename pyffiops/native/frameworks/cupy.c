@@ -9,7 +9,7 @@ enum { DEVICE_TYPE, EMPTY, CURRENT_STREAM };
 static PyObject *part(int index) { return PyTuple_GET_ITEM((PyObject *)parts, index); }
 
 static COLD int connect(void) {
-    PyObject *found = call_python("frameworks.cupy.arrays", "parts", "()");
+    PyObject *found = call_python(PY_cupy_parts);
     if (found) parts = found;
     return found ? 0 : -1;
 }
@@ -34,7 +34,8 @@ static int read_cupy(Frame *frame, Array *array) {
     if (!PyArray_ISNBO(((PyArray_Descr *)descr)->byteorder)) array->flags |= SWAPPED;
     array->device = (int)PyLong_AsLong(part(DEVICE_TYPE));
     array->device_index = (int)PyLong_AsLong(index);
-    return set_layout(frame, array, PyLong_AsVoidPtr(address), dtype, ndim, shape, strides, 1);
+    return set_layout(&frame->check, array, PyLong_AsVoidPtr(address), dtype, ndim, shape, strides,
+                      1);
 }
 
 static int current_stream(int Py_UNUSED(kind), int device_index, void **stream) {

@@ -14,7 +14,7 @@ enum { EXCHANGE, IS_DENSE, HAS_STORAGE, STOPS_GRADIENT, IS_GRAD_ENABLED, BUMP_VE
 static PyObject *part(int index) { return PyTuple_GET_ITEM((PyObject *)parts, index); }
 
 static COLD int connect(void) {
-    PyObject *found = call_python("frameworks.paddle.arrays", "parts", "()");
+    PyObject *found = call_python(PY_paddle_parts);
     if (!found) return -1;
     const DlExchange *table = dlpack_exchange(PyTuple_GET_ITEM(found, EXCHANGE));
     api = table && table->view && table->current_stream ? table : NULL;
@@ -55,8 +55,8 @@ static int read_tensor(Frame *frame, Array *array) {
     } else if (view.device_type != PFO_CPU) {
         return DECLINED;
     }
-    return set_layout(frame, array, (void *)((uintptr_t)view.data + view.byte_offset), dtype,
-                      view.ndim, view.shape, view.strides, dtype_info[dtype].itemsize);
+    return set_layout(&frame->check, array, (void *)((uintptr_t)view.data + view.byte_offset),
+                      dtype, view.ndim, view.shape, view.strides, dtype_info[dtype].itemsize);
 }
 
 /* Only for tensors of the fast path: Python gives the others their stream. */

@@ -169,8 +169,8 @@ static int read_tensor(Frame *frame, Array *array) {
     } else if (view.device_type != PFO_CPU) {
         return DECLINED;
     }
-    return set_layout(frame, array, (void *)((uintptr_t)view.data + view.byte_offset), dtype,
-                      view.ndim, view.shape, view.strides, dtype_info[dtype].itemsize);
+    return set_layout(&frame->check, array, (void *)((uintptr_t)view.data + view.byte_offset),
+                      dtype, view.ndim, view.shape, view.strides, dtype_info[dtype].itemsize);
 }
 
 /* Only for tensors of the fast path: Python gives the others their stream. */
@@ -207,8 +207,7 @@ static PyObject *allocate(const Invocation *invocation, int dtype, int ndim, con
         PyLong_FromLong((call->device_index * 16L + call->device) * DTYPE_LIMIT + dtype);
     PyObject *allocator = key ? Py_XNewRef(PyDict_GetItem(allocators, key)) : NULL;
     if (key && !allocator) {
-        allocator = call_python("frameworks.torch.arrays", "allocator", "(iii)", call->device,
-                                call->device_index, dtype);
+        allocator = call_python(PY_torch_allocator, call->device, call->device_index, dtype);
         if (allocator && !PyDict_SetDefault(allocators, key, allocator)) Py_CLEAR(allocator);
     }
     PyObject *sizes = allocator ? tuple_of_sizes(shape, ndim) : NULL;

@@ -2,7 +2,7 @@
 #ifndef PFO_INVOCATION_H
 #define PFO_INVOCATION_H
 
-#include "device.h"
+#include "../devices/device.h"
 
 /* What a call gives to a name of its signature: one size, or a run of `value` sizes. */
 typedef struct Binding {
@@ -33,7 +33,8 @@ struct Invocation {
     char message[1024];
 };
 
-/* The bytes in an element of each PfoDType. */
+/* The name of each PfoDType, and the bytes in an element of it. */
+extern const char *const dtype_names[];
 extern const uint8_t dtype_sizes[];
 
 /* In an output's shape, an axis that pfo_set_dim has yet to set. */

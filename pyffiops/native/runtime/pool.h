@@ -1,4 +1,4 @@
-/* The one thread pool. Nothing in runtime/ touches Python, so any thread may call it. */
+/* The one thread pool. Any thread may call it. */
 #ifndef PFO_POOL_H
 #define PFO_POOL_H
 

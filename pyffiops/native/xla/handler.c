@@ -1,5 +1,5 @@
-/* A call has one attribute, whose format pyffiops/frameworks/jax/encoding.py states. Python has
- * checked its dtypes and shapes while tracing, so all that is left is to lay out the slots. */
+/* A call has one attribute, whose format pyffiops/frameworks/jax/encoding.py states. This lays out
+ * its slots, and checks them the first time that it runs. */
 #include "handler.h"
 
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "../devices/driver.h"
-#include "../runtime/invocation.h"
+#include "checking.h"
 #include "staging.h"
 #include "subnormals.h"
 #include "translations.h"
@@ -17,33 +17,33 @@ enum { NEWEST_FORMAT = 2, KEY_WORD = 1, HEADER_WORDS = 5, BUCKETS = 1024, STACK_
 enum { MESSAGE_BYTES = 1536 };
 enum { MARK_COLUMN_MAJOR = 1, MARK_ZEROS = 2, MARK_SEED = 4, MARK_HOST = 8, MARK_WRITTEN = 16 };
 
-#define EMPTY_ARRAY_DATA ((void *)256)
 #define SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
 
 typedef struct KnownKernel {
     struct KnownKernel *next;
     int64_t key;
-    int device;
-    PfoFunction function;
+    const Plan *plan;
+    const Kernel *kernel;
 } KnownKernel;
 
 /* Entries are only ever put in front, so readers need no lock. */
 static _Atomic(KnownKernel *) buckets[BUCKETS];
 
-bool pfo_xla_add_kernel(int64_t key, int device, uintptr_t function) {
+bool pfo_xla_add_kernel(int64_t key, uintptr_t plan, int number) {
     _Atomic(KnownKernel *) *bucket = &buckets[(uint64_t)key % BUCKETS];
     KnownKernel *kernel = malloc(sizeof *kernel);
     if (!kernel) return false;
-    *kernel = (KnownKernel){atomic_load(bucket), key, device, (PfoFunction)function};
+    *kernel = (KnownKernel){atomic_load(bucket), key, (const Plan *)plan,
+                            &((const Plan *)plan)->kernels[number]};
     while (!atomic_compare_exchange_weak(bucket, &kernel->next, kernel)) continue;
     return true;
 }
 
-static PfoFunction find_kernel(int64_t key, int device, bool *is_known) {
+static const KnownKernel *find_kernel(int64_t key, int device, bool *is_known) {
     const KnownKernel *kernel = atomic_load(&buckets[(uint64_t)key % BUCKETS]);
     for (; kernel; kernel = kernel->next) {
         *is_known |= kernel->key == key;
-        if (kernel->key == key && kernel->device == device) return kernel->function;
+        if (kernel->key == key && kernel->kernel->device == device) return kernel;
     }
     return NULL;
 }
@@ -55,6 +55,7 @@ typedef struct Reader {
     char *memory;
     Invocation *invocation;
     Staged *staged;
+    uint64_t site; /* a hash of the attribute's address, and of the shapes read so far */
 } Reader;
 
 static void *take(Reader *reader, size_t bytes) {
@@ -100,8 +101,9 @@ static void read_buffer(Reader *reader, PfoValue *value) {
         int64_t axis = marks & MARK_COLUMN_MAJOR ? i : buffer->ndim - 1 - i;
         strides[axis] = count;
         count *= value->shape[axis];
+        reader->site = hash_on(reader->site, value->shape[axis]);
     }
-    value->data = count ? buffer->data : EMPTY_ARRAY_DATA;
+    value->data = count ? buffer->data : NO_DATA;
     value->count = count;
     value->strides = strides;
     if (marks & (MARK_HOST | MARK_ZEROS)) prepare_array(reader, buffer, value, marks);
@@ -221,12 +223,18 @@ static XlaError *enter_device(const XlaFrame *frame, Invocation *invocation, Dev
 }
 
 static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words,
-                         PfoFunction kernel) {
+                         const KnownKernel *known) {
     int64_t slots = words[2], values = words[3], names = words[4];
     Invocation invocation;
-    Reader reader = {frame, words + HEADER_WORDS, 0, NULL, &invocation, NULL};
+    Reader reader = {frame,
+                     words + HEADER_WORDS,
+                     0,
+                     NULL,
+                     &invocation,
+                     NULL,
+                     (uintptr_t)words ^ words[KEY_WORD]};
     const char *op = read_text(&reader);
-    if (!kernel)
+    if (!known)
         return failure(frame, PFO_VALUE_ERROR, op,
                        "no kernel takes these dtypes on this kind of device.");
     _Alignas(PfoValue) char stack[STACK_BYTES];
@@ -242,7 +250,8 @@ static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words
     if (!error) {
         invocation.call.slots = read_values(&reader, slots);
         read_names(&reader, (int)names, &invocation);
-        invocation_run(&invocation, kernel);
+        check_site(reader.site, known->plan, known->kernel, &invocation);
+        invocation_run(&invocation, known->kernel->function);
         unstage(reader.staged, &invocation);
     }
     int status = atomic_load(&invocation.status);
@@ -255,7 +264,7 @@ static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words
 static XlaError *dispatch(const XlaFrame *frame, int device, const XlaArray *call) {
     const int64_t *words = call->data;
     bool is_known = false;
-    PfoFunction kernel = find_kernel(words[KEY_WORD], device, &is_known);
+    const KnownKernel *kernel = find_kernel(words[KEY_WORD], device, &is_known);
     if (!is_known) {
         char message[MESSAGE_BYTES] = "";
         words = xla_translate(frame, device, call, message, sizeof message);

@@ -9,9 +9,10 @@
 /* Returns the address of the handler for a PfoDevice. */
 uintptr_t pfo_xla_handler(int device);
 
-/* Makes a kernel known, for good, under the key by which compiled programs name it. They hold no
- * address, so they stay valid in other processes. Returns false if memory has run out. */
-bool pfo_xla_add_kernel(int64_t key, int device, uintptr_t function);
+/* Makes one of a Plan's kernels known, for good, under the key by which compiled programs name it.
+ * They hold no address, so they stay valid in other processes. Returns false if memory has run out.
+ */
+bool pfo_xla_add_kernel(int64_t key, uintptr_t plan, int kernel);
 
 /* Rewrites a call whose key is unknown for a build that is known, or returns NULL with a message.
  * It is asked once for each such call. */

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../devices/driver.h"
+#include "driver.h"
 
 enum { MAX_KINDS = 16 };
 enum { FORKED = INT_MIN, NO_SUCH_DEVICE, TOO_LARGE }; /* the host's own errors */

@@ -1,4 +1,4 @@
-/* Python's and NumPy's C APIs, and the way back into pyffiops' Python half. */
+/* Python's and NumPy's C APIs, and the helpers that all their users share. */
 #ifndef PFO_PYTHON_H
 #define PFO_PYTHON_H
 
@@ -16,7 +16,7 @@
 
 #include <pyffiops/abi.h>
 
-#include "platforms/platform.h"
+#include "../platforms/platform.h"
 
 /* On macOS int64_t is `long long` and npy_intp is `long`: the same size, but another type. */
 #define numpy_shape(array) ((const int64_t *)PyArray_DIMS(array))
@@ -26,6 +26,8 @@
 #else
 #define is_finalizing _Py_IsFinalizing
 #endif
+
+int python_install(PyObject *module);
 
 COLD void restore_thread_at_exit(PyThreadState *thread);
 
@@ -39,16 +41,6 @@ static inline void restore_thread(PyThreadState *thread) {
 
 /* Guards what the core adds to its caches. No Python code may run under it. */
 extern Mutex cache_lock;
-
-/* Calls pyffiops.<module>.<function> with the tuple that Py_BuildValue makes of `format`. */
-COLD PyObject *call_python(const char *module, const char *function, const char *format, ...);
-
-/* The same for a function that only raises. Returns -1. */
-#define raise_from_python(...) raised(call_python(__VA_ARGS__))
-COLD int raised(PyObject *result);
-
-/* Raises the exception of a PfoStatus, as "<prefix><message>". Returns -1. */
-COLD int raise_status(int status, PyObject *prefix, const char *message);
 
 PyObject *tuple_of_objects(PyObject *const *objects, Py_ssize_t count);
 PyObject *tuple_of_sizes(const int64_t *sizes, Py_ssize_t count);

@@ -1,9 +1,9 @@
 /* A signature and its kernels, laid out for calls. cffi reads this file too, so that
- * pyffiops/calling/plan.py fills these very structs. The op keeps all that they point to. */
+ * pyffiops/calling/plan.py fills these very structs. Its owner keeps all that they point to. */
 #ifndef PFO_PLAN_H
 #define PFO_PLAN_H
 
-#include "../python.h"
+#include <pyffiops/abi.h>
 
 typedef enum Action {
     NODE_CONST,    /* the integer `value` */
@@ -71,7 +71,7 @@ enum { KIND_TYPE = 100 }; /* beside the PfoKinds: a type[Q] parameter */
 
 /* A parameter or an output. */
 typedef struct Parameter {
-    PyObject *name, *default_value; /* no default is NULL */
+    const char *name;
     int kind;
     int dtype, variable; /* a PfoDType, or else the number of a dtype variable; unused is 0, -1 */
     int written, strided, optional;
@@ -83,7 +83,6 @@ typedef struct Parameter {
     int binds;        /* the name that an int or list[int] parameter binds, or -1 */
 
     /* Most ops use none of these. */
-    const char *text; /* its name */
     int is_seed, zeros;
     int is_made;          /* whether it is an output that the kernel makes */
     int is_compared;      /* whether it is a float that a condition reads */
@@ -91,8 +90,8 @@ typedef struct Parameter {
     int length;           /* that of a tuple, or -1 */
     int default_variable; /* the dtype variable that a type[Q] follows when it is None, or -1 */
     const char
-        *counterparts; /* its dtype for each of its variable's, or NULL if they are the same */
-    PyObject *choices, *class_type; /* may be NULL */
+        *counterparts;    /* its dtype for each of its variable's, or NULL if they are the same */
+    const char **choices; /* those of a Literal, and then NULL; or NULL */
     void (*destroy)(void *);
 } Parameter;
 
@@ -104,6 +103,7 @@ typedef struct Solution {
 typedef struct Condition {
     int node;
     int list; /* the list parameter for whose every item it must hold, or -1 */
+    const char *text;
 } Condition;
 
 typedef struct Kernel {
@@ -115,16 +115,14 @@ typedef struct Kernel {
 } Kernel;
 
 typedef struct Plan {
-    PyObject *prefix; /* "quant.quantize(): " */
-    PyObject *result_type;
-    int positional_count, parameter_count, output_count, slot_count;
+    const char *name; /* "quant.quantize" */
+    int parameter_count, output_count, slot_count;
     int variable_count, name_count, condition_count, kernel_count;
     int solution_count;
     int is_elementwise;
-    int is_random, has_autocast, has_seeds, has_objects, has_zeros;
+    int is_random, has_seeds, has_objects, has_zeros;
     int has_late_dtypes;     /* counterparts or default variables */
     int has_unusual_outputs; /* optional ones, or those that the kernel makes */
-    int takes_memo;          /* whether a memo can stand for all its checks */
     int has_late_checks;     /* conditions, or parameters with has_checks */
     Parameter *parameters;   /* then the outputs */
     Node *nodes;

@@ -30,14 +30,14 @@ static Outcome arithmetic(int action, int64_t a, int64_t b, int64_t *result) {
     return EVALUATED;
 }
 
-static int64_t *new_run(Frame *frame, int64_t count, Binding *result) {
-    int64_t *sizes = frame_take(frame, count * sizeof *sizes);
+static int64_t *new_run(Check *check, int64_t count, Binding *result) {
+    int64_t *sizes = check_take(check, count * sizeof *sizes);
     *result = (Binding){count, sizes, true};
     return sizes;
 }
 
-static Outcome join(Frame *frame, Binding a, Binding b, Binding *result) {
-    int64_t *sizes = new_run(frame, a.value + b.value, result);
+static Outcome join(Check *check, Binding a, Binding b, Binding *result) {
+    int64_t *sizes = new_run(check, a.value + b.value, result);
     if (!sizes) return FAULT;
     for (int64_t i = 0; i < a.value; i++) sizes[i] = a.sizes[i];
     for (int64_t i = 0; i < b.value; i++) sizes[a.value + i] = b.sizes[i];
@@ -49,9 +49,9 @@ static bool find_position(int64_t *index, int64_t count) {
     return *index >= 0 && *index < count;
 }
 
-static Outcome drop(Frame *frame, Binding run, Binding indices, Binding *result) {
-    bool *dropped = frame_take(frame, run.value);
-    int64_t *sizes = new_run(frame, run.value, result);
+static Outcome drop(Check *check, Binding run, Binding indices, Binding *result) {
+    bool *dropped = check_take(check, run.value);
+    int64_t *sizes = new_run(check, run.value, result);
     if (!dropped || !sizes) return FAULT;
     memset(dropped, 0, run.value);
     for (int64_t i = 0; i < indices.value; i++) {
@@ -77,8 +77,8 @@ static Outcome slice(Binding run, Binding bounds, Binding *result) {
     return EVALUATED;
 }
 
-static Outcome broadcast(Frame *frame, Binding a, Binding b, Binding *result) {
-    int64_t count = a.value > b.value ? a.value : b.value, *sizes = new_run(frame, count, result);
+static Outcome broadcast(Check *check, Binding a, Binding b, Binding *result) {
+    int64_t count = a.value > b.value ? a.value : b.value, *sizes = new_run(check, count, result);
     if (!sizes) return FAULT;
     for (int64_t back = 1; back <= count; back++) {
         int64_t x = back <= a.value ? a.sizes[a.value - back] : 1;
@@ -97,15 +97,15 @@ static Outcome product(Binding run, int64_t *result) {
 }
 
 /* An operator whose first operand is a run. An integer `b` serves as a run of one. */
-static Outcome on_run(Frame *frame, const Node *node, Binding a, Binding b, Binding *result) {
+static Outcome on_run(Check *check, const Node *node, Binding a, Binding b, Binding *result) {
     int64_t single = b.value;
-    if (node->right >= 0 && !frame->plan->nodes[node->right].is_run)
+    if (node->right >= 0 && !check->plan->nodes[node->right].is_run)
         b = (Binding){1, &single, true};
     switch (node->action) {
-    case NODE_JOIN: return join(frame, a, b, result);
-    case NODE_DROP: return drop(frame, a, b, result);
+    case NODE_JOIN: return join(check, a, b, result);
+    case NODE_DROP: return drop(check, a, b, result);
     case NODE_SLICE: return slice(a, b, result);
-    case NODE_BROADCAST: return broadcast(frame, a, b, result);
+    case NODE_BROADCAST: return broadcast(check, a, b, result);
     case NODE_PROD: return product(a, &result->value);
     case NODE_LEN: result->value = a.value; break;
     case NODE_INDEX:
@@ -128,22 +128,22 @@ static Outcome attribute(const Node *node, const PfoValue *value, Binding *resul
     return is_present || node->action == NODE_PRESENT ? EVALUATED : UNBOUND;
 }
 
-static Outcome leaf(Frame *frame, const Node *node, Binding *result) {
+static Outcome leaf(Check *check, const Node *node, Binding *result) {
     *result = (Binding){node->value, NO_DATA, true};
     if (node->action == NODE_AXIS || node->action == NODE_RUN) {
-        *result = frame->bindings[node->value];
+        *result = check->bindings[node->value];
     } else if (node->action == NODE_COUNT) {
-        result->value = frame->values[node->value]->count;
+        result->value = check->values[node->value]->count;
     } else if (node->action == NODE_ITEM_RUN) {
-        const Parameter *list = &frame->plan->parameters[node->value];
-        if (frame->values[node->value]->kind == PFO_KIND_ABSENT) return UNBOUND;
-        const PfoValue *item = items_of(frame->values[node->value])[frame->item];
+        const Parameter *list = &check->plan->parameters[node->value];
+        if (check->values[node->value]->kind == PFO_KIND_ABSENT) return UNBOUND;
+        const PfoValue *item = items_of(check->values[node->value])[check->item];
         result->value = item->ndim - (list->axis_count - 1);
         result->sizes = item->shape + list->run_position;
     } else if (node->action == NODE_SIZE) {
-        result->value = frame->size;
+        result->value = check->size;
     } else if (node->action >= NODE_PRESENT) {
-        return attribute(node, frame->values[node->value], result);
+        return attribute(node, check->values[node->value], result);
     }
     return result->bound ? EVALUATED : UNBOUND;
 }
@@ -167,31 +167,31 @@ static COLD Outcome compare(const Node *nodes, const Node *node, int64_t a, int6
 }
 
 /* As in Python, only what decides the result is evaluated. */
-static COLD Outcome choose(Frame *frame, const Node *node, Binding *result) {
+static COLD Outcome choose(Check *check, const Node *node, Binding *result) {
     bool truth = result->value;
     if (node->action == NODE_IF) {
-        const Node *pair = &frame->plan->nodes[node->right];
-        return evaluate(frame, truth ? pair->left : pair->right, result);
+        const Node *pair = &check->plan->nodes[node->right];
+        return evaluate(check, truth ? pair->left : pair->right, result);
     }
     if (node->action == NODE_NOT) result->value = !truth;
-    return node->action == (truth ? NODE_AND : NODE_OR) ? evaluate(frame, node->right, result)
+    return node->action == (truth ? NODE_AND : NODE_OR) ? evaluate(check, node->right, result)
                                                         : EVALUATED;
 }
 
-static Outcome branch(Frame *frame, const Node *node, Binding *result) {
+static Outcome branch(Check *check, const Node *node, Binding *result) {
     Binding a, b = {0};
-    Outcome outcome = evaluate(frame, node->left, &a);
+    Outcome outcome = evaluate(check, node->left, &a);
     if (UNLIKELY(node->action >= NODE_IF) && outcome == EVALUATED)
-        return *result = a, choose(frame, node, result);
-    if (outcome == EVALUATED && node->right >= 0) outcome = evaluate(frame, node->right, &b);
+        return *result = a, choose(check, node, result);
+    if (outcome == EVALUATED && node->right >= 0) outcome = evaluate(check, node->right, &b);
     if (outcome != EVALUATED) return outcome;
-    if (frame->plan->nodes[node->left].is_run) return on_run(frame, node, a, b, result);
+    if (check->plan->nodes[node->left].is_run) return on_run(check, node, a, b, result);
     if (UNLIKELY(node->value))
-        return compare(frame->plan->nodes, node, a.value, b.value, &result->value);
+        return compare(check->plan->nodes, node, a.value, b.value, &result->value);
     return arithmetic(node->action, a.value, b.value, &result->value);
 }
 
-Outcome evaluate(Frame *frame, int number, Binding *result) {
-    const Node *node = &frame->plan->nodes[number];
-    return node->left < 0 ? leaf(frame, node, result) : branch(frame, node, result);
+Outcome evaluate(Check *check, int number, Binding *result) {
+    const Node *node = &check->plan->nodes[number];
+    return node->left < 0 ? leaf(check, node, result) : branch(check, node, result);
 }

@@ -1,0 +1,167 @@
+/* Checks shapes. It says which is wrong; for Python, pyffiops/signature/shapes.py says how. */
+#include "expressions.h"
+
+typedef bool (*AxisCheck)(Check *check, const Axis *axis, const int64_t *sizes, int count);
+
+/* `count` is the length of a run, or -1 for a single axis. */
+static inline bool agrees(Binding wanted, const int64_t *sizes, int count) {
+    if (count < 0) return wanted.value == *sizes;
+    return wanted.value == count && same_sizes(wanted.sizes, sizes, count);
+}
+
+static inline bool bind_axis(Check *check, const Axis *axis, const int64_t *sizes, int count) {
+    if (axis->name < 0) return true;
+    Binding *binding = &check->bindings[axis->name];
+    int64_t size = count < 0 ? *sizes : count;
+    if (axis->factor != 1) {
+        if (size % axis->factor) return false;
+        size /= axis->factor;
+    }
+    if (binding->bound) return agrees(*binding, count < 0 ? &size : sizes, count);
+    *binding = (Binding){size, sizes, true};
+    return true;
+}
+
+static bool check_axis(Check *check, const Axis *axis, const int64_t *sizes, int count) {
+    if (axis->name >= 0 || check->plan->nodes[axis->node].action == NODE_FREE) return true;
+    Binding wanted = {0};
+    Outcome outcome = evaluate(check, axis->node, &wanted);
+    return outcome == UNBOUND || (outcome == EVALUATED && agrees(wanted, sizes, count));
+}
+
+static inline bool each_axis(Check *check, const Parameter *parameter, const PfoValue *array,
+                             AxisCheck passes) {
+    const Axis *axes = check->plan->axes + parameter->first_axis;
+    int run_length = array->ndim - (parameter->axis_count - 1);
+    if (parameter->run_position < 0 ? run_length != 1 : run_length < 0) return false;
+    const int64_t *sizes = array->shape;
+    for (int i = 0; i < parameter->axis_count; i++) {
+        bool is_run = i == parameter->run_position;
+        if (!passes(check, &axes[i], sizes, is_run ? run_length : -1)) return false;
+        sizes += is_run ? run_length : 1;
+    }
+    return true;
+}
+
+static COLD bool refuse_shape(Check *check, int parameter, int64_t item, const PfoValue *array) {
+    refuse_as(check, WRONG_SHAPE, "%s has shape %s, which does not fit its signature.",
+              label_at(check, parameter, item, 0), shape_text(check, array));
+    return false;
+}
+
+static COLD bool refuse_count(Check *check, const Parameter *list) {
+    refuse_as(check, WRONG_SHAPE, "%s must have as many arrays as %s.", list->name,
+              check->plan->parameters[list->same_length].name);
+    return false;
+}
+
+static inline bool each_array(Check *check, int index, AxisCheck passes) {
+    const Parameter *parameter = &check->plan->parameters[index];
+    const PfoValue *value = check->values[index];
+    if (value->kind == PFO_KIND_ARRAY)
+        return each_axis(check, parameter, value, passes) || refuse_shape(check, index, -1, value);
+    if (value->kind != PFO_KIND_ARRAY_LIST) return true;
+    if (value->count != check->values[parameter->same_length]->count)
+        return refuse_count(check, parameter);
+    for (check->item = 0; check->item < value->count; check->item++)
+        if (!each_axis(check, parameter, items_of(value)[check->item], passes))
+            return refuse_shape(check, index, check->item, items_of(value)[check->item]);
+    return true;
+}
+
+static bool bind_names(Check *check) {
+    const Plan *plan = check->plan;
+    for (int i = 0; i < plan->name_count; i++) check->bindings[i].bound = false;
+    for (int i = 0; i < plan->parameter_count; i++) {
+        const PfoValue *value = check->values[i];
+        if (plan->parameters[i].binds < 0 || value->kind == PFO_KIND_ABSENT) continue;
+        int64_t size = value->kind == PFO_KIND_INT ? value->scalar.integer : value->count;
+        check->bindings[plan->parameters[i].binds] = (Binding){size, value->data, true};
+    }
+    for (int i = 0; i < plan->parameter_count; i++)
+        if (!each_array(check, i, bind_axis)) return false;
+    return true;
+}
+
+/* Binds the names that no axis states outright. The late checks then hold their axes to them. */
+static COLD bool solve_names(Check *check) {
+    const Plan *plan = check->plan;
+    for (const Solution *each = plan->solutions; each < plan->solutions + plan->solution_count;
+         each++) {
+        const Parameter *parameter = &plan->parameters[each->parameter];
+        const PfoValue *array = check->values[each->parameter];
+        if (array->kind != PFO_KIND_ARRAY) continue;
+        bool is_after_run = parameter->run_position >= 0 && each->axis > parameter->run_position;
+        check->size =
+            array->shape[each->axis + (is_after_run ? array->ndim - parameter->axis_count : 0)];
+        Binding found;
+        Outcome outcome = evaluate(check, each->node, &found);
+        if (outcome == FAULT || (outcome == EVALUATED && found.value < 0))
+            return refuse_shape(check, each->parameter, -1, array);
+        if (outcome == EVALUATED) check->bindings[each->name] = (Binding){found.value, NULL, true};
+    }
+    return true;
+}
+
+static bool holds(Check *check, const Condition *condition) {
+    int64_t count = condition->list < 0 ? 1 : check->values[condition->list]->count;
+    for (check->item = 0; check->item < count; check->item++) {
+        Binding truth;
+        Outcome outcome = evaluate(check, condition->node, &truth);
+        if (outcome == FAULT || (outcome == EVALUATED && !truth.value)) return false;
+    }
+    return true;
+}
+
+static bool late_checks_pass(Check *check) {
+    const Plan *plan = check->plan;
+    if (plan->solution_count && !solve_names(check)) return false;
+    for (int i = 0; i < plan->parameter_count; i++)
+        if (plan->parameters[i].has_checks && !each_array(check, i, check_axis)) return false;
+    for (int i = 0; i < plan->condition_count; i++)
+        if (!holds(check, &plan->conditions[i])) {
+            refuse_as(check, WRONG_SHAPE, "the condition %s fails.", plan->conditions[i].text);
+            return false;
+        }
+    return true;
+}
+
+int check_shapes(Check *check) {
+    const Plan *plan = check->plan;
+    if (!(check->bindings = check_take(check, plan->name_count * sizeof(Binding)))) return -1;
+    check->invocation.bindings = check->bindings;
+    check->invocation.names = plan->names;
+    check->invocation.name_count = plan->name_count;
+    return bind_names(check) && (!plan->has_late_checks || late_checks_pass(check)) ? 0 : -1;
+}
+
+bool has_shape(Check *check, const Parameter *output) {
+    Binding found;
+    for (int i = 0; i < output->axis_count; i++)
+        if (evaluate(check, check->plan->axes[output->first_axis + i].node, &found) == UNBOUND)
+            return false;
+    return true;
+}
+
+static COLD int refuse_output(Check *check, const Parameter *output) {
+    return refuse_as(check, WRONG_SHAPE, "these arguments give the output %s no valid shape.",
+                     output->name);
+}
+
+int output_shape(Check *check, const Parameter *output, int64_t *shape) {
+    int ndim = 0;
+    for (int i = 0; i < output->axis_count; i++) {
+        int number = check->plan->axes[output->first_axis + i].node;
+        const Node *node = &check->plan->nodes[number];
+        Binding found;
+        if (evaluate(check, number, &found) != EVALUATED) return refuse_output(check, output);
+        const int64_t *sizes = node->is_run ? found.sizes : &found.value;
+        for (int64_t count = node->is_run ? found.value : 1; count > 0; count--, sizes++) {
+            if (*sizes < 0 || ndim == PFO_MAX_AXES) return refuse_output(check, output);
+            shape[ndim++] = node->action == NODE_UNSET     ? UNSET_AXIS
+                            : node->action == NODE_DYNAMIC ? DYNAMIC_AXIS(*sizes)
+                                                           : *sizes;
+        }
+    }
+    return ndim;
+}
