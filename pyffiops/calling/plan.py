@@ -85,6 +85,7 @@ def make(
         "has_late_checks": bool(conditions) or any_has("has_checks"),
         "has_late_dtypes": any_has("counterparts")
         or any(p.default_variable for p in signature.parameters),
+        "has_integers": any(row["binds"] >= 0 for row in parameters),
         "has_seeds": any_has("is_seed"),
         "has_objects": any(each.class_name for each in signature.slots),
         "has_zeros": any_has("zeros"),

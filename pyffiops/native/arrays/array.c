@@ -50,7 +50,8 @@ static NOINLINE int read_other_kind(Frame *frame, Array *array) {
     return result == DECLINED ? read_in_python(frame, array) : result;
 }
 
-PfoValue *read_array(Frame *frame, int parameter, int64_t item, PyObject *object, int flags) {
+NOINLINE FLATTEN PfoValue *read_array(Frame *frame, int parameter, int64_t item, PyObject *object,
+                                      int flags) {
     Array *array = new_array(&frame->check, parameter, item, flags);
     if (!array) return NULL;
     array->object = object;

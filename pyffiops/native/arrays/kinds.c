@@ -9,7 +9,7 @@ int kinds_install(PyObject *module) {
     return 0;
 }
 
-bool a_kind_owns_memory(PyObject *object) {
+NOINLINE bool a_kind_owns_memory(PyObject *object) {
     for (const ArrayKind *const *kind = kinds; *kind; kind++)
         if ((*kind)->owns_memory && (*kind)->owns_memory(object)) return true;
     return PyBytes_CheckExact(object) || PyByteArray_CheckExact(object);

@@ -61,7 +61,7 @@ static int check_addresses(Frame *frame) {
     return 0;
 }
 
-int enter_device(Frame *frame) {
+NOINLINE int enter_device(Frame *frame) {
     PfoCall *call = &frame->check.invocation.call;
     if (call->device == PFO_CPU)
         return frame_fail(frame, PyExc_ValueError,
@@ -80,7 +80,7 @@ static bool is_outside_capture(const Device *device, void *ours, void *theirs) {
     return device_is_capturing(device, ours) && !device_is_capturing(device, theirs);
 }
 
-static int order(Frame *frame, bool after) {
+static NOINLINE int order(Frame *frame, bool after) {
     const Device *device = frame->check.invocation.device;
     void *ours = frame->check.invocation.call.stream, *last = ours, *theirs;
     if (UNLIKELY(frame->check.plan->has_objects) && !device_is_capturing(device, ours)) {

@@ -51,7 +51,7 @@ int match_arguments(Frame *frame, PyObject *const *given, Py_ssize_t count, PyOb
     return 0;
 }
 
-PfoValue *read_arrays(Frame *frame, int parameter, PyObject *given, int flags) {
+NOINLINE PfoValue *read_arrays(Frame *frame, int parameter, PyObject *given, int flags) {
     if (!PyList_Check(given) && !PyTuple_Check(given)) {
         frame_fail(frame, PyExc_TypeError, "%s must be a list of arrays, not %s.",
                    label_at(&frame->check, parameter, -1, flags), Py_TYPE(given)->tp_name);

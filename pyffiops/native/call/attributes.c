@@ -100,7 +100,7 @@ static int read_item(Frame *frame, const Parameter *parameter, Py_ssize_t i, PyO
     return text ? read_str(frame, parameter, i, given, text) : -1;
 }
 
-static PfoValue *read_list(Frame *frame, const Parameter *parameter, PyObject *given) {
+static NOINLINE PfoValue *read_list(Frame *frame, const Parameter *parameter, PyObject *given) {
     PyObject *items = PyList_Check(given) || PyTuple_Check(given)
                           ? frame_hold(frame, PySequence_Tuple(given))
                           : convert(frame, parameter, -1, "list", given);

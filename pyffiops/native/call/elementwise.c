@@ -55,7 +55,7 @@ static COLD int choose_dtypes(Frame *frame) {
     return codes ? 0 : -1;
 }
 
-int type_numbers(Frame *frame) {
+NOINLINE int type_numbers(Frame *frame) {
     for (int i = 0; i < frame->check.plan->parameter_count; i++)
         if (is_number_at(frame, i) && !(frame->check.values[i]->dtype =
                                             dtype_beside(frame, &frame->check.plan->parameters[i])))
@@ -87,7 +87,7 @@ static int convert_number(Frame *frame, int index) {
     return 0;
 }
 
-int convert_numbers(Frame *frame) {
+NOINLINE int convert_numbers(Frame *frame) {
     for (int i = 0; i < frame->check.plan->parameter_count; i++)
         if (is_number_at(frame, i) && convert_number(frame, i) < 0) return -1;
     return 0;

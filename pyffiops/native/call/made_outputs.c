@@ -187,7 +187,7 @@ static int make_text(Frame *frame, Made *made, const Text *text) {
     return 0;
 }
 
-int adopt_outputs(Frame *frame) {
+NOINLINE int adopt_outputs(Frame *frame) {
     const Plan *plan = frame->check.plan;
     int result = 0;
     for (int i = plan->parameter_count; i < plan->parameter_count + plan->output_count; i++) {

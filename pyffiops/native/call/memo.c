@@ -142,7 +142,7 @@ static void prepare_invocation(Memo *memo, const PfoCall *call) {
     for (int i = 0; i < call->slot_count; i++) memo->values[i] = &memo->slots[i].value;
 }
 
-Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keywords) {
+NOINLINE Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keywords) {
     const Plan *plan = frame->check.plan;
     if (!frame->python->takes_memo || plan->slot_count > MAX_SLOTS ||
         plan->name_count > MAX_NAMES || !frame->check.first ||

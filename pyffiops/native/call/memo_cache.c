@@ -10,6 +10,8 @@ enum {
     CALLS_BETWEEN_MEMOS = 64,
     /* After this many vain searches in a row, an op searches no more until a shape comes back. */
     PATIENCE = 4,
+    /* A call that the retired memo serves is cheap, so this many count as one on the full path. */
+    ADAPTED_PER_CALL = 4,
     CACHE_LINES = 128,
 };
 
@@ -20,6 +22,8 @@ typedef struct Lane {
     Memo *retired;         /* the last to lose its place. It serves shapes that no memo has. */
     const ArrayKind *kind; /* of the arrays whose shapes go into a key, besides NumPy's */
     int vain_searches, count, oldest, attempts, calls_to_skip;
+    unsigned adapted,
+        misfits; /* calls that `retired` has served, and those in a row that it has not */
     uint8_t next[CAPACITY];
     uint32_t keys[CAPACITY];
     Memo *memos[CAPACITY];
@@ -96,8 +100,10 @@ static NOINLINE FLATTEN Memo *search(Lane *lane, PyObject *const *given, Py_ssiz
 /* A call that is due to be remembered is left to the full path. */
 static NOINLINE FLATTEN PyObject *call_with_new_shapes(Lane *lane, PyObject *const *given,
                                                        Py_ssize_t count, PyObject *keywords) {
-    if (!lane->calls_to_skip || !memo_adapt(lane->retired, given, count, keywords)) return NULL;
-    lane->calls_to_skip--;
+    if (!lane->calls_to_skip) return NULL;
+    lane->misfits = memo_adapt(lane->retired, given, count, keywords) ? 0 : lane->misfits + 1;
+    if (lane->misfits) return NULL;
+    lane->calls_to_skip -= ++lane->adapted % ADAPTED_PER_CALL == 0;
     return memo_run(lane->retired, given);
 }
 
@@ -112,7 +118,7 @@ FLATTEN PyObject *repeat_call(MemoCache *cache, PyObject *const *given, Py_ssize
     if (LIKELY(memo)) {
         note_use(lane, lane->next[lane->last]);
         result = memo_run(memo, given);
-    } else if (lane->retired) {
+    } else if (lane->retired && lane->misfits < PATIENCE) {
         result = call_with_new_shapes(lane, given, count, keywords);
     }
     give_back(lane);
@@ -142,6 +148,7 @@ static COLD void add(Lane *lane, Memo *memo, uint32_t key) {
     if (!old) return;
     Memo *unneeded = lane->retired;
     lane->retired = old;
+    lane->misfits = 0;
     memo_free(unneeded);
 }
 

@@ -71,7 +71,7 @@ static void note_device(Object *object, const Invocation *invocation) {
     if (earlier && earlier != invocation->device) after_work_on(earlier, NULL, NULL);
 }
 
-PfoValue *read_object(Frame *frame, int index, PyObject *given) {
+NOINLINE PfoValue *read_object(Frame *frame, int index, PyObject *given) {
     const Parameter *parameter = &frame->check.plan->parameters[index];
     PyObject *type = frame->python->parameters[index].class_type;
     if ((PyObject *)Py_TYPE(given) != type) {
@@ -104,7 +104,7 @@ static COLD int refuse_use(Frame *frame, const ObjectUse *use) {
                       use->parameter->name);
 }
 
-int take_objects(Frame *frame) {
+NOINLINE int take_objects(Frame *frame) {
     const ObjectUse *refused = take(frame->objects);
     if (refused) return refuse_use(frame, refused);
     for (ObjectUse *use = frame->objects; use; use = use->next) {
@@ -127,7 +127,7 @@ void note_object_writes(Frame *frame) {
     }
 }
 
-void release_objects(Frame *frame) {
+NOINLINE void release_objects(Frame *frame) {
     for (ObjectUse *use = frame->objects; use && use->claim; use = use->next) {
         if (use->value.data && frame->check.invocation.device)
             note_device(use->object, &frame->check.invocation);

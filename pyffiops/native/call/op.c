@@ -113,8 +113,8 @@ static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t c
     return result;
 }
 
-static NOINLINE PyObject *call_in_full(PyObject *self, PyObject *const *given, Py_ssize_t count,
-                                       PyObject *keywords) {
+static NOINLINE FLATTEN PyObject *call_in_full(PyObject *self, PyObject *const *given,
+                                               Py_ssize_t count, PyObject *keywords) {
     const PythonPlan *plan = ((Op *)self)->plan;
     if (UNLIKELY(!plan) && !(plan = make_plan((Op *)self))) return NULL;
     PyObject *result = NULL;
@@ -129,8 +129,8 @@ static NOINLINE PyObject *call_in_full(PyObject *self, PyObject *const *given, P
     return result;
 }
 
-static PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_flag,
-                      PyObject *keywords) {
+static FLATTEN PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_flag,
+                              PyObject *keywords) {
     Py_ssize_t count = PyVectorcall_NARGS(count_and_flag);
     PyObject *result = repeat_call(&((Op *)self)->memos, given, count, keywords);
     return result || PyErr_Occurred() ? result : call_in_full(self, given, count, keywords);

@@ -48,7 +48,7 @@ static PyObject *shape_of(const PfoValue *array) {
                                          : Py_NewRef(Py_None);
 }
 
-static PyObject *collect_all(PfoValue *const *values, int64_t count, Collector collect);
+static NOINLINE PyObject *collect_all(PfoValue *const *values, int64_t count, Collector collect);
 
 static PyObject *collect_one(const PfoValue *value, Collector collect) {
     if (value->kind == PFO_KIND_ABSENT) Py_RETURN_NONE;
@@ -56,7 +56,7 @@ static PyObject *collect_one(const PfoValue *value, Collector collect) {
     return collect_all(items_of(value), value->count, collect);
 }
 
-static PyObject *collect_all(PfoValue *const *values, int64_t count, Collector collect) {
+static NOINLINE PyObject *collect_all(PfoValue *const *values, int64_t count, Collector collect) {
     PyObject *list = PyList_New(count);
     for (int64_t i = 0; list && i < count; i++) {
         PyObject *item = collect_one(values[i], collect);

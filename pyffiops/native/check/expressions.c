@@ -191,7 +191,7 @@ static Outcome branch(Check *check, const Node *node, Binding *result) {
     return arithmetic(node->action, a.value, b.value, &result->value);
 }
 
-Outcome evaluate(Check *check, int number, Binding *result) {
+NOINLINE Outcome evaluate(Check *check, int number, Binding *result) {
     const Node *node = &check->plan->nodes[number];
     return node->left < 0 ? leaf(check, node, result) : branch(check, node, result);
 }

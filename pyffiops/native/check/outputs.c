@@ -91,7 +91,8 @@ static bool own_order(const PfoValue *value, int ndim, const int64_t *shape, int
 
 /* Writes the axes of an elementwise output, slowest first, and returns `order`; or NULL if it is
  * row-major. pyffiops/calling/elementwise.py has the same rule. */
-static const int *shared_order(const Check *check, int ndim, const int64_t *shape, int *order) {
+static NOINLINE const int *shared_order(const Check *check, int ndim, const int64_t *shape,
+                                        int *order) {
     bool is_found = false, is_permuted = false;
     for (const Array *array = check->arrays; array; array = array->next) {
         int own[PFO_MAX_AXES];
@@ -141,7 +142,7 @@ static int complete_array(Check *check, int index, int64_t item, const PfoValue 
     return refuse_given(check, index, item, given, dtype, ndim, shape);
 }
 
-static int complete_list(Check *check, int index, const PfoValue *sketch) {
+static NOINLINE int complete_list(Check *check, int index, const PfoValue *sketch) {
     const Parameter *output = &check->plan->parameters[index];
     int64_t count = length_of(check, output);
     PfoValue *list = check->values[index];

@@ -49,7 +49,7 @@ static COLD int require_disjoint(Check *check, const Span *spans, int64_t count)
 }
 
 /* Sorts the spans, and joins those that overlap. Returns how many are left, or -1. */
-static int64_t join_spans(Check *check, Span *spans, int64_t count) {
+static NOINLINE int64_t join_spans(Check *check, Span *spans, int64_t count) {
     qsort(spans, count, sizeof *spans, by_start);
     int64_t joined = 0;
     for (int64_t first = 0, end; first < count; first = end) {
@@ -88,7 +88,7 @@ static bool have_same_elements(const PfoValue *input, const PfoValue *written) {
 }
 
 /* Whether an input is, element for element, an array that the call writes. */
-static bool is_updated_in_place(const Check *check, const Array *input) {
+static NOINLINE bool is_updated_in_place(const Check *check, const Array *input) {
     for (const Array *array = check->arrays; array; array = array->next)
         if (array->flags & WRITTEN && have_same_elements(&input->value, &array->value)) return true;
     return false;

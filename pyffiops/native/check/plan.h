@@ -121,6 +121,7 @@ typedef struct Plan {
     int solution_count;
     int is_elementwise;
     int is_random, has_seeds, has_objects, has_zeros;
+    int has_integers;        /* parameters that bind a name */
     int has_late_dtypes;     /* counterparts or default variables */
     int has_unusual_outputs; /* optional ones, or those that the kernel makes */
     int has_late_checks;     /* conditions, or parameters with has_checks */

@@ -32,6 +32,8 @@ static bool check_axis(Check *check, const Axis *axis, const int64_t *sizes, int
 static inline bool each_axis(Check *check, const Parameter *parameter, const PfoValue *array,
                              AxisCheck passes) {
     const Axis *axes = check->plan->axes + parameter->first_axis;
+    if (parameter->axis_count == 1 && parameter->run_position == 0) /* the commonest, as in T[*S] */
+        return passes(check, axes, array->shape, array->ndim);
     int run_length = array->ndim - (parameter->axis_count - 1);
     if (parameter->run_position < 0 ? run_length != 1 : run_length < 0) return false;
     const int64_t *sizes = array->shape;
@@ -71,14 +73,15 @@ static inline bool each_array(Check *check, int index, AxisCheck passes) {
 
 static bool bind_names(Check *check) {
     const Plan *plan = check->plan;
-    for (int i = 0; i < plan->name_count; i++) check->bindings[i].bound = false;
-    for (int i = 0; i < plan->parameter_count; i++) {
+    int count = plan->parameter_count;
+    for (int i = plan->name_count - 1; i >= 0; i--) check->bindings[i].bound = false;
+    for (int i = 0; plan->has_integers && i < count; i++) {
         const PfoValue *value = check->values[i];
         if (plan->parameters[i].binds < 0 || value->kind == PFO_KIND_ABSENT) continue;
         int64_t size = value->kind == PFO_KIND_INT ? value->scalar.integer : value->count;
         check->bindings[plan->parameters[i].binds] = (Binding){size, value->data, true};
     }
-    for (int i = 0; i < plan->parameter_count; i++)
+    for (int i = 0; i < count; i++)
         if (!each_array(check, i, bind_axis)) return false;
     return true;
 }
@@ -113,7 +116,7 @@ static bool holds(Check *check, const Condition *condition) {
     return true;
 }
 
-static bool late_checks_pass(Check *check) {
+static NOINLINE bool late_checks_pass(Check *check) {
     const Plan *plan = check->plan;
     if (plan->solution_count && !solve_names(check)) return false;
     for (int i = 0; i < plan->parameter_count; i++)
@@ -151,10 +154,14 @@ static COLD int refuse_output(Check *check, const Parameter *output) {
 int output_shape(Check *check, const Parameter *output, int64_t *shape) {
     int ndim = 0;
     for (int i = 0; i < output->axis_count; i++) {
-        int number = check->plan->axes[output->first_axis + i].node;
-        const Node *node = &check->plan->nodes[number];
+        const Axis *axis = &check->plan->axes[output->first_axis + i];
+        const Node *node = &check->plan->nodes[axis->node];
         Binding found;
-        if (evaluate(check, number, &found) != EVALUATED) return refuse_output(check, output);
+        if (LIKELY(node->action == NODE_RUN || node->action == NODE_AXIS)) /* which saves a call */
+            found = check->bindings[node->value];
+        else
+            found.bound = evaluate(check, axis->node, &found) == EVALUATED;
+        if (!found.bound) return refuse_output(check, output);
         const int64_t *sizes = node->is_run ? found.sizes : &found.value;
         for (int64_t count = node->is_run ? found.value : 1; count > 0; count--, sizes++) {
             if (*sizes < 0 || ndim == PFO_MAX_AXES) return refuse_output(check, output);
