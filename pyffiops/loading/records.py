@@ -65,4 +65,5 @@ def split(data: bytes, name: str) -> Iterator[tuple[str, int, Record]]:
             strings = text.split("\0", count + 1)
             if len(strings) <= count:
                 raise LoadError(f"{name} is damaged: the record at byte {offset} is cut short.")
-            yield strings[0], version, Record(offset, kind, strings[1:])
+            # This skips the constructor of a named tuple, which is written in Python.
+            yield strings.pop(0), version, tuple.__new__(Record, (offset, kind, strings))

@@ -11,7 +11,7 @@ import re
 
 from pyffiops.signature.model import MAX_BYTES, MAX_NESTING, SignatureError
 
-_TOKEN = re.compile(r"""[][(){}#]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|["']""")
+_TOKEN = r"""[][(){}#]|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|["']"""
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _BLANKS = str.maketrans("\n\r\t\f", "    ")
 _SHAPE = "a signature reads (parameters) -> (outputs) where conditions"
@@ -72,7 +72,7 @@ def split(text: str) -> tuple[Piece, Piece | None, Piece | None]:
 
 def _check_escapes(text: str) -> None:
     """Python only warns of an unknown escape, and warnings cannot be caught in one thread alone."""
-    for token in _TOKEN.finditer(text) if "\\" in text else ():
+    for token in re.finditer(_TOKEN, text) if "\\" in text else ():
         if not text.endswith(("r", "R"), 0, token.start()):
             for escape in re.finditer(
                 r"""\\(?:[\\'"abfnrtvxNuU]|([4-7][0-7]{2}|[^0-7]))""", token[0]
@@ -91,12 +91,18 @@ def _check_characters(text: str) -> None:
                 raise SignatureError(f"{character!r} cannot stand in a signature", text, position)
 
 
+def _tokens(text: str) -> list[tuple[int, str]]:
+    """Compiling the pattern takes longer than parsing a signature, and few have strings."""
+    if '"' in text or "'" in text:
+        return [(match.start(), match[0]) for match in re.finditer(_TOKEN, text)]
+    return [token for token in enumerate(text) if token[1] in "[](){}#"]
+
+
 def _top_level_brackets(text: str) -> dict[int, int]:
     """Check the nesting, and map where each outermost bracket opens to where it ends."""
     opened: list[int] = []
     closes = {}
-    for match in _TOKEN.finditer(text):
-        token, position = match.group(), match.start()
+    for position, token in _tokens(text):
         if token in _CLOSERS:
             opened.append(position)
             if len(opened) > MAX_NESTING:
