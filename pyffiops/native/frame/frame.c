@@ -119,7 +119,7 @@ void frame_raise(Frame *frame) {
         break;
     case OTHER_FAILURE: break;
     }
-    if (!PyErr_Occurred())
+    if (!PyErr_Occurred() && invocation->status != PFO_OK)
         raise_from_python(PY_raise_status, invocation->status, frame->python->prefix,
                           invocation->message);
 }
