@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from pyffiops.frameworks.paddle import arrays as paddle
     from pyffiops.frameworks.torch import arrays as torch
 
-    _Given, _Result = ParamSpec("_Given"), TypeVar("_Result")
+    _Given = ParamSpec("_Given")
+    _Result = TypeVar("_Result")
     Finds = Callable[[], Callable[_Given, _Result]]
     Place = tuple[str, int, int]
     Sizes = tuple[int, ...]
