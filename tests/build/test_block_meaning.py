@@ -110,9 +110,10 @@ def wrapper(project, language, blocks=()):
         f"static inline int64_t plain{index}({PARAMETERS}) {{ int64_t r = 0; {block} return r; }}"
         for index, block in enumerate(blocks)
     ]
-    plugin = Plugin("meaning", extra_cflags="-O0")
+    plugin = Plugin("meaning", extra_cflags="-O0", extra_include_paths="include")
     header = IN_C + IN_CXX * (language == "c++") + "\n".join(plain)
-    plugin.include(project.write("library.h", header), language)
+    project.write("include/library.h", header)
+    plugin.include("library.h", language)
     return plugin
 
 

@@ -137,10 +137,11 @@ CALLS = {
 
 
 def wrapper(folder, language, **options):
+    (folder := folder / "library").mkdir(exist_ok=True)
     (folder / "library.h").write_text(HEADER)
     (folder / "library.c").write_text(SOURCE)
-    plugin = Plugin("blocks", folder / "library.c", **options)
-    plugin.include(folder / "library.h")
+    plugin = Plugin("blocks", folder / "library.c", extra_include_paths=folder, **options)
+    plugin.include("library.h")
     if language == "c++":
         plugin.include("cstddef")
     plugin.type("Table", "table_free")

@@ -92,9 +92,11 @@ def run_tests(project, *arguments):
 
 
 def test_the_tests_of_wrapped_calls_pass(project, msvc):
-    """Those are left out that expect gcc's words, or a number of more than 64 bits."""
+    """Those are left out that expect gcc's words or a number of more than 64 bits, link C++, or
+    include a header by a path, whose drive letter the stand-in does not know."""
     files = (ROOT / f"tests/build/test_{name}.py" for name in ("narrowing", "wide_calls", "blocks"))
-    run_tests(project, *files, "-k", "not (clang or fault or cut_to_zero or foreign or cdef_may)")
+    left_out = "clang or fault or cut_to_zero or foreign or cdef_may or is_warm or c++"
+    run_tests(project, *files, "-k", f"not ({left_out})")
 
 
 def test_wrapped_arithmetic_is_exact_or_fails(project, msvc):

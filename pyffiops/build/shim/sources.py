@@ -151,7 +151,7 @@ class _Writer:
             return [*(f for f in flags if gpu or not _LEFT_OUT_FLAGS.match(f)), *added]
 
         name = f"{self.shim.plugin}_{stem}{_SUFFIXES[language]}"
-        return File(name, contents, adapt, self.sites.explain)
+        return File(name, contents if self.is_cxx else prelude.portable(contents), adapt, self.sites.explain)
 
     def _includes(self) -> Iterator[str]:
         names = list(dict.fromkeys(each.name for each in self.calls))
@@ -254,7 +254,7 @@ class _Writer:
         cdef = self.sites.add(Site("cdef", written, is_numbered=True)) + self.cdef
         lines.append(f'extern "C" {{{cdef}}}' if self.is_cxx else cdef)
         lines += ["#include <pyffiops/wrapped/strict.h>", *definitions]
-        return "\n".join(lines) if self.is_cxx else prelude.portable("\n".join(lines))
+        return "\n".join(lines)
 
     def classes(self) -> Iterator[Definition]:
         makers: dict[str | None, set[str]] = collections.defaultdict(set)
