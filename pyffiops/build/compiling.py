@@ -223,7 +223,7 @@ class _Job:
 
     def preprocess(self) -> bytes:
         source, folder = self.source, self.context.folder()
-        links, output = Links(folder), os.path.join(folder, "preprocessed")
+        links, output = Links(folder), os.path.join(folder, "preprocessed.i")
         settings = {
             **self.tools[-1].environment,
             **(self.toolkit.environment if self.toolkit else {}),
@@ -242,7 +242,8 @@ class _Job:
         outcome = self.context.runner.run(source.label, command, folder, settings)
         if outcome.status:
             raise self._error(outcome._replace(output=links.restore(outcome.output)))
-        return files.read(output)
+        with open(output, "rb") as file:
+            return file.read()
 
     def _is_generated(self, path: str) -> bool:
         if self.source.explain and os.path.basename(path).startswith(("pfo-site-", "pfo-after-")):

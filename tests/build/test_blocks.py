@@ -24,7 +24,10 @@ typedef struct Table { int (*twice)(short); double scale; } Table;
 typedef int (*Callback)(signed char);
 extern int alive;
 extern Callback callback;
-__attribute__((nonnull)) int fill_v2(double y[], int n, long value);
+#ifdef __GNUC__
+__attribute__((nonnull))
+#endif
+int fill_v2(double y[], int n, long value);
 int status(int code), doubled(short n);
 const char *describe(int code);
 int checksum(const Buffer *buffer);

@@ -92,10 +92,12 @@ def run_tests(project, *arguments):
 
 
 def test_the_tests_of_wrapped_calls_pass(project, msvc):
-    """Those are left out that expect gcc's words or a number of more than 64 bits, link C++, or
-    include a header by a path, whose drive letter the stand-in does not know."""
+    """Those are left out that expect gcc's words or more than 64 bits, or that the stand-in cannot
+    serve: it links no C++, knows no drive letters, and reads <math.h> before all else."""
     files = (ROOT / f"tests/build/test_{name}.py" for name in ("narrowing", "wide_calls", "blocks"))
-    left_out = "clang or fault or cut_to_zero or foreign or cdef_may or is_warm or c++"
+    left_out = (
+        "clang or fault or cut_to_zero or foreign or cdef_may or is_warm or own_function or c++"
+    )
     run_tests(project, *files, "-k", f"not ({left_out})")
 
 
@@ -176,3 +178,14 @@ def test_clang_cl_builds_on_another_drive_with_spaces_and_other_scripts(project,
     assert host.find("c").family == "clang-cl"
     many = [f"/LIBPATH:{folder}\\{number:0100}" for number in range(300)]  # for no command line
     assert load("m", source, extra_ldflags=many).value() == 3
+
+
+def test_wrapped_calls_in_cxx_compile(project, msvc):
+    """The stand-in has no C++ library, so the build gets as far as the link."""
+    blocks = runpy.run_path(str(ROOT / "tests/build/test_blocks.py"))
+
+    plugin = blocks["wrapper"](project.root, "c++")
+    for name, (signature, call) in blocks["CALLS"].items():
+        plugin.op(name, signature, cpu=call)
+    with pytest.raises(BuildError, match=r"^linking libblocks\.dll failed"):
+        plugin.load()

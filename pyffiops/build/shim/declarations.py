@@ -231,7 +231,7 @@ class Declarations:
     def function(self, name: str) -> Function | None:
         """Return the prototype of a function, or of a variable that points to one."""
         found = (self._prototype(each.type) for each in self._visible(name) if not each.is_typedef)
-        return next(filter(None, found), None)
+        return next(filter(None, reversed(list(found))), None)  # cdef's, which follows the headers
 
     def member_function(self, name: str) -> Function | None:
         """Return the prototype that all members of this name share, if they do."""

@@ -151,7 +151,9 @@ class _Writer:
             return [*(f for f in flags if gpu or not _LEFT_OUT_FLAGS.match(f)), *added]
 
         name = f"{self.shim.plugin}_{stem}{_SUFFIXES[language]}"
-        return File(name, contents if self.is_cxx else prelude.portable(contents), adapt, self.sites.explain)
+        return File(
+            name, contents if self.is_cxx else prelude.portable(contents), adapt, self.sites.explain
+        )
 
     def _includes(self) -> Iterator[str]:
         names = list(dict.fromkeys(each.name for each in self.calls))
