@@ -1,17 +1,9 @@
 """What differs between operating systems. Each is a folder here, and a line in `PLATFORMS`.
 
-`from pyffiops.platforms import system` gives that part of a system's folder:
-
-| part        | of      | knows                                                             |
-|-------------|---------|-------------------------------------------------------------------|
-| `loader`    | RUNNING | the dynamic linker                                                |
-| `system`    | RUNNING | cores, memory, folders, the terminal and files in memory          |
-| `processes` | RUNNING | locks, and how to stop or isolate a process                       |
-| `binary`    | TARGET  | file names and the binary format                                  |
-| `linker`    | TARGET  | the flags that make a library, and what the linker's output means |
-| `libraries` | TARGET  | how a build finds shared libraries, and copies them               |
-
-The last three work on every system. `posix/` has what Linux and macOS share.
+`from pyffiops.platforms import system` gives that module of a system's folder, and `interfaces.py`
+says what each must have. `loader`, `processes` and `system` are those of the RUNNING system.
+`binary`, `libraries` and `linker` are those of the TARGET of builds, and work on every system.
+`posix/` has what Linux and macOS share.
 """
 
 import importlib
@@ -93,7 +85,14 @@ _PARTS |= dict.fromkeys(("binary", "libraries", "linker"), TARGET)
 __all__ = ["binary", "libraries", "linker", "loader", "processes", "system"]
 
 if TYPE_CHECKING:
-    from pyffiops.platforms.linux import binary, libraries, linker, loader, processes, system
+    from pyffiops.platforms import interfaces
+
+    binary: interfaces.Binary
+    libraries: interfaces.Libraries
+    linker: interfaces.Linker
+    loader: interfaces.Loader
+    processes: interfaces.Processes
+    system: interfaces.System
 else:
 
     def __getattr__(name: str) -> Any:

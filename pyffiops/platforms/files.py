@@ -95,6 +95,14 @@ def not_a_plugin(name: str, hidden_by: str | None) -> LoadError:
     )
 
 
+def require_machine(name: str, machine: str, here: str) -> None:
+    if machine != here:
+        raise LoadError(
+            f"{name} was built for another architecture, {machine}, but this is {here}. "
+            "Rebuild it here."
+        )
+
+
 @contextmanager
 def opened(path: str) -> Iterator[int]:
     """Yield a descriptor of the regular file at `path`."""

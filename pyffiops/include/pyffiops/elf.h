@@ -8,17 +8,11 @@
  * constructor where the compiler lacks `retain`, which nvcc's front end does not pass on. */
 #if defined(__HIP_DEVICE_COMPILE__)
 #define PFO_IN_SECTION_(name) __attribute__((unused))
-#define PFO_KEEP_(object)
 #elif __has_attribute(retain) && !defined(__NVCC__) && !defined(PFO_NO_RETAIN)
 #define PFO_IN_SECTION_(name) __attribute__((used, retain, section(name), aligned(8)))
-#define PFO_KEEP_(object)
 #else
 #define PFO_IN_SECTION_(name) __attribute__((used, section(name), aligned(8)))
-#define PFO_KEEP_(object)                                                                          \
-    __attribute__((constructor)) static void PFO_JOIN_(object, _keep)(void) {                      \
-        const void *volatile kept = &object;                                                       \
-        (void)kept;                                                                                \
-    }
+#define PFO_KEEP_(object) PFO_KEEP_BY_CONSTRUCTOR_(object)
 #endif
 
 /* gcc would reverse a file's records, and with them the order of an op's kernels. */

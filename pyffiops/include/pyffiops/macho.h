@@ -13,7 +13,6 @@
 #endif
 #define PFO_IN_SECTION_(name)                                                                      \
     __attribute__((used, section(name ",regular,no_dead_strip"), aligned(8))) PFO_PLAIN_
-#define PFO_KEEP_(object)
 
 #define PFO_IN_RECORDS_ PFO_IN_SECTION_("__TEXT,pyffiops_records")
 #define PFO_IN_ENTRIES_ PFO_IN_SECTION_("__DATA,pyffiops_entries")
@@ -31,12 +30,7 @@ extern const char pfo_entries_end_[] PFO_BOUND_("end$__DATA$pyffiops_entries");
 
 /* dyld joins weak symbols across libraries, but only where they are used, and no code uses this. */
 extern const PfoTable pyffiops_op_table __attribute__((weak, visibility("default")));
-const PfoTable pyffiops_op_table __attribute__((used)) = {1,
-                                                          sizeof(PfoTable),
-                                                          pfo_records_begin_,
-                                                          pfo_records_end_,
-                                                          pfo_entries_begin_,
-                                                          pfo_entries_end_};
+const PfoTable pyffiops_op_table __attribute__((used)) = PFO_TABLE_CONTENT_;
 
 #ifdef __cplusplus
 }

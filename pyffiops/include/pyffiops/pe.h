@@ -19,7 +19,6 @@
 /* Nothing refers to a record, so both the compiler and the linker must be made to keep it. */
 #if defined(_MSC_VER) && defined(__clang__)
 #define PFO_IN_SECTION_(name) __attribute__((used)) __declspec(allocate(name)) __declspec(align(8))
-#define PFO_KEEP_(object)
 #elif defined(_MSC_VER)
 #define PFO_IN_SECTION_(name) __declspec(allocate(name)) __declspec(align(8))
 #ifdef __cplusplus
@@ -41,11 +40,7 @@ static inline bool pfo_keep_(const void *object) {
 #endif
 #else
 #define PFO_IN_SECTION_(name) __attribute__((used, section(name), aligned(8)))
-#define PFO_KEEP_(object)                                                                          \
-    __attribute__((constructor)) static void PFO_JOIN_(object, _keep)(void) {                      \
-        const void *volatile kept = &object;                                                       \
-        (void)kept;                                                                                \
-    }
+#define PFO_KEEP_(object) PFO_KEEP_BY_CONSTRUCTOR_(object)
 #endif
 
 /* gcc would reverse a file's records, and with them the order of an op's kernels. */
@@ -72,12 +67,7 @@ PFO_IN_SECTION_(".pfoent$z") static char pfo_entries_end_[8] = {0};
 #else
 #define PFO_TABLE_ __declspec(dllexport) __declspec(selectany) const PfoTable
 #endif
-PFO_TABLE_ pyffiops_op_table = {1,
-                                sizeof(PfoTable),
-                                pfo_records_begin_,
-                                pfo_records_end_,
-                                pfo_entries_begin_,
-                                pfo_entries_end_};
+PFO_TABLE_ pyffiops_op_table = PFO_TABLE_CONTENT_;
 
 #ifdef __cplusplus
 }

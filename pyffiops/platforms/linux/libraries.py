@@ -3,7 +3,7 @@
 import os
 import re
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pyffiops.errors import BuildError, LoadError
 from pyffiops.platforms import copying
@@ -58,41 +58,33 @@ def soname(path: str) -> str:
 def needed_beside(
     paths: Sequence[str], are_copied: bool, tried: list[str], known: Sequence[str] = ()
 ) -> list[str]:
-    """Return the libraries that these need from their own folders, and would not find.
-
-    Each path that is considered is added to `tried`.
-    """
-    system_folders = tuple(f"{folder}/" for folder in system.LIBRARY_FOLDERS)
-    queue = [path for path in paths if not os.path.realpath(path).startswith(system_folders)]
-    count, seen = len(queue), {os.path.basename(path) for path in (*paths, *known)}
-    for path in (*paths, *known):
-        seen.add(_dynamic_names(path)[0])
-    for path in queue:
+    def needs(path: str) -> Iterator[copying.Need]:
         _, needed, search_path = _dynamic_names(path)
         beside = [os.path.dirname(path), os.path.dirname(os.path.realpath(path))]
+        folders = [f.replace("$ORIGIN", beside[0]) for f in search_path]
+        fixed = [f for f in folders if not are_copied or (f in search_path and f not in beside)]
         for name in needed:
-            if name in seen or "/" in name or name.startswith(_RUNTIMES):
-                continue
-            folders = [f.replace("$ORIGIN", beside[0]) for f in search_path]
-            fixed = [f for f in folders if not are_copied or (f in search_path and f not in beside)]
-            candidates = [os.path.join(folder, name) for folder in (*folders, *beside)]
-            tried += candidates
-            found = next(filter(os.path.isfile, candidates), None)
-            if found and os.path.dirname(found) not in fixed:
-                seen.add(name)
-                queue.append(os.path.join(os.path.realpath(os.path.dirname(found)), name))
-    return queue[count:]
+            if "/" not in name and not name.startswith(_RUNTIMES):
+                options = [os.path.join(folder, name) for folder in (*folders, *beside)]
+                yield copying.Need(
+                    name, options, [p for p in options if os.path.dirname(p) in fixed]
+                )
+
+    system_folders = tuple(f"{folder}/" for folder in system.LIBRARY_FOLDERS)
+    own = [path for path in paths if not os.path.realpath(path).startswith(system_folders)]
+    seen = {name for path in (*paths, *known) for name in (os.path.basename(path), soname(path))}
+    return copying.needed_beside(own, seen, tried, needs)
+
+
+def _file_name(path: str) -> str:
+    name = soname(path) or os.path.basename(path)
+    if "/" in name or name.startswith("."):
+        raise BuildError(f"{path} has the soname {name!r}, which is not a file's name.")
+    return name
 
 
 def by_name(paths: Sequence[str]) -> dict[str, str]:
-    """Return libraries by the names under which a plugin will ask for them."""
-    found: dict[str, str] = {}
-    for path in paths:
-        name = _dynamic_names(path)[0] or os.path.basename(path)
-        if "/" in name or name.startswith("."):
-            raise BuildError(f"{path} has the soname {name!r}, which is not a file's name.")
-        copying.require_same(name, path, found.setdefault(name, path), _FIX)
-    return found
+    return copying.by_name(paths, _file_name, _FIX)
 
 
 def folders_of(libraries: Mapping[str, str]) -> list[str]:
@@ -128,7 +120,6 @@ def copies(
     sources: Mapping[str, str],
     is_our_copy: Callable[[str], bool],
 ) -> dict[str, bytes]:
-    """Return the files to write: the libraries that `sources` has by name, and last the plugin."""
     if not sources:
         return {path: plugin}
     files = {name: ElfFile(read(source), source) for name, source in sources.items()}
@@ -136,9 +127,7 @@ def copies(
         clashing = copying.clashing(path, files, needed_by, is_our_copy)
     else:  # Python opens a package's module itself, and would give it any library of that name
         clashing = [name for name in files if not _may_be_opened_by_name(name, plugin, files)]
-    names = {name: copying.unique_name(name, files, _DIGITS) for name in clashing}
-    libraries = {os.path.join(folder, names.get(n, n)): f.renamed(names) for n, f in files.items()}
-    return {**libraries, path: ElfFile(plugin).renamed(names)}
+    return copying.copies(path, ElfFile(plugin), folder, files, clashing, _DIGITS)
 
 
 def _may_be_opened_by_name(name: str, plugin: bytes, files: Mapping[str, ElfFile]) -> bool:

@@ -8,9 +8,9 @@ from pyffiops.errors import BuildError
 from pyffiops.platforms.linux.libraries import soname
 from pyffiops.platforms.posix.linker import *  # noqa: F403
 
-SYSTEM_LIBRARIES = ("-lm", "-ldl", "-lrt", "-lpthread")
-FORTRAN_LIBRARIES = ("libgfortran.so",)
-STRICT = ("-Wl,-z,defs",)
+SYSTEM_LIBRARIES: tuple[str, ...] = ("-lm", "-ldl", "-lrt", "-lpthread")
+FORTRAN_LIBRARIES: tuple[str, ...] = ("libgfortran.so",)
+STRICT: tuple[str, ...] = ("-Wl,-z,defs",)
 FOR_PYTHON: tuple[str, ...] = ()
 """In the place of `STRICT`, for a library that uses Python's symbols."""
 TRACE = "-Wl,--trace"

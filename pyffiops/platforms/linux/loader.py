@@ -9,6 +9,7 @@ from typing import Any
 
 from pyffiops.core import lib
 from pyffiops.errors import LoadError
+from pyffiops.platforms.files import require_machine
 from pyffiops.platforms.linux import elf, symbols, system
 from pyffiops.platforms.linux.elf import ElfFile
 from pyffiops.platforms.posix import loader
@@ -16,7 +17,7 @@ from pyffiops.platforms.posix import loader
 
 def check(file: ElfFile, *, may_be_damaged: bool) -> None:
     """Refuse a library that cannot run here, or whose loading would harm the process."""
-    loader.require_machine(file.name, file.machine, system.machine())
+    require_machine(file.name, file.machine, system.machine())
     if any(s.type == elf.PT_GNU_STACK and s.flags & 1 for s in file.segments):
         raise LoadError(
             f"{file.name} would make the process's stacks executable. "

@@ -4,5 +4,5 @@ import signal
 
 from pyffiops.platforms.posix.processes import *  # noqa: F403
 
-BAD_ACCESS = -signal.SIGSEGV
+BAD_ACCESS: int = -signal.SIGSEGV
 """The exit status of a process that touches a guard of `guarded_memory`."""

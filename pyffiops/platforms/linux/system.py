@@ -10,8 +10,8 @@ from pyffiops.platforms.files import read
 from pyffiops.platforms.posix.system import *  # noqa: F403
 from pyffiops.platforms.posix.system import host_name
 
-LIBRARY_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
-SOFTWARE_FOLDERS = ("/usr/local", "/opt", "/usr/lib")
+LIBRARY_FOLDERS: tuple[str, ...] = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
+SOFTWARE_FOLDERS: tuple[str, ...] = ("/usr/local", "/opt", "/usr/lib")
 _MFD_CLOEXEC = 1
 
 

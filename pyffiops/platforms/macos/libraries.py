@@ -4,14 +4,14 @@ dyld takes any loaded library for `@rpath/NAME`, and seeks a bare name in the wo
 path, whether absolute or from `@loader_path`, can mean only one file.
 """
 
-import filecmp
 import os
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pyffiops.errors import BuildError, LoadError
+from pyffiops.platforms import copying
 from pyffiops.platforms.files import FileBytes, opened, read
 from pyffiops.platforms.macos import dependencies, editing, macho, target
 from pyffiops.platforms.macos.binary import is_library_name
@@ -63,44 +63,28 @@ def _file_name(path: str) -> str:
 def needed_beside(
     paths: Sequence[str], are_copied: bool, tried: list[str], known: Sequence[str] = ()
 ) -> list[str]:
-    """Return the libraries that these need from their own folders, and would not find.
-
-    Each path that is considered is added to `tried`.
-    """
-    queue, seen = list(paths), set(map(_file_name, (*paths, *known)))
-    for path in queue:
+    def needs(path: str) -> Iterator[copying.Need]:
         _, needed, rpaths = _dynamic_names(path)
         folders = dict.fromkeys(map(os.path.dirname, (path, os.path.realpath(path))))
         for name in needed:
-            file_name = os.path.basename(name)
-            if file_name in seen or name.startswith(dependencies.SYSTEM_FOLDERS):
+            if name.startswith(dependencies.SYSTEM_FOLDERS):
                 continue
-            sought = dependencies.candidates(name, path, rpaths)
-            if any(map(os.path.isfile, sought)) and not are_copied:
-                tried += sought
-                continue
+            file_name, sought = os.path.basename(name), dependencies.candidates(name, path, rpaths)
             beside = [os.path.join(folder, file_name) for folder in folders]
-            options = beside if os.path.isabs(name) else [*sought, *beside]
-            tried += options
-            if found := next(filter(os.path.isfile, options), None):
-                seen.add(file_name)
-                queue.append(os.path.join(os.path.realpath(os.path.dirname(found)), file_name))
-    return queue[len(paths) :]
+            if any(map(os.path.isfile, sought)) and not are_copied:
+                yield copying.Need(file_name, sought, sought)
+            else:
+                yield copying.Need(file_name, beside if os.path.isabs(name) else sought + beside)
+
+    return copying.needed_beside(paths, set(map(_file_name, (*paths, *known))), tried, needs)
 
 
 def by_name(paths: Sequence[str]) -> dict[str, str]:
     """Return libraries by the last part of their install names."""
-    found: dict[str, str] = {}
     for path in paths:
-        name = _file_name(path)
-        if not name or name.startswith("."):
+        if _file_name(path)[:1] in ("", "."):
             raise BuildError(f"{path} has the install name {soname(path)!r}, which is no file's.")
-        if not filecmp.cmp(found.setdefault(name, path), path, shallow=False):
-            raise BuildError(
-                f"{found[name]} would be loaded in the place of {path}, since both are known as "
-                f"{name}. Remove one, or link it again with another -install_name."
-            )
-    return found
+    return copying.by_name(paths, _file_name, "with another -install_name")
 
 
 def folders_of(libraries: Mapping[str, str]) -> list[str]:
@@ -131,7 +115,6 @@ def copies(
     sources: Mapping[str, str],
     is_our_copy: Callable[[str], bool],
 ) -> dict[str, bytes]:
-    """Return the files to write: the libraries that `sources` has by name, and last the plugin."""
     if not sources:
         return {path: plugin}
     contents = {name: read(source) for name, source in sources.items()}

@@ -8,9 +8,9 @@ from pyffiops.platforms.macos import target
 from pyffiops.platforms.posix.linker import *  # noqa: F403
 
 SYSTEM_LIBRARIES: tuple[str, ...] = ()  # libSystem has them all
-FORTRAN_LIBRARIES = ("libgfortran.dylib",)
+FORTRAN_LIBRARIES: tuple[str, ...] = ("libgfortran.dylib",)
 STRICT: tuple[str, ...] = ()  # the default, and Xcode 15 warns of the flag that asks for it
-FOR_PYTHON = ("-Wl,-undefined,dynamic_lookup",)
+FOR_PYTHON: tuple[str, ...] = ("-Wl,-undefined,dynamic_lookup",)
 """In the place of `STRICT`, for a library that uses Python's symbols."""
 TRACE = "-Wl,-t"
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pyffiops.errors import LoadError
 from pyffiops.platforms import system
+from pyffiops.platforms.files import require_machine
 from pyffiops.platforms.macos import dependencies, macho, signing
 from pyffiops.platforms.macos.macho import MachOFile
 from pyffiops.platforms.posix import loader
@@ -19,7 +20,7 @@ _brought_by_plugins: dict[str, tuple[str, bytes]] = {}
 
 def check(file: MachOFile, *, may_be_damaged: bool) -> None:
     """Refuse a library that cannot run here, or whose loading would harm the process."""
-    loader.require_machine(file.name, file.machine, system.machine())
+    require_machine(file.name, file.machine, system.machine())
     if file.platforms and macho.PLATFORM_MACOS not in file.platforms:
         raise LoadError(
             f"{file.name} was built for another of Apple's systems, such as iOS. "

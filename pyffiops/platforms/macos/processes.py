@@ -4,5 +4,5 @@ import signal
 
 from pyffiops.platforms.posix.processes import *  # noqa: F403
 
-BAD_ACCESS = -signal.SIGBUS
+BAD_ACCESS: int = -signal.SIGBUS
 """The exit status of a process that touches a guard of `guarded_memory`, which is mapped."""

@@ -7,8 +7,13 @@ from collections.abc import Iterator
 from pyffiops.platforms.posix.system import *  # noqa: F403
 from pyffiops.platforms.posix.system import host_name
 
-LIBRARY_FOLDERS = ("/usr/lib", "/System/Library", "/Library/Developer", "/Applications/Xcode.app")
-SOFTWARE_FOLDERS = ("/usr/local", "/opt")
+LIBRARY_FOLDERS: tuple[str, ...] = (
+    "/usr/lib",
+    "/System/Library",
+    "/Library/Developer",
+    "/Applications/Xcode.app",
+)
+SOFTWARE_FOLDERS: tuple[str, ...] = ("/usr/local", "/opt")
 
 
 def cpu_fingerprint() -> list[str]:

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Sequence
 
-COMPILE_FLAGS = ("-fPIC", "-fvisibility=hidden")
-LIBRARY_FLAGS = ("-shared", "-fPIC")
+COMPILE_FLAGS: tuple[str, ...] = ("-fPIC", "-fvisibility=hidden")
+LIBRARY_FLAGS: tuple[str, ...] = ("-shared", "-fPIC")
 STACK_BYTES = 7 << 20
 """How much of a thread's stack one function can count on."""
-ONE_OBJECT = ("-r", "-nostdlib")
+ONE_OBJECT: tuple[str, ...] = ("-r", "-nostdlib")
 """Has a compiler join its sources into one object."""
 
 OWN_PATH = """

@@ -14,14 +14,6 @@ from pyffiops.errors import LoadError
 _spellings = itertools.count(1)
 
 
-def require_machine(path: str, machine: str, here: str) -> None:
-    if machine != here:
-        raise LoadError(
-            f"{path} was built for another architecture, {machine}, but this is {here}. "
-            "Rebuild it here."
-        )
-
-
 def fresh_spelling(path: str) -> bytes:
     """The linker takes a name that it has seen for the old file. This keeps the folder the same."""
     if sys.platform == "linux" and any(t in path for t in ("${", "$ORIGIN", "$LIB", "$PLATFORM")):

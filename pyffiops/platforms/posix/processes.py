@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NoReturn
 
-KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
-TIMED_OUT = -signal.SIGALRM
+KILLED: tuple[int, ...] = (-signal.SIGKILL, 128 + signal.SIGKILL)
+TIMED_OUT: int = -signal.SIGALRM
 """Exit statuses."""
 
 

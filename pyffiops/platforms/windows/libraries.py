@@ -2,7 +2,7 @@
 
 import os
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pyffiops.errors import LoadError
 from pyffiops.platforms import copying, system
@@ -79,21 +79,13 @@ def needed_by(path: str) -> list[str]:
 def needed_beside(
     paths: Sequence[str], are_copied: bool, tried: list[str], known: Sequence[str] = ()
 ) -> list[str]:
-    """Return the DLLs that these need from their own folders.
-
-    Each path that is considered is added to `tried`.
-    """
-    system_folders = set(map(os.path.normcase, system.LIBRARY_FOLDERS))
-    queue = [p for p in paths if os.path.normcase(os.path.dirname(p)) not in system_folders]
-    count, seen = len(queue), {os.path.basename(path).lower() for path in (*paths, *known)}
-    for path in queue:
+    def needs(path: str) -> Iterator[copying.Need]:
         for name in needed_by(path):
-            if name not in seen:
-                tried.append(os.path.join(os.path.dirname(path), os.path.basename(name)))
-                if os.path.isfile(tried[-1]):
-                    seen.add(name)
-                    queue.append(tried[-1])
-    return queue[count:]
+            yield copying.Need(name, [os.path.join(os.path.dirname(path), os.path.basename(name))])
+
+    system_folders = set(map(os.path.normcase, system.LIBRARY_FOLDERS))
+    own = [p for p in paths if os.path.normcase(os.path.dirname(p)) not in system_folders]
+    return copying.needed_beside(own, set(map(soname, (*paths, *known))), tried, needs, resolve=str)
 
 
 def soname(path: str) -> str:
@@ -102,12 +94,7 @@ def soname(path: str) -> str:
 
 
 def by_name(paths: Sequence[str]) -> dict[str, str]:
-    """Return DLLs by the names under which a plugin will ask for them."""
-    found: dict[str, str] = {}
-    for path in paths:
-        name = soname(path)
-        copying.require_same(name, path, found.setdefault(name, path), _FIX)
-    return found
+    return copying.by_name(paths, soname, _FIX)
 
 
 def folders_of(libraries: Mapping[str, str]) -> list[str]:
@@ -134,7 +121,6 @@ def copies(
     sources: Mapping[str, str],
     is_our_copy: Callable[[str], bool],
 ) -> dict[str, bytes]:
-    """Return the files to write: the DLLs that `sources` has by name, and last the plugin."""
     if not sources:
         return {path: plugin}
     files = {name: PeFile(read(source), source) for name, source in sources.items()}
@@ -147,9 +133,7 @@ def copies(
         clashing = [n for n in files if not _may_be_opened_by_name(n, {**files, "": module})]
     else:
         clashing = copying.clashing(path, files, needed_by, is_our_copy)
-    names = {name: copying.unique_name(name, files, _DIGITS) for name in clashing}
-    libraries = {os.path.join(folder, names.get(n, n)): f.renamed(names) for n, f in files.items()}
-    return {**libraries, path: module.renamed(names)}
+    return copying.copies(path, module, folder, files, clashing, _DIGITS)
 
 
 def _may_be_opened_by_name(name: str, files: Mapping[str, PeFile]) -> bool:

@@ -16,22 +16,25 @@ from pyffiops.platforms.posix.linker import traced as traced
 from pyffiops.platforms.windows import coff, libraries, pe
 
 _IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
-COMPILE_FLAGS = (
+COMPILE_FLAGS: tuple[str, ...] = (
     "-DMS_WIN64=",  # which the headers of Python 3.11 define only for MSVC
     "-D_USE_MATH_DEFINES=",  # for M_PI, which other systems have unasked
     *["-DPy_GIL_DISABLED=1"] * _IS_FREE_THREADED,  # both kinds of Python share one pyconfig.h
 )
-LIBRARY_FLAGS = ("-shared",)
-SYSTEM_LIBRARIES = ("-Wl,-Bstatic",)
+LIBRARY_FLAGS: tuple[str, ...] = ("-shared",)
+SYSTEM_LIBRARIES: tuple[str, ...] = ("-Wl,-Bstatic",)
 """MinGW's own, which come next, are not on a user's machine."""
-FORTRAN_LIBRARIES = ("libgfortran.a", "libquadmath.a")
+FORTRAN_LIBRARIES: tuple[str, ...] = ("libgfortran.a", "libquadmath.a")
 STACK_BYTES = 1 << 20
 STRICT: tuple[str, ...] = ()
 TRACE = "-Wl,--trace"
 
 _VERSION = "{}{}".format(*sys.version_info)
 _PYTHONS = [f"{_VERSION}t"] if _IS_FREE_THREADED else ["3", _VERSION]
-FOR_PYTHON = (f"-L{os.path.join(sys.base_prefix, 'libs')}", *(f"-lpython{n}" for n in _PYTHONS))
+FOR_PYTHON: tuple[str, ...] = (
+    f"-L{os.path.join(sys.base_prefix, 'libs')}",
+    *(f"-lpython{n}" for n in _PYTHONS),
+)
 """The stable ABI's library is first, so that a module which keeps to it needs no other."""
 
 OWN_PATH = """

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyffiops.core import ffi, lib
 from pyffiops.errors import LoadError
-from pyffiops.platforms.files import read
+from pyffiops.platforms.files import read, require_machine
 from pyffiops.platforms.windows import dependencies, system
 from pyffiops.platforms.windows.pe import PeFile
 
@@ -33,11 +33,7 @@ _brought_by_plugins: set[str] = set()
 
 def check(file: PeFile, *, may_be_damaged: bool) -> None:
     """Refuse a library that cannot run here, or whose loading would harm the process."""
-    if file.machine != (here := system.machine()):
-        raise LoadError(
-            f"{file.name} was built for another architecture, {file.machine}, but this is {here}. "
-            "Rebuild it here."
-        )
+    require_machine(file.name, file.machine, system.machine())
     if may_be_damaged:
         file.check_integrity()
 

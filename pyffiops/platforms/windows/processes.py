@@ -1,6 +1,5 @@
 """Locks between processes, and how one keeps its crash to itself."""
 
-import contextlib
 import errno
 import msvcrt
 import os
@@ -17,7 +16,7 @@ assert sys.platform == "win32"
 folder_lock = system.folder_lock
 kill_worker = stop_tree
 
-KILLED = (0xC0000017, 0xC000012D)
+KILLED: tuple[int, ...] = (0xC0000017, 0xC000012D)
 TIMED_OUT, BAD_ACCESS = 0xC00000B5, 0xC0000005
 """Exit statuses."""
 

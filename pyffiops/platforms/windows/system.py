@@ -12,8 +12,8 @@ assert sys.platform == "win32"
 _WINDOWS = os.environ.get("SYSTEMROOT", "C:\\Windows")
 _PROGRAMS = os.environ.get("PROGRAMFILES", "C:\\Program Files")
 
-LIBRARY_FOLDERS = (os.path.join(_WINDOWS, "System32"),)
-SOFTWARE_FOLDERS = (os.path.join(_PROGRAMS, "NVIDIA GPU Computing Toolkit"),)
+LIBRARY_FOLDERS: tuple[str, ...] = (os.path.join(_WINDOWS, "System32"),)
+SOFTWARE_FOLDERS: tuple[str, ...] = (os.path.join(_PROGRAMS, "NVIDIA GPU Computing Toolkit"),)
 INCLUDE_FOLDER, TEMPORARY_FOLDER = "", os.path.join(_WINDOWS, "Temp")
 LOCAL_PREFIXES: tuple[str, ...] = ()
 PROGRAM_SUFFIX, HAS_MSVC = ".exe", True
