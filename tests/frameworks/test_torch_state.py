@@ -232,6 +232,17 @@ def test_buffers_stay_usable_after_a_pass_with_no_backward(stateful):
     assert (x.grad.item(), layer.state.item(), layer.state.requires_grad) == (3, 7, False)
 
 
+def test_a_module_is_exported_after_a_pass_with_no_backward(stateful):
+    class Layer(torch.nn.Linear):
+        def forward(self, x):
+            return stateful.step(x * self.bias, x, self.state)
+
+    layer, x = Layer(1, 1), torch.full([1], 3.0)
+    layer.register_buffer("state", torch.zeros(1))
+    wanted = layer(x)
+    assert torch.export.export(layer, (x,)).module()(x) == wanted
+
+
 def test_calls_without_a_backward_pass_do_not_pile_up(stateful):
     x, state = leaf(1), torch.zeros(1)
     first = weakref.ref(x)

@@ -93,9 +93,10 @@ def gradient_for(op: Op, values: Values, inputs: dict[Place, Any]) -> gradients.
 
 def _is_written_again(op: Op, place: Place, tensor: torch.Tensor) -> bool:
     parameters = op.description.signature.parameters
-    return any(p.name == place.name and is_mutable(p) for p in parameters) and written.is_marked(
-        tensor
-    )
+    if not any(p.name == place.name and is_mutable(p) for p in parameters):
+        return False
+    real = private.real_tensor(tensor)  # as when a module is exported after a forward pass
+    return written.is_marked(tensor) or (real is not None and written.is_marked(real))
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:

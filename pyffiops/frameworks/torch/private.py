@@ -242,6 +242,16 @@ def honour_fallbacks() -> None:
     torch.compiler.config.cache_key_tag += " pyffiops:fallbacks"
 
 
+@_explained()
+def real_tensor(fake: Any) -> torch.Tensor | None:
+    """Return the tensor that a tracer has made this one of, if it is a fake tensor."""
+    if (mode := getattr(fake, "fake_mode", None)) is None:
+        return None
+    converter = mode.fake_tensor_converter
+    numbers = converter.meta_converter.describer.lookup_tensor
+    return next((it for it, at in numbers.items() if converter.tensor_memo.get(at) is fake), None)
+
+
 def example_of(symbol: Any) -> Any:
     return 1 if symbol.node.hint is None else symbol.node.hint
 
