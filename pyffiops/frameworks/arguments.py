@@ -157,6 +157,13 @@ def has_state(op: Op) -> bool:
     return any(p.class_name or is_mutable(p) for p in op.description.signature.parameters)
 
 
+@functools.cache
+def markable(op: Op) -> tuple[Parameter, ...]:
+    """Return the `Mut` parameters whose new values must not pass for constants."""
+    parameters = op.description.signature.parameters
+    return tuple(p for p in parameters if p.array and p.array.mutable and not p.array.no_grad)
+
+
 def mutated(op: Op, values: Values) -> dict[str, Any]:
     """Return the arrays of the `Mut` parameters, by label."""
     parameters = filter(is_mutable, op.description.signature.parameters)

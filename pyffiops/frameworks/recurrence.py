@@ -46,7 +46,8 @@ def _switches(op: Op) -> list[str]:
 
 
 def mode_of(op: Op, values: Values) -> Mode:
-    return (op, *[str(values[name]) for name in _switches(op)])
+    names = _switches(op)
+    return (op, *[str(values[name]) for name in names]) if names else (op,)
 
 
 def refusal(origin: Origin) -> str:
@@ -57,39 +58,38 @@ def refusal(origin: Origin) -> str:
     )
 
 
+@functools.cache
+def _can_be_tried(op: Op) -> bool:
+    parameters = op.description.signature.parameters
+    return not ("random" in op.description.traits or any(p.mutable_object for p in parameters))
+
+
 def carries_gradient(
-    op: Op,
-    values: Values,
-    place: Place,
-    writer: Mode | None,
-    run: Callable[[Values], Values] | None,
-    equal: Callable[[Any, Any], bool],
+    op: Op, values: Values, place: Place, writer: Mode, trial: Callable[[Op, Values, str], None]
 ) -> bool:
     """Whether the call's outputs follow from what an earlier call, in mode `writer`, wrote.
 
-    `run` calls the op, or is None if it cannot be tried now. Autograd must be off.
+    `trial` calls `try_out` on real arrays with autograd off, unless that cannot be done now.
     """
-    parameters = op.description.signature.parameters
-    if "random" in op.description.traits or any(p.mutable_object for p in parameters):
-        return True  # trying it would change it
+    if not _can_be_tried(op):
+        return True
     mode = mode_of(op, values)
     found = _findings[mode, place.name]
-    if run and not (found.reads and found.writes):
-        found.calls += 1
-        if found.calls.bit_count() == 1:  # ever more rarely, since it may depend on the data
-            _try(op, values, place.name, found, run, equal)
+    found.calls += 1
+    # Ever more rarely, since the answer may depend on the data.
+    if found.calls.bit_count() == 1 and not (found.reads and found.writes):
+        trial(op, values, place.name)
     return found.reads and (found.writes or mode != writer)
 
 
-def _try(
+def try_out(
     op: Op,
     values: Values,
     name: str,
-    found: _Findings,
     run: Callable[[Values], Values],
     equal: Callable[[Any, Any], bool],
 ) -> None:
-    signature = op.description.signature
+    signature, found = op.description.signature, _findings[mode_of(op, values), name]
     mutable = [p for p in signature.parameters if arguments.is_mutable(p)]
     state = [p for p in mutable if p.name == name]
 

@@ -37,13 +37,15 @@ batching_rules = _find("interpreters.batching", "fancy_primitive_batchers")
 lower_fun = _find("interpreters.mlir", "lower_fun")
 register_lowering = _find("interpreters.mlir", "register_lowering")
 _find_top_trace = _find("extend.core", "find_top_trace")
+_context = getattr(importlib.import_module("jax._src.core"), "trace_ctx", None)
+"""It holds what `_find_top_trace(())` returns, and is much quicker to ask."""
 
 _DIFFERENTIATING = ("JVPTrace", "LinearizeTrace", "JaxprTrace")
 
 
 def innermost_trace() -> str | None:
     """Name the class of the innermost transformation that does more than differentiate, if any."""
-    trace = _find_top_trace(())
+    trace = getattr(_context, "trace", None) or _find_top_trace(())
     while (name := type(trace).__name__) in _DIFFERENTIATING:
         trace = trace.parent_trace
     return None if name == "EvalTrace" else name

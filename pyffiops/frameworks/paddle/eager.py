@@ -10,7 +10,7 @@ import paddle
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, saving
-from pyffiops.frameworks.arguments import Values, arrays, from_result, is_mutable, mutated
+from pyffiops.frameworks.arguments import Values, arrays, from_result, is_mutable, markable, mutated
 from pyffiops.frameworks.gradients import Gradient
 from pyffiops.frameworks.paddle import written
 from pyffiops.frameworks.paddle.arrays import placement
@@ -44,7 +44,7 @@ def _run(op: Op, gradient: Gradient | None, values: Values) -> Values:
     if gradient is None:
         with paddle.no_grad():
             return compute(op, values)
-    if writes := _writes(op):
+    if _writes(op):
         values = saving.copy_overwritten(op, gradient, values, written.may_overlap, paddle.clone)
     inputs = {
         place: tensor
@@ -58,7 +58,7 @@ def _run(op: Op, gradient: Gradient | None, values: Values) -> Values:
     if gradient.no_second_derivative and not all(place.name in saved for place in inputs):
         # A second derivative must lead back to the inputs to be an error, and not a silent zero.
         links = [written.NotDifferentiable.apply(gradient.no_second_derivative, tensors, None)]
-    if not writes:
+    if not markable(op):
         return record.named(_layer(op).apply((record, links, ()), tensors))
     marked = written.mark(op, values, tensors)
     try:

@@ -55,7 +55,8 @@ class _Replay(replay.Replay):
 
 def note(op: Op, values: Values) -> None:
     first_runs = private.replace_recomputed(_Replay)
-    replay.note_objects(op, values, first_runs)
+    if first_runs or replay.current():
+        replay.note_objects(op, values, first_runs)
     for each in first_runs:
         for tensor in arguments.mutated(op, values).values():
             each.keep(tensor)

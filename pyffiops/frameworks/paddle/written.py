@@ -8,6 +8,7 @@ that raises.
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from typing import Any
 
@@ -15,7 +16,7 @@ import paddle
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, recurrence
-from pyffiops.frameworks.arguments import Place, Values
+from pyffiops.frameworks.arguments import Place, Values, markable
 from pyffiops.frameworks.paddle.arrays import placement
 
 
@@ -34,9 +35,7 @@ class NotDifferentiable(paddle.autograd.PyLayer):  # type: ignore[misc]
 
 def without_gradient(op: Op, values: Values) -> dict[Place, Any]:
     """Return the `Mut` tensors whose new values must not be differentiated."""
-    parameters = op.description.signature.parameters
-    written = [p for p in parameters if p.array and p.array.mutable and not p.array.no_grad]
-    return {at: it for at, it in arguments.arrays(written, values) if is_inexact(it)}
+    return {at: it for at, it in arguments.arrays(markable(op), values) if is_inexact(it)}
 
 
 def is_inexact(tensor: Any) -> bool:
@@ -53,18 +52,22 @@ def equal(one: Any, other: Any) -> bool:
 
 
 def carries_gradient(op: Op, values: Values, place: Place, writer: recurrence.Mode) -> bool:
-    like = placement(place.get(values))
+    return recurrence.carries_gradient(op, values, place, writer, _trial)
+
+
+def _trial(op: Op, values: Values, name: str) -> None:
+    like = placement(paddle.utils.flatten(values[name])[0])
 
     def run(given: Values) -> Values:
         return arguments.from_result(op, op(**{**given, "out": None, "like": like}))
 
     with paddle.no_grad():
-        return recurrence.carries_gradient(op, values, place, writer, run, equal)
+        recurrence.try_out(op, values, name, run, equal)
 
 
 def carried(op: Op, values: Values) -> tuple[str, Any] | None:
     """If the outputs of a coming call will follow from a marked tensor, return a refusal and it."""
-    if op.description.signature.outputs and paddle.is_grad_enabled():
+    if markable(op) and op.description.signature.outputs and paddle.is_grad_enabled():
         for place, tensor in without_gradient(op, values).items():
             if is_marked(tensor) and carries_gradient(op, values, place, tensor.pyffiops_origin[0]):
                 return recurrence.refusal(tensor.pyffiops_origin), tensor
@@ -129,7 +132,7 @@ def unmark(tensor: Any) -> None:
 
 
 def may_overlap(one: Any, other: Any) -> bool:
-    if not (one.is_dense() and other.is_dense() and one.size and other.size):
+    if not (one.is_dense() and other.is_dense()) or 0 in one.shape or 0 in other.shape:
         return False
     (_, end), (start, _) = sorted(map(_span, (one, other)))
     return bool(start < end)
@@ -138,6 +141,8 @@ def may_overlap(one: Any, other: Any) -> bool:
 def _span(tensor: Any) -> tuple[int, int]:
     """Return the addresses of its first byte and of the one after its last."""
     start, itemsize = tensor.data_ptr(), tensor.element_size()
+    if tensor.is_contiguous():
+        return start, start + math.prod(tensor.shape) * itemsize
     reaches = [(n - 1) * s * itemsize for n, s in zip(tensor.shape, tensor.strides, strict=True)]
     below = sum(reach for reach in reaches if reach < 0)
     return start + below, start + sum(reaches) - below + itemsize

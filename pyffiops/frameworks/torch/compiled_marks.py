@@ -34,7 +34,7 @@ class Marks:
                     origin = written.origin_of(each.real)
                     self.arriving[storage] = bool(
                         origin
-                        and any(p.name == place.name for p in written.markable(op))
+                        and any(p.name == place.name for p in arguments.markable(op))
                         and written.carries_gradient(op, values, place, origin[0])
                     )
                     base.detach_()

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import gradients, saving
-from pyffiops.frameworks.arguments import frozen, is_mutable
+from pyffiops.frameworks import gradients, recurrence, saving
+from pyffiops.frameworks.arguments import Place, frozen, is_mutable, markable
 from pyffiops.frameworks.torch import autocast, autograd, private, written
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES
 
@@ -93,7 +93,8 @@ class _Function:
             for index, p in enumerate(signature.parameters)
             if p.name in tensors and index not in self.mutable
         ]
-        self.marks = bool(written.markable(op))
+        self.markable = {self.names.index(p.name): Place(p.name, None) for p in markable(op)}
+        self.sources = [index for index, _, has_gradient in self.arrays if has_gradient]
         self.apply = self.apply_and_mark if self.mutable else self.record
 
     def call(self, args: Items, kwargs: dict[str, Any]) -> Any:
@@ -109,7 +110,11 @@ class _Function:
             if type(tensor) not in PLAIN_TYPES:
                 if not (tensor is None and is_optional):
                     return NotImplemented
-            elif not has_gradient and tensor.requires_grad:
+            elif (
+                not has_gradient
+                and tensor.requires_grad
+                and not (index in self.markable and written.is_marked(tensor))
+            ):
                 return NotImplemented
         if self.op.description.autocast and autocast.is_on():
             return NotImplemented
@@ -119,18 +124,29 @@ class _Function:
         return results[0]
 
     def apply_and_mark(self, *args: Any) -> Items:
-        written_at = [args[i].untyped_storage() for i in self.mutable if args[i] is not None]
         given = list(args)
         for index in self.saved_inputs:
-            if args[index] is not None:
-                memory = args[index].untyped_storage()
-                start = memory.data_ptr()
-                for other in written_at:
-                    if -other.nbytes() < other.data_ptr() - start < memory.nbytes():
-                        given[index] = args[index].clone()
+            for at in self.mutable if args[index] is not None else ():
+                if args[at] is not None and written.storages_meet(args[index], args[at]):
+                    given[index] = args[index].clone()
+        if not self.markable:
+            return self.record(*given)  # type: ignore[no-any-return]
+        values, carried, tensors = dict(zip(self.names, args, strict=True)), [], []
+        mode = recurrence.mode_of(self.op, values)
+        for index, place in self.markable.items():
+            if (tensor := args[index]) is None:
+                continue
+            tensors.append((tensor, (mode, place)))
+            if tensor.requires_grad:
+                given[index], origin = tensor.detach(), written.origin_of(tensor)
+                if origin and written.carries_gradient(self.op, values, place, origin[0]):
+                    carried.append(written.base_of(tensor))
         results: Items = self.record(*given)
-        if self.marks:
-            written.mark(self.op, self.gradient, dict(zip(self.names, args, strict=True)), results)
+        if carried:
+            written.follow([results[index] for index in self.differentiable], carried)
+        sources = [args[i] for i in self.sources if args[i] is not None and args[i].requires_grad]
+        if sources:
+            written.mark_all(tensors, sources, results)
         return results
 
     def forward(self, ctx: Any, *given: Any) -> Items:

@@ -52,6 +52,7 @@ _NAMES = {
     "backward_keeps_graph": "_C._autograd:_get_current_graph_task_keep_graph",
     "after_backward_pass": "autograd:Variable._execution_engine.queue_callback",
     "keeping_version": "autograd.grad_mode:_unsafe_preserve_version_counter",
+    "set_versions": "_C._autograd:_unsafe_set_version_counter",
     "_saving_hooks": "_C._autograd:_top_saved_tensors_default_hooks",
     "_forward_mode_is_on": "_C:_is_fwd_grad_enabled",
     "dispatch_modes": "_C:_len_torch_dispatch_stack",

@@ -121,13 +121,13 @@ def _note(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         for each in first_runs:
             each.keep(tensor)
     outermost = first_runs[-1] if first_runs else None
-    if outermost and outermost.recomputed is None and written.markable(op):
+    if outermost and outermost.recomputed is None and arguments.markable(op):
         _mark(op, values, outermost, private.reentrant_inputs(running[-1]))
 
 
 def _mark(op: Op, values: Values, replay: _Replay, sources: list[torch.Tensor]) -> None:
     """A reentrant checkpoint first runs without autograd, which so would not mark `Mut` arrays."""
-    tensors = dict(arguments.arrays(written.markable(op), values))
+    tensors = dict(arguments.arrays(arguments.markable(op), values))
     if not (sources and gradients.gradient_of(op) and all(map(_has_memory, tensors.values()))):
         return
     tensors = {

@@ -17,7 +17,7 @@ import torch
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, recurrence, saving
-from pyffiops.frameworks.arguments import Place, Values
+from pyffiops.frameworks.arguments import Place, Values, markable
 from pyffiops.frameworks.gradients import Gradient
 from pyffiops.frameworks.recurrence import Origin
 from pyffiops.frameworks.torch import private
@@ -92,17 +92,13 @@ def is_marked(tensor: torch.Tensor) -> bool:
 
 
 def origin_of(tensor: torch.Tensor) -> Origin | None:
-    return next(_ends([base_of(tensor).grad_fn]), None)
+    node = base_of(tensor).grad_fn
+    return getattr(node, "pyffiops_origin", None) or next(_ends([node]), None)
 
 
 @functools.cache
 def _mutable(op: Op) -> tuple[Parameter, ...]:
     return tuple(filter(arguments.is_mutable, op.description.signature.parameters))
-
-
-@functools.cache
-def markable(op: Op) -> tuple[Parameter, ...]:
-    return tuple(p for p in _mutable(op) if p.array and not p.array.no_grad)
 
 
 def prepare(op: Op, gradient: Gradient, values: Values) -> Values:
@@ -116,14 +112,15 @@ def prepare(op: Op, gradient: Gradient, values: Values) -> Values:
 def _may_overlap(one: torch.Tensor, other: torch.Tensor) -> bool:
     pair = [torch.func.debug_unwrap(one), torch.func.debug_unwrap(other)]
     if all(map(_is_real, pair)):
-        first, second = sorted((it.data_ptr(), it.nbytes()) for it in map(_storage, pair))
-        return bool(first[0] + first[1] > second[0])
+        return storages_meet(*pair)
     if any(hasattr(it, "__tensor_flatten__") for it in pair):  # its memory is elsewhere
         return True
     return private.storage_id(pair[0]) == private.storage_id(pair[1])
 
 
-_storage = torch.Tensor.untyped_storage
+def storages_meet(one: torch.Tensor, other: torch.Tensor) -> bool:
+    first, second = one.untyped_storage(), other.untyped_storage()
+    return -second.nbytes() < second.data_ptr() - first.data_ptr() < first.nbytes()
 
 
 def _is_real(tensor: torch.Tensor) -> bool:
@@ -142,13 +139,17 @@ def carried(op: Op, values: Values) -> list[torch.Tensor]:
     ]
 
 
-def carries_gradient(op: Op, values: Values, place: Place, writer: recurrence.Mode | None) -> bool:
-    is_capturing = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
-    run = None if is_capturing else lambda given: arguments.from_result(op, op(**given))
+def carries_gradient(op: Op, values: Values, place: Place, writer: recurrence.Mode) -> bool:
+    return recurrence.carries_gradient(op, values, place, writer, _trial)
+
+
+def _trial(op: Op, values: Values, name: str) -> None:
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+        return
     with private.outside_all_modes():
-        values = {name: _as_number(value) for name, value in values.items() if name != "device"}
+        values = {key: _as_number(value) for key, value in values.items() if key != "device"}
         values |= arguments.map_arrays(op.description.signature.parameters, values, _stand_in)
-        return recurrence.carries_gradient(op, values, place, writer, run, _equal)
+        recurrence.try_out(op, values, name, lambda it: arguments.from_result(op, op(**it)), _equal)
 
 
 def _as_number(value: Any) -> Any:
@@ -200,22 +201,29 @@ def mark_all(
     sources: Sequence[torch.Tensor],
     results: Iterable[Any],
 ) -> list[torch.Tensor]:
-    bases = []
+    bases, references = [], []
     for tensor, origin in written:
         base = base_of(tensor)
         if base.is_inference() or not _is_inexact(base):
             continue
-        unmark(base)  # or calls without a backward pass would keep each other's graphs alive
-        with private.keeping_version(base), private.single_level_functions():
+        if base.requires_grad and is_marked(base) and not private.is_transformed(base):
+            base.detach_()  # or calls without a backward pass would keep each other's graphs alive
+        version, reference = private.version_of(base), weakref.ref(base)
+        if private.transforms_are_active():
+            with private.single_level_functions():
+                _Written.apply(base, origin, *sources)
+        else:
             _Written.apply(base, origin, *sources)
-        reference = weakref.ref(base)
-        if _is_real(base):
+        private.set_versions((base,), (version,))
+        if "numpy" not in (attributes := vars(base)) and _is_real(base):
             for name, method in _READERS.items():
-                vars(base)[name] = functools.partial(_read, method, reference)
+                attributes[name] = functools.partial(_read, method, reference)
         bases.append(base)
-    nodes = (it.grad_fn for it in results if isinstance(it, torch.Tensor) and it.requires_grad)
-    if bases and (node := next(filter(None, nodes), None)):
-        node.register_hook(functools.partial(_after_backward, list(map(weakref.ref, bases))))
+        references.append(reference)
+    for result in results if bases else ():
+        if isinstance(result, torch.Tensor) and (node := result.grad_fn):
+            node.register_hook(functools.partial(_after_backward, references))
+            break
     return bases
 
 
