@@ -7,11 +7,11 @@ main() {
         lib{fftw3,fmt,freetype,gcrypt20,glm,gmp,gsl,icu,idn2,jansson,jpeg,lapacke,lz4,lzma,mpfr}-dev \
         lib{ncurses,openblas,pcre2,png,re2,samplerate0,snappy,sodium,sqlite3,ssl,tinyxml2}-dev \
         lib{utf8proc,x11,xml2,xxhash,yaml,yaml-cpp,zstd}-dev
-    make_environment headers python=3.11 pip -- numpy scipy cffi cloudpickle ml_dtypes setuptools \
+    make_environment headers python=3.11 pip -- numpy scipy cffi cloudpickle ml_dtypes setuptools build \
         zstandard 'cuda-toolkit[nvcc,nvvm,crt,cudart,cccl,cublas]==13.0.*' "${test_packages[@]}"
     enter_copy
     export PATH=$environments/headers/bin:$PATH
     python build_cffi.py core >/dev/null
     run_tests --slow -m slow tests/headers tests/build/test_{blocks,call_values,wrapped_examples}.py \
-        tests/build/test_manual.py::test_a_wrapped_library_s_example "$@"
+        tests/examples/test_cub.py tests/build/test_manual.py::test_a_wrapped_library_s_example "$@"
 }
