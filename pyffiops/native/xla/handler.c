@@ -75,7 +75,8 @@ static const char *read_text(Reader *reader) {
 }
 
 /* Gives a Host or a Zeros array, the last one read, what its kernel expects. */
-static void prepare_array(Reader *reader, const XlaBuffer *buffer, PfoValue *value, int64_t marks) {
+static NOINLINE void prepare_array(Reader *reader, const XlaBuffer *buffer, PfoValue *value,
+                                   int64_t marks) {
     Invocation *invocation = reader->invocation;
     size_t bytes = (size_t)value->count * dtype_sizes[value->dtype];
     bool is_input = reader->buffer <= reader->frame->inputs.count;
@@ -148,7 +149,7 @@ static const PfoValue *read_value(Reader *reader) {
     return value;
 }
 
-static const PfoValue **read_values(Reader *reader, int64_t count) {
+static NOINLINE FLATTEN const PfoValue **read_values(Reader *reader, int64_t count) {
     const PfoValue **values = take(reader, count * sizeof *values);
     for (int64_t i = 0; i < count; i++) values[i] = read_value(reader);
     return values;
@@ -186,7 +187,7 @@ static size_t character_bytes(const unsigned char *text) {
     return code < least[bytes] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff) ? 0 : bytes;
 }
 
-static XlaError *report(const XlaFrame *frame, int status, const char *text) {
+static COLD XlaError *report(const XlaFrame *frame, int status, const char *text) {
     /* JAX loses a message that is not UTF-8, so each stray byte becomes U+FFFD. */
     char message[3 * MESSAGE_BYTES], *end = message;
     for (size_t bytes; *text; text += bytes ? bytes : 1) {
@@ -202,7 +203,8 @@ static XlaError *report(const XlaFrame *frame, int status, const char *text) {
     return frame->api->create_error(&request);
 }
 
-static XlaError *failure(const XlaFrame *frame, int status, const char *op, const char *reason) {
+static COLD XlaError *failure(const XlaFrame *frame, int status, const char *op,
+                              const char *reason) {
     char message[MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s(): %s", op, reason);
     return report(frame, status, message);
@@ -274,7 +276,7 @@ static XlaError *dispatch(const XlaFrame *frame, int device, const XlaArray *cal
     return execute(frame, device, words, kernel);
 }
 
-static XlaError *handle(const XlaFrame *frame, int device) {
+static NOINLINE FLATTEN XlaError *handle(const XlaFrame *frame, int device) {
     for (XlaExtension *extension = frame->extensions; extension; extension = extension->next) {
         if (extension->type != XLA_METADATA_EXTENSION) continue;
         XlaMetadata *metadata = ((XlaMetadataRequest *)extension)->metadata;

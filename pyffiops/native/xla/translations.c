@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../platforms/compiler.h"
 #include "handler.h"
 
 enum { BUCKETS = 1024 };
@@ -62,8 +63,8 @@ static _Atomic(Translation *) *bucket_of(const Translation *asked) {
     return &buckets[(hash ^ (hash >> 32)) % BUCKETS];
 }
 
-const int64_t *xla_translate(const XlaFrame *frame, int device, const XlaArray *call, char *message,
-                             size_t message_size) {
+NOINLINE const int64_t *xla_translate(const XlaFrame *frame, int device, const XlaArray *call,
+                                      char *message, size_t message_size) {
     size_t bytes = ask(NULL, frame, device, call) * sizeof(int64_t);
     Translation *asked = malloc(sizeof *asked + bytes);
     if (!asked) {
