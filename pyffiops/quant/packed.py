@@ -192,6 +192,13 @@ class Packed(nn.Module):
         self, state: Any, prefix: str, metadata: Any, strict: bool, missing: list[str], *rest: Any
     ) -> None:
         stored, own = f"{prefix}weight", f"{prefix}packed"
+        if isinstance(given := state.get(stored), Tensor) and given.dtype != torch.uint8:
+            errors = rest[1]
+            errors.append(
+                f"{stored} is {given.dtype}, but the layer holds {self.format} bytes, which cannot "
+                "be averaged or cast. To load floats, first call quant.dequantize_."
+            )
+            return
         if stored in state:
             state[own] = state.pop(stored)
         with self._unwatched():

@@ -43,6 +43,8 @@ def quantize_(
         if not _matches([part], dict(model.named_modules(remove_duplicate=False))):
             raise ValueError(f"skip names {part!r}, but the model has no such module")
     chosen, left = _choose(model, format, skip)
+    if not chosen:
+        _check_not_quantized_otherwise(model, format, skip)
     for names, kind in chosen:
         _replace(model, names, kind, activations)
     if left:
@@ -54,6 +56,20 @@ def quantize_(
             module.use_nested_tensor = False
     mark_quantized(model)
     return model
+
+
+def _check_not_quantized_otherwise(model: nn.Module, format: str, skip: list[str]) -> None:
+    """A loop over formats would otherwise measure the first of them each time."""
+    formats = {
+        layer.format
+        for name, layer in model.named_modules()
+        if isinstance(layer, Packed) and not _matches(skip, [name])
+    }
+    if formats and not formats & {format, NARROWER.get(format)}:
+        raise ValueError(
+            f"the model is already quantized, as {', '.join(sorted(formats))}. For {format}, start "
+            "from a copy in floats."
+        )
 
 
 def mark_quantized(model: nn.Module) -> None:

@@ -165,3 +165,84 @@ def test_preparing_for_qlora_turns_checkpointing_on(tmp_path):
         assert base.is_gradient_checkpointing and base.dtype == torch.float32
         model(TOKENS, labels=TOKENS).loss.backward()
         assert all(p.grad.any() for p in model.parameters() if p.requires_grad)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """A Llama and a BERT without a head, each in floats, in fp8 and rounded."""
+    top = tmp_path_factory.mktemp("bases")
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 4}
+    config = transformers.BertConfig(vocab_size=96, num_hidden_layers=1, **sizes)
+    transformers.BertModel(config).save_pretrained(top / "bert")
+    tiny("llama", num_hidden_layers=1, pad_token_id=0).save_pretrained(top / "llama")
+    for kind in "bert", "llama":
+        quantized(top / kind, "fp8", top / f"{kind}-fp8")
+        rounded = quant.dequantize_(quant.from_pretrained(top / f"{kind}-fp8"))
+        rounded.save_pretrained(top / f"{kind}-rounded")
+    return top
+
+
+def train_and_save(base, folder, output, **settings):
+    model = peft.get_peft_model(base, peft.LoraConfig(**settings)).eval()
+    model(TOKENS)[0].square().mean().backward()
+    torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 0.01).step()
+    model.peft_config["default"].base_model_name_or_path = str(folder)
+    model.save_pretrained(output, save_embedding_layers=True)
+    return model(TOKENS)[0].detach()
+
+
+@pytest.mark.filterwarnings("ignore:Could not find a config")
+@pytest.mark.parametrize(
+    ("kind", "head", "settings"),
+    [
+        ("llama", "SequenceClassification", {"task_type": "SEQ_CLS"}),
+        ("llama", "SequenceClassification", {"modules_to_save": ["score"]}),
+        ("bert", "SequenceClassification", {"task_type": "SEQ_CLS", "use_dora": True}),
+        ("bert", "TokenClassification", {"task_type": "TOKEN_CLS"}),
+        ("bert", "QuestionAnswering", {"task_type": "QUESTION_ANS"}),
+        ("llama", "CausalLM", {"use_dora": True}),
+        ("llama", "CausalLM", {"init_lora_weights": "pissa"}),
+        ("llama", "CausalLM", {"modules_to_save": ["lm_head"]}),
+        ("llama", "CausalLM", {"target_modules": ["embed_tokens"], "use_dora": True}),
+        ("llama", "CausalLM", {"trainable_token_indices": [0, 7]}),
+        ("llama", "CausalLM", {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+    ],
+)
+def test_an_adapter_loads_as_the_model_that_was_trained(folders, tmp_path, kind, head, settings):
+    base = getattr(transformers, f"AutoModelFor{head}").from_pretrained(folders / f"{kind}-rounded")
+    expected = train_and_save(base, folders / f"{kind}-fp8", tmp_path, **settings)
+    loaded = quant.from_pretrained(tmp_path)
+    assert type(loaded) is type(base)
+    assert distance(loaded(TOKENS)[0].detach(), expected) < 1e-4
+
+
+def test_an_adapter_is_refused_if_its_head_would_be_random_or_dropped(folders, tmp_path):
+    for settings, reason in [
+        ({}, "lacks 1 tensors, such as score.weight"),
+        ({"task_type": "CAUSAL_LM", "modules_to_save": ["score"]}, "no place for, such as .*score"),
+    ]:
+        base = transformers.LlamaForSequenceClassification.from_pretrained(folders / "llama")
+        base.prepare_inputs_for_generation = None
+        model = peft.get_peft_model(base, peft.LoraConfig(**settings))
+        model.peft_config["default"].base_model_name_or_path = str(folders / "llama-fp8")
+        model.save_pretrained(tmp_path)
+        with pytest.raises(quant.CheckpointError, match=reason):
+            quant.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["nf4", "fp8", "q8_0"])
+def test_averaged_bytes_are_refused(name):
+    layer = quant.Linear.from_linear(torch.nn.Linear(64, 8), name)
+    before = layer.dequantize()
+    mean = {key: (value + value) / 2 for key, value in layer.state_dict().items()}
+    with pytest.raises(RuntimeError, match="cannot be averaged"):
+        layer.load_state_dict(mean, strict=False)
+    assert torch.equal(layer.dequantize(), before)
+
+
+def test_a_second_format_is_refused_if_it_would_change_nothing():
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 8))
+    quant.quantize_(quant.quantize_(model, "nf4", skip=["1"]), "q4_k")
+    quant.quantize_(model, "q4_k")
+    with pytest.raises(ValueError, match="already quantized, as nf4, q5_0"):
+        quant.quantize_(model, "q8_0")

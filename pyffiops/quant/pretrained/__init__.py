@@ -6,15 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from transformers.utils.import_utils import is_peft_available
-from transformers.utils.peft_utils import find_adapter_config_file
 
 from pyffiops.quant import architectures
 from pyffiops.quant.files.checkpoints import HUB_OPTIONS, open_checkpoint
-from pyffiops.quant.files.tensors import CheckpointError, read_json
+from pyffiops.quant.files.tensors import CheckpointError
 from pyffiops.quant.formats import GGUF_ENCODED
 from pyffiops.quant.layers import check_format
-from pyffiops.quant.pretrained import folders, gguf_models
+from pyffiops.quant.pretrained import adapters, folders, gguf_models
 from pyffiops.quant.pretrained.quantizer import PackedConfig, PackedQuantizer
 
 __all__ = [
@@ -46,51 +44,28 @@ def from_pretrained(
     adapter_name = options.pop("adapter_name", None)
     wants_report = options.pop("output_loading_info", False)
 
-    adapter = _find_adapter(source, adapter_hub)
-    base = _base_of(source, adapter, hub) if adapter else source
-    model, report = _load(base, hub, activations, options)
+    adapter = adapters.find(source, adapter_hub)
+    base = adapters.base_of(source, adapter, hub) if adapter else source
+    model, report = _load(base, hub, activations, options, adapter)
+    missing = report["missing_keys"]
     if adapter:
-        loaded = model.load_adapter(source, adapter_name, adapter_kwargs=adapter_hub)
-        _check_complete(f"the adapter in {source}", getattr(loaded, "missing_keys", ()))
+        adapters.apply(model, source, adapter_name, adapter_hub)
+        missing = adapters.not_replaced(model, missing)
+    if missing:
+        raise CheckpointError(f"{base} lacks {len(missing)} tensors, such as {min(missing)}")
     return (model, report) if wants_report else model
 
 
-def _find_adapter(source: str, hub: dict[str, Any]) -> Path | None:
-    """Return the adapter_config.json that transformers would apply."""
-    if os.path.isdir(source):
-        path = Path(source, hub.get("subfolder") or "", "adapter_config.json")
-        found = str(path) if path.is_file() else None
-    elif os.path.exists(source):
-        return None
-    else:
-        try:
-            found = find_adapter_config_file(source, **hub)
-        except (OSError, ValueError):
-            return None  # opening the weights fails too, and says why
-    if found and not is_peft_available():
-        raise CheckpointError(f"{source} has an adapter, which needs `pip install peft`")
-    return Path(found) if found else None
-
-
-def _base_of(source: str, adapter: Path, hub: dict[str, Any]) -> str:
-    """As in transformers, a model in the same local folder wins over the one that is named."""
-    if (
-        os.path.isdir(source)
-        and (adapter.parent / (hub.get("gguf_file") or "config.json")).exists()
-    ):
-        return source
-    base = read_json(adapter).get("base_model_name_or_path")
-    if not base or not isinstance(base, str):
-        raise CheckpointError(f"{adapter} does not name the model that it adapts")
-    return base
-
-
 def _load(
-    source: str, hub: dict[str, Any], activations: str | None, options: dict[str, Any]
+    source: str,
+    hub: dict[str, Any],
+    activations: str | None,
+    options: dict[str, Any],
+    adapter: Path | None,
 ) -> tuple[Any, Any]:
     checkpoint = open_checkpoint(source, **hub)
-    read = folders.read if checkpoint.metadata is None else gguf_models.read
-    contents = read(checkpoint)
+    is_folder = checkpoint.metadata is None
+    contents = folders.read(checkpoint, adapter) if is_folder else gguf_models.read(checkpoint)
     if activations:
         suitable = [each for each in contents.layers.values() if each["format"] in GGUF_ENCODED]
         if not suitable:
@@ -103,9 +78,8 @@ def _load(
     model, report = type(contents.skeleton).from_pretrained(
         None, config=config, state_dict=contents.state, output_loading_info=True, **rest
     )
-    _check_complete(source, report["missing_keys"])
     model.name_or_path = model.config.name_or_path = checkpoint.source
-    if checkpoint.metadata is None and model.can_generate() and not rest.get("generation_config"):
+    if is_folder and model.can_generate() and not rest.get("generation_config"):
         model.generation_config = _read_generation(checkpoint.folder())
         for name in options.keys() - rest.keys():
             if hasattr(model.generation_config, name):
@@ -132,8 +106,3 @@ def _read_generation(folder: Path) -> Any:
     if (folder / "generation_config.json").is_file():
         return read(folder)
     return read(folder, "config.json", _from_model_config=True)  # where older models keep it
-
-
-def _check_complete(source: str, missing: Any) -> None:
-    if missing:
-        raise CheckpointError(f"{source} lacks {len(missing)} tensors, such as {min(missing)}")

@@ -1,6 +1,7 @@
 """Reads the folders of bitsandbytes and of compressed-tensors."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ from pyffiops.quant.files.checkpoints import Checkpoint
 from pyffiops.quant.files.tensors import CheckpointError, Tensor
 from pyffiops.quant.layers import is_dense_linear
 from pyffiops.quant.layouts.folders import NF4_STATE, code_books
+from pyffiops.quant.pretrained import adapters
 from pyffiops.quant.pretrained.contents import Contents, as_torch
 
 _PRESETS = {"FP8": ("float", 8, "tensor"), "FP8_DYNAMIC": ("float", 8, "channel")}
 """The type, the bits and the scaling of the weights in compressed-tensors' preset schemes."""
 
 
-def read(checkpoint: Checkpoint) -> Contents:
+def read(checkpoint: Checkpoint, adapter: Path | None = None) -> Contents:
     config = architectures.read_config(checkpoint.folder())
     settings = getattr(config, "quantization_config", None)
     if not settings:
@@ -36,10 +38,18 @@ def read(checkpoint: Checkpoint) -> Contents:
             "runs bitsandbytes' NF4, and compressed-tensors' FP8 scaled by row or by matrix."
         )
 
+    trained_as = adapters.class_of(adapter, config) if adapter else None
+    if trained_as:
+        config.architectures = [trained_as]
     contents = Contents(architectures.skeleton(config))
     extra = architectures.extra_tensors(config, checkpoint.folder())
     unread = {tensor.name: tensor for tensor in checkpoint.tensors + extra}
     packed = [name for name in unread if name + companion in unread]
+    if trained_as:  # which may have no use for some layers, such as a pooler
+        names = architectures.Names(contents.skeleton)
+        spare = tuple(name for name in packed if names.rename(name)[0] not in names.state)
+        packed = [name for name in packed if name not in spare]
+        unread = {name: it for name, it in unread.items() if not name.startswith(spare)}
     modules = architectures.modules_of(contents.skeleton, packed)
     for name in packed:
         if name not in modules or not is_dense_linear(
