@@ -1,7 +1,7 @@
 // Every op of libquant. The kernels are in cpu/ and cuda/; docs/libquant.md has the numerics.
 #include <pyffiops.h>
 
-PFO_PLUGIN(quant, "0.1.0");
+PFO_PLUGIN(quant, "0.2.0");
 
 // Affine quantization
 
