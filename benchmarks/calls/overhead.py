@@ -1,9 +1,10 @@
-"""What one call costs on tiny arrays, beside the peers: `python overhead.py [cpu|gpu]`.
+"""What one call costs on tiny arrays, beside the peers: `python overhead.py [cpu|gpu|getters]`.
 
 Needs torch and apache-tvm-ffi; nanobind for the CPU, and CuPy for the GPU.
 """
 
 import importlib.util
+import os
 import subprocess
 import sys
 import sysconfig
@@ -65,6 +66,19 @@ def on_cpu() -> None:
             scope["arrays"] = [[framework.ones(s, dtype=x.dtype) for _ in "xyo"] for s in shapes]
             number = 2000 // len(shapes)
             report(f"{title}, with out= and {label}", changing, scope, number, calls=len(shapes))
+    sys.stdout.flush()
+    subprocess.run([sys.executable, __file__, "getters"], check=True)
+
+
+def by_getters() -> None:
+    """As on Windows, or in a torch whose layout the probe does not find."""
+    os.environ["PYFFIOPS_TORCH_FAST_PATH"] = "0"  # read at the first tensor
+    scope: dict[str, Any] = {name: torch.ones(4) for name in "xyo"}
+    scope["add"] = torch.add
+    scope["ours"] = pyffiops.load("calls_cpu", [HERE / "ours.cpp"]).axpy
+    for title, out in (("with out=", ", out=o"), ("allocating", "")):
+        statements = {f"add(x, y{out})": f"add(x, y{out})", "pyffiops": f"ours(x, y, 2.0{out})"}
+        report(f"torch without the probe, {title}", statements, scope, 2000)
 
 
 def on_gpu() -> None:
@@ -97,6 +111,6 @@ def on_gpu() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in ([], ["cpu"], ["gpu"]):
+    if sys.argv[1:] not in ([], ["cpu"], ["gpu"], ["getters"]):
         sys.exit(__doc__)
-    (on_gpu if sys.argv[1:] == ["gpu"] else on_cpu)()
+    {"gpu": on_gpu, "getters": by_getters}.get(sys.argv[-1], on_cpu)()

@@ -1,7 +1,7 @@
 # The oldest and newest versions in docs/errors.md. Arguments choose among the parts that `main` names.
 
 # The tests that depend on the versions of torch and JAX, and those that depend on Python's.
-framework_tests=(tests/frameworks tests/released tests/core/test_torch_tensors.py)
+framework_tests=(tests/frameworks tests/released tests/core/test_torch_{tensors,getters}.py)
 python_tests=(tests/core tests/released tests/build/test_{load,wrapping}.py
     --ignore tests/core/test_abi.py)
 
@@ -32,6 +32,7 @@ use_torch_newest() {
 test_newest() {
     use_torch_newest
     run_tests "${framework_tests[@]}"
+    run_tests --slow -m slow tests/frameworks/test_torch_private.py
 }
 
 # The cases of torch's inductor that are marked slow, and one lot of drawn programs.

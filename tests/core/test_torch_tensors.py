@@ -121,12 +121,13 @@ def test_both_paths_agree_whatever_mode_the_first_call_is_in(language, fast):
         for _ in range(40):
             reverse(x._neg_view(), out=out), reverse(x, out=out)
         from pyffiops.frameworks.torch import probe
-        print(out.tolist(), out._version, int(probe.connect()))
+        print(out.tolist(), out._version, probe.connect())
         """,
         language.__file__,
         PYFFIOPS_TORCH_FAST_PATH=fast,
     )
-    assert printed == f"[2.0, 1.0, 0.0] 80 {fast if os.name == 'posix' else 0}"
+    way = "layout" if fast == "1" and os.name == "posix" else "getters"
+    assert printed == f"[2.0, 1.0, 0.0] 80 {way}"
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
@@ -148,3 +149,52 @@ def test_what_a_signal_raises_inside_a_call_is_never_swallowed(language, error):
             with pytest.raises(error):
                 for _ in range(100):
                     language.reverse(x)
+
+
+def test_a_mode_that_begins_between_calls_sees_the_next_one(language):
+    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Listens(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            heard.append(str(function))
+            return function(*args, **kwargs or {})
+
+    heard, x = [], torch.arange(2.0)
+    for _ in range(40):
+        language.reverse(x)
+    with Listens():
+        language.reverse(x)
+    assert any("reverse" in name for name in heard)
+    for options in {}, {"pre_dispatch": True}:
+        assert make_fx(lambda x: language.reverse(x), **options)(x)(x + 5).tolist() == [6, 5]
+    assert torch.vmap(language.reverse)(torch.stack([x, x + 2])).tolist() == [[1, 0], [3, 2]]
+    assert torch.func.functionalize(language.reverse)(x).tolist() == [1, 0]
+    assert language.reverse(x.to("meta")).is_meta
+
+
+@pytest.mark.gpu
+def test_remembered_calls_on_a_gpu_follow_the_stream_and_make_every_check(kernels):
+    x, out = torch.arange(4.0, device="cuda"), torch.zeros(4, device="cuda")
+    z = torch.complex(x, x)
+    for _ in range(40):
+        kernels.reverse(x, out=out), kernels.reverse(x), kernels.reverse(z)
+    x.add_(0), torch.cuda._sleep(1)  # loading a kernel would wait for all streams
+    assert out._version == 40
+    assert kernels.reverse(x._neg_view()).tolist() == [-3, -2, -1, 0]
+    assert kernels.reverse(z.conj()).tolist() == [3 - 3j, 2 - 2j, 1 - 1j, 0]
+    assert kernels.reverse(x[1:]).tolist() == [3, 2, 1]
+    with pytest.raises(TypeError, match="grad"):
+        kernels.reverse(x.clone().requires_grad_())
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        x.add_(1)
+        kernels.reverse(x, out=out)
+        made = kernels.reverse(x)
+    torch.cuda.synchronize()
+    assert made.device == x.device
+    assert out.tolist() == made.tolist() == [4, 3, 2, 1]
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="no memory|freed"):
+        kernels.reverse(x)

@@ -27,7 +27,6 @@ from pyffiops.frameworks.torch.randomness import seed_number as seed_number
 
 forward_ad: Any = torch.autograd.forward_ad
 _GPU = ROCM if torch.version.hip else CUDA
-_TRACING = private.key_set(*private.TRACING_KEYS).raw_repr()
 
 
 def reader(kind: type) -> str | None:
@@ -70,7 +69,7 @@ def view(tensor: Any, subject: str, role: str, stream: int | None) -> View | Non
     name = name_of(tensor.dtype)
     if name is None:
         raise TypeError(f"{subject} has the dtype {tensor.dtype}, which no kernel can take.")
-    is_lazy = tensor.is_neg() or tensor.is_conj() or private.is_zero(tensor)
+    is_lazy = tensor.is_neg() or tensor.is_conj() or _is_zero(tensor)
     if is_lazy and role == "write":
         raise ValueError(
             f"{subject} is written, but is a lazy negated, conjugated or zero view. "
@@ -116,15 +115,28 @@ def _needs_operator(tensor: torch.Tensor) -> str | None:
     """Say why torch must see this call, where its memory is not the whole of the tensor."""
     if tensor.is_meta:
         return "is a meta tensor"
-    if private.keys_of(tensor).has(private.DispatchKey.Python):
-        return f"is a {type(tensor).__name__}, which handles its own operators"
-    if private.is_transformed(tensor) or private.is_functional(tensor):
-        return "is inside a torch.func transform"
-    if private.is_legacy_batched(tensor):
-        return "is batched"
-    if private.included_keys().raw_repr() & _TRACING:
-        return "is being traced"
-    return None
+    try:
+        if private.keys_of(tensor).has(private.DispatchKey.Python):
+            return f"is a {type(tensor).__name__}, which handles its own operators"
+        if private.is_transformed(tensor) or private.is_functional(tensor):
+            return "is inside a torch.func transform"
+        if private.is_legacy_batched(tensor):
+            return "is batched"
+        is_traced = private.included_keys().raw_repr() & private.tracing_keys()
+    except ImportError:
+        from pyffiops.frameworks.torch import public
+
+        is_traced = public.is_watched(tensor)
+    return "is being traced" if is_traced else None
+
+
+def _is_zero(tensor: torch.Tensor) -> Any:
+    try:
+        return private.is_zero(tensor)
+    except ImportError:
+        from pyffiops.frameworks.torch import public
+
+        return public.is_zero(tensor)
 
 
 def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
@@ -141,7 +153,7 @@ def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
 
 
 def _check_storage(tensor: torch.Tensor, subject: str) -> None:
-    if tensor.numel() and not private.is_zero(tensor) and tensor.untyped_storage().nbytes() == 0:
+    if tensor.numel() and not _is_zero(tensor) and tensor.untyped_storage().nbytes() == 0:
         raise ValueError(f"{subject} has elements, but its storage has been freed.")
 
 

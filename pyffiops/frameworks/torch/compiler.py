@@ -147,7 +147,7 @@ def _functionalize_check(mode: Any, check: Any, types: Any, args: Any, kwargs: A
             overlap.check_views(op_name, written)
 
 
-torch.library.register_fake(overlap.check, _fake_check, lib=overlap.library)
 torch.library.register_torch_dispatch(
     overlap.check, private.FunctionalTensorMode, _functionalize_check, lib=overlap.library
 )
+torch.library.register_fake(overlap.check, _fake_check, lib=overlap.library)

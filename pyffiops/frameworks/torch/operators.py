@@ -31,6 +31,7 @@ def kernels_of(op: Op, namespace: str | None = None, *, tensor_floats: bool = Fa
     key = op, namespace, tensor_floats
     if key not in _by_op:
         private.require_supported_version()
+        private.require("CachingMode", "CachedMode", "register_namedtuple")
         with setup_lock:
             _by_op[key] = _claim(op, namespace, tensor_floats)
             gradient = gradients.gradient_of(op)  # a graph from torch's cache may name it

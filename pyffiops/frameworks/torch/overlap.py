@@ -57,6 +57,8 @@ def _below_transforms(op_name: str, labels: str, *lists: list[torch.Tensor]) -> 
         check(op_name, labels, *([torch.func.debug_unwrap(t) for t in each] for each in lists))
 
 
+private.require("register_effect", "ORDERED")
+
 # Exported programs name these operators, so they keep their names and schemas in every release.
 # The first changes nothing. Declared to write `written`, it is given their real memory; declared to
 # write `results`, it is neither dropped nor moved past the copies into `out=`.

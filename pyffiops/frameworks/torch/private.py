@@ -1,4 +1,8 @@
-"""Every private name of torch that pyffiops uses. Each is looked up on first use."""
+"""Every private name of torch that pyffiops uses, under the feature that needs it.
+
+Each is looked up on first use, so a torch that lacks one loses only that feature. A plain eager
+call needs none.
+"""
 
 from __future__ import annotations
 
@@ -16,80 +20,92 @@ import torch.utils.checkpoint
 
 OLDEST, NEWEST = "2.10", "2.14"
 
-_NAMES = {
-    # The dispatcher.
-    "DispatchKey": "_C:DispatchKey",
-    "KeySet": "_C:DispatchKeySet",
-    "below_autograd": "_C:_AutoDispatchBelowAutograd",
-    "exclude_keys": "_C:_ExcludeDispatchKeyGuard",
-    "excluded_keys": "_C:_dispatch_tls_local_exclude_set",
-    "force_keys": "_C:_ForceDispatchKeyGuard",
-    "parse_key": "_C:_dispatch_key_parse",
-    "include_key": "_C:_IncludeDispatchKeyGuard",
-    "included_keys": "_C:_dispatch_tls_local_include_set",
-    "keys_of": "_C:_dispatch_keys",
-    "OpOverloadPacket": "_ops:OpOverloadPacket",
-    "ORDERED": "_library.effects:EffectType.ORDERED",
-    "register_effect": "library:Library._register_effectful_op",
-    "pytree": "utils._pytree:",
-    "register_namedtuple": "utils._pytree:_register_namedtuple",
-    # Tensors, and the probe of their layout.
-    "TensorBase": "_C:TensorBase",
-    "library_file": "_C:__file__",
-    "impl_of": ":Tensor._cdata.__get__",
-    "version_of": ":Tensor._version.__get__",
-    "view_base": ":Tensor._base.__get__",
-    "is_zero": ":Tensor._is_zerotensor",
-    "is_functional": ":_is_functional_tensor",
-    "set_conjugated": "_C:_set_conj",
-    "set_negated": "_C:_set_neg",
-    "without_dispatch_modes": "_C:_DisableTorchDispatch",
-    "without_function_modes": "_C:DisableTorchFunction",
-    # Autograd and torch.func.
-    "is_transformed": "_C._functorch:is_functorch_wrapped_tensor",
-    "SingleLevelFunction": "autograd.function:_SingleLevelFunction",
-    "backward_pass_id": "_C:_current_graph_task_id",
-    "backward_keeps_graph": "_C._autograd:_get_current_graph_task_keep_graph",
-    "after_backward_pass": "autograd:Variable._execution_engine.queue_callback",
-    "keeping_version": "autograd.grad_mode:_unsafe_preserve_version_counter",
-    "set_versions": "_C._autograd:_unsafe_set_version_counter",
-    "_saving_hooks": "_C._autograd:_top_saved_tensors_default_hooks",
-    "_forward_mode_is_on": "_C:_is_fwd_grad_enabled",
-    "dispatch_modes": "_C:_len_torch_dispatch_stack",
-    "function_modes": "_C:_len_torch_function_stack",
-    "is_jit_tracing": "_C:_is_tracing",
-    "_transforms": "_C._functorch:get_interpreter_stack",
-    "set_forward_mode": "autograd.forward_ad:_set_fwd_grad_enabled",
-    "single_level_functions": "_functorch.utils:enable_single_level_autograd_function",
-    "transforms_are_active": "_C:_are_functorch_transforms_active",
-    "without_transforms": "_C:_DisableFuncTorch",
-    "current_transform": "_functorch.pyfunctorch:retrieve_current_functorch_interpreter",
-    "is_batched": "_C._functorch:is_batchedtensor",
-    "unwrap_level": "_C._functorch:get_unwrapped",
-    "add_batch_axis": "_C._functorch:_add_batch_dim",
-    "split_batch_axis": "_C._functorch:_unwrap_batched",
-    "is_legacy_batched": "_C._functorch:is_legacy_batchedtensor",
-    "add_legacy_batch_axis": ":_add_batch_dim",
-    "remove_legacy_batch_axis": ":_remove_batch_dim",
-    # The compiler.
-    "FunctionalTensorMode": "_subclasses.functional_tensor:FunctionalTensorMode",
-    "active_fake_mode": "_guards:active_fake_mode",
-    "base_of": "_higher_order_ops.auto_functionalize:get_base",
-    "assert_at_run_time": ":_assert_async",
-    "compiler_options": "_functorch.config:",
-    "_proxy_mode": "fx.experimental.proxy_tensor:get_proxy_mode",
-    "graph_break": "_dynamo:graph_break",
-    "current_node": "_dynamo.utils:get_current_node",
-    "tracing_context": "_guards:TracingContext.try_get",
-    "trace_id": "_guards:CompileContext.current_trace_id",
-    "forget_fixed_floats": "_dynamo.symbolic_convert:TensorifyState.clear",
-    "CachingMode": "utils.checkpoint:_CachingTorchDispatchMode",
-    "CachedMode": "utils.checkpoint:_CachedTorchDispatchMode",
-    "_current_translator": "_dynamo.symbolic_convert:InstructionTranslator.current_tx",
-    "_Codegen": "_dynamo.codegen:PyCodegen",
-    "_build_tuple": "_dynamo.bytecode_transformation:create_build_tuple",
-    "_guards": "_dynamo.guards:",
-    "_sources": "_dynamo.source:",
+FEATURES = {
+    # Each of these has a slower way round it.
+    "speed": {
+        "TensorBase": "_C:TensorBase",
+        "library_file": "_C:__file__",
+        "impl_of": ":Tensor._cdata.__get__",
+        "set_conjugated": "_C:_set_conj",
+        "set_negated": "_C:_set_neg",
+        "include_key": "_C:_IncludeDispatchKeyGuard",
+        "keys_of": "_C:_dispatch_keys",
+        "DispatchKey": "_C:DispatchKey",
+        "is_zero": ":Tensor._is_zerotensor",
+        "empty_on_host": "_C._dynamo.guards:_empty_strided_cpu",
+        "bump_versions": "_C:_increment_version",
+        "_saving_hooks": "_C._autograd:_top_saved_tensors_default_hooks",
+        "_forward_mode_is_on": "_C:_is_fwd_grad_enabled",
+    },
+    # Any call that torch must see. The features below need these too.
+    "operators": {
+        "KeySet": "_C:DispatchKeySet",
+        "parse_key": "_C:_dispatch_key_parse",
+        "included_keys": "_C:_dispatch_tls_local_include_set",
+        "excluded_keys": "_C:_dispatch_tls_local_exclude_set",
+        "exclude_keys": "_C:_ExcludeDispatchKeyGuard",
+        "force_keys": "_C:_ForceDispatchKeyGuard",
+        "below_autograd": "_C:_AutoDispatchBelowAutograd",
+        "without_dispatch_modes": "_C:_DisableTorchDispatch",
+        "without_function_modes": "_C:DisableTorchFunction",
+        "without_transforms": "_C:_DisableFuncTorch",
+        "transforms_are_active": "_C:_are_functorch_transforms_active",
+        "is_transformed": "_C._functorch:is_functorch_wrapped_tensor",
+        "is_functional": ":_is_functional_tensor",
+        "OpOverloadPacket": "_ops:OpOverloadPacket",
+        "ORDERED": "_library.effects:EffectType.ORDERED",
+        "register_effect": "library:Library._register_effectful_op",
+        "pytree": "utils._pytree:",
+        "register_namedtuple": "utils._pytree:_register_namedtuple",
+        "FunctionalTensorMode": "_subclasses.functional_tensor:FunctionalTensorMode",
+        "CachingMode": "utils.checkpoint:_CachingTorchDispatchMode",
+        "CachedMode": "utils.checkpoint:_CachedTorchDispatchMode",
+        "active_fake_mode": "_guards:active_fake_mode",
+        "tracing_context": "_guards:TracingContext.try_get",
+        "_proxy_mode": "fx.experimental.proxy_tensor:get_proxy_mode",
+        "assert_at_run_time": ":_assert_async",
+    },
+    "autograd": {
+        "SingleLevelFunction": "autograd.function:_SingleLevelFunction",
+        "single_level_functions": "_functorch.utils:enable_single_level_autograd_function",
+        "set_forward_mode": "autograd.forward_ad:_set_fwd_grad_enabled",
+        "view_base": ":Tensor._base.__get__",
+        "version_of": ":Tensor._version.__get__",
+        "backward_keeps_graph": "_C._autograd:_get_current_graph_task_keep_graph",
+        "after_backward_pass": "autograd:Variable._execution_engine.queue_callback",
+        "keeping_version": "autograd.grad_mode:_unsafe_preserve_version_counter",
+        "set_versions": "_C._autograd:_unsafe_set_version_counter",
+    },
+    "random ops": {
+        "backward_pass_id": "_C:_current_graph_task_id",
+        "dispatch_modes": "_C:_len_torch_dispatch_stack",
+        "function_modes": "_C:_len_torch_function_stack",
+        "is_jit_tracing": "_C:_is_tracing",
+        "_transforms": "_C._functorch:get_interpreter_stack",
+    },
+    "vmap": {
+        "current_transform": "_functorch.pyfunctorch:retrieve_current_functorch_interpreter",
+        "is_batched": "_C._functorch:is_batchedtensor",
+        "unwrap_level": "_C._functorch:get_unwrapped",
+        "add_batch_axis": "_C._functorch:_add_batch_dim",
+        "split_batch_axis": "_C._functorch:_unwrap_batched",
+        "is_legacy_batched": "_C._functorch:is_legacy_batchedtensor",
+        "add_legacy_batch_axis": ":_add_batch_dim",
+        "remove_legacy_batch_axis": ":_remove_batch_dim",
+    },
+    "torch.compile": {
+        "base_of": "_higher_order_ops.auto_functionalize:get_base",
+        "compiler_options": "_functorch.config:",
+        "graph_break": "_dynamo:graph_break",
+        "current_node": "_dynamo.utils:get_current_node",
+        "trace_id": "_guards:CompileContext.current_trace_id",
+        "forget_fixed_floats": "_dynamo.symbolic_convert:TensorifyState.clear",
+        "_current_translator": "_dynamo.symbolic_convert:InstructionTranslator.current_tx",
+        "_Codegen": "_dynamo.codegen:PyCodegen",
+        "_build_tuple": "_dynamo.bytecode_transformation:create_build_tuple",
+        "_guards": "_dynamo.guards:",
+        "_sources": "_dynamo.source:",
+    },
 }
 
 REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
@@ -107,31 +123,46 @@ _self = sys.modules[__name__]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _NAMES:
-        raise AttributeError(name)
-    with _explained():
-        globals()[name] = pkgutil.resolve_name(f"torch.{_NAMES[name]}".replace(".:", ":"))
-    return globals()[name]
+    for feature, names in FEATURES.items():
+        if name in names:
+            with _explained(feature):
+                globals()[name] = pkgutil.resolve_name(f"torch.{names[name]}".replace(".:", ":"))
+            return globals()[name]
+    raise AttributeError(name)
 
 
-def _unsupported(cause: str) -> ImportError:
+def _unsupported(feature: str, cause: str) -> ImportError:
     return ImportError(
-        f"pyffiops needs torch {OLDEST} or later for this, and knows those up to {NEWEST}, but "
-        f"torch {torch.__version__} {cause}. Install one of those, or a newer pyffiops."
+        f"pyffiops needs torch {OLDEST} or later for {feature}, and knows those up to {NEWEST}, "
+        f"but torch {torch.__version__} {cause}. Install one of those, or a newer pyffiops."
     )
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _explained(feature: str = "torch.compile") -> Iterator[None]:
     try:
         yield
     except (AttributeError, ImportError) as error:
-        raise _unsupported(f"lacks a part that it uses ({error})") from error
+        raise _unsupported(feature, f"lacks a part that it uses ({error})") from error
+
+
+def require(*names: str) -> None:
+    """Fail now, rather than halfway through a step that cannot be undone."""
+    for name in names:
+        getattr(_self, name)
+
+
+def function_base() -> Any:
+    """Return `SingleLevelFunction`, or a base class that fails only once it is applied."""
+    try:
+        return _self.SingleLevelFunction
+    except ImportError:
+        return type("Missing", (), {"apply": lambda *_: _self.SingleLevelFunction})
 
 
 def require_supported_version() -> None:
     if torch.torch_version.TorchVersion(torch.__version__) < f"{OLDEST}.dev0":
-        raise _unsupported("is installed")
+        raise _unsupported("operators", "is installed")
 
 
 def in_forward_mode() -> bool:
@@ -145,13 +176,13 @@ def key_set(*names: str) -> Any:
 
 
 @functools.cache
-def _tracing_keys() -> int:
+def tracing_keys() -> int:
     return int(key_set(*TRACING_KEYS).raw_repr())
 
 
 def is_recording() -> bool:
     """Whether torch is making a program of the operators that are called."""
-    if not _self.included_keys().raw_repr() & _tracing_keys():
+    if not _self.included_keys().raw_repr() & tracing_keys():
         return False
     return torch.jit.is_tracing() or _self._proxy_mode() is not None  # type: ignore[attr-defined,no-untyped-call]
 
@@ -160,15 +191,22 @@ def in_vmap() -> bool:
     return any(it.key().name == "Vmap" for it in _self._transforms() or ())
 
 
+def _may_be_in_checkpoint() -> bool:
+    """One kind of checkpoint has hooks, and the other is an autograd function."""
+    try:
+        may_be_running = _self._saving_hooks(True) or not _self._forward_mode_is_on()
+        return bool(may_be_running or _self.backward_pass_id() >= 0)
+    except ImportError:
+        return True
+
+
 def checkpoints() -> tuple[list[Any], Any]:
     """Return an object for each checkpointed function that the caller is in.
 
     Those that run for the first time are in the list. The other is being recomputed, or is None.
     """
     running: list[Any] = []
-    # One kind of checkpoint has hooks, and the other is an autograd function.
-    may_be_running = _self._saving_hooks(True) or not _self._forward_mode_is_on()
-    if not (may_be_running or _self.backward_pass_id() >= 0):
+    if not _may_be_in_checkpoint():
         return running, None
     frame: types.FrameType | None = sys._getframe()
     while frame:
@@ -201,7 +239,9 @@ def reentrant_inputs(checkpoint: Any) -> list[torch.Tensor]:
 def at_first_checkpoint(function: Callable[[], None]) -> None:
     """Both kinds of checkpoint begin by asking for their device."""
     module: Any = torch.utils.checkpoint
-    original = module._infer_device_type
+    if (original := getattr(module, "_infer_device_type", None)) is None:
+        function()  # as a checkpoint would go unnoticed
+        return
 
     def first(*args: Any) -> Any:
         module._infer_device_type = original

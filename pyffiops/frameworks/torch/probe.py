@@ -1,12 +1,14 @@
 """Finds in the loaded torch what the C fast path needs, and tries each part before it is used.
 
-Nothing here is a public part of torch, so nothing is assumed: offsets are found by searching
-tensors whose contents are known. If any step fails, or PYFFIOPS_TORCH_FAST_PATH is 0, every tensor
-goes through arrays.py, which is slower by some microseconds and otherwise the same.
+A tensor's layout is no public part of torch, so nothing is assumed: offsets are found by searching
+tensors whose contents are known. If any step fails, or PYFFIOPS_TORCH_FAST_PATH is 0, C calls
+torch's getters instead. Failing that too, every tensor goes through arrays.py, which is slower by
+some microseconds and otherwise the same.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -15,32 +17,69 @@ from typing import Any
 import torch
 
 from pyffiops.core import native
-from pyffiops.dtypes import DTYPES
+from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 from pyffiops.frameworks.torch import private
 from pyffiops.frameworks.torch.plain import RequiresGrad
 
 _LARGEST_IMPL = 26 * 8
 _POINTERS_IN_STORAGE = 8 * 8
 _NO_DTYPE = 127
+_FAILURES = AttributeError, ImportError, LookupError, OSError, RuntimeError, TypeError, ValueError
 
 
 @functools.cache
-def connect() -> bool:
-    """Turn the fast path on if it can be, and return whether it is."""
-    if os.environ.get("PYFFIOPS_TORCH_FAST_PATH") == "0":
-        return False
-    try:
-        # The first call may come from inside any mode, which must not see these tensors.
-        with (
-            private.without_dispatch_modes(),
-            private.without_transforms(),
-            private.without_function_modes(),
-            torch.inference_mode(False),
-        ):
-            parts = _probe()
-        return bool(native.connect_torch(*parts))
-    except (AttributeError, ImportError, LookupError, OSError, RuntimeError, TypeError, ValueError):
-        return False
+def connect() -> str | None:
+    """Let C read tensors if it can, and return how it does: by `layout` or by `getters`."""
+    ways = {"layout": _layout, "getters": _getters}
+    if os.environ.get("PYFFIOPS_TORCH_FAST_PATH") == "0" or os.name != "posix":
+        del ways["layout"]
+    for way, find in ways.items():
+        with contextlib.suppress(*_FAILURES):
+            if native.connect_torch(
+                torch.Tensor.__dlpack_c_exchange_api__,
+                torch.is_grad_enabled,
+                vars(torch.autograd.forward_ad),
+                -1,  # its `_current_level` outside forward-mode differentiation
+                ("torch", RequiresGrad("an input requires grad")),
+                torch.Tensor,
+                torch.nn.Parameter,
+                way == "layout",
+                find(),
+            ):
+                return way
+    return None
+
+
+def _getters() -> tuple[Any, ...]:
+    tensor, storage = torch.Tensor, torch.UntypedStorage
+    return (
+        tensor.requires_grad,
+        tensor.is_neg,
+        tensor.is_conj,
+        tensor.storage_offset,
+        tensor.untyped_storage,
+        storage.resizable,
+        storage.is_shared,
+        torch.overrides.has_torch_function_unary,
+        private.included_keys,  # no public getter tells of modes
+        private.KeySet.raw_repr,
+        torch.is_autocast_enabled,
+        private.bump_versions,  # the public one is Python, where a signal might raise
+        private.tracing_keys(),
+        private.empty_on_host,
+        tuple(vars(torch).get(NAMES_BY_CODE.get(code, "")) for code in range(256)),
+    )
+
+
+def _layout() -> tuple[Any, ...]:
+    # The first call may come from inside any mode, which must not see these tensors.
+    with (
+        private.without_dispatch_modes(),
+        private.without_transforms(),
+        private.without_function_modes(),
+        torch.inference_mode(False),
+    ):
+        return _probe()
 
 
 def _word(address: int) -> int:
@@ -87,7 +126,6 @@ def _probe() -> tuple[Any, ...]:
     ):
         raise LookupError("torch's functions have changed")
     return (
-        torch.Tensor.__dlpack_c_exchange_api__,
         impl_offset,
         keys_offset,
         start_offset,
@@ -96,12 +134,6 @@ def _probe() -> tuple[Any, ...]:
         ctypes.cast(bump_version, ctypes.c_void_p).value,
         library._handle,
         private.THREAD_KEYS,
-        torch.is_grad_enabled,
-        vars(torch.autograd.forward_ad),
-        -1,  # its `_current_level` outside forward-mode differentiation
-        ("torch", RequiresGrad("an input requires grad")),
-        torch.Tensor,
-        torch.nn.Parameter,
         _autocast_keys(library),
         *_allocation(library),
     )

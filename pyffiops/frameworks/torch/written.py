@@ -33,7 +33,7 @@ _READERS = {
 """Methods that no gradient passes through, but that refuse or pass on `requires_grad`."""
 
 
-class _Written(private.SingleLevelFunction):  # type: ignore[misc]
+class _Written(private.function_base()):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, origin: Origin, *sources: Any) -> torch.Tensor:
         ctx.pyffiops_origin = origin
@@ -48,7 +48,7 @@ class _Written(private.SingleLevelFunction):  # type: ignore[misc]
         return (None,) * len(ctx.needs_input_grad)
 
 
-class _Follows(private.SingleLevelFunction):  # type: ignore[misc]
+class _Follows(private.function_base()):  # type: ignore[misc]
     """Gives an output that was computed from marked tensors its place after them."""
 
     @staticmethod

@@ -95,7 +95,8 @@ static int read_device_array(Frame *frame, Array *array) {
                       object->shape, strides, 1);
 }
 
-static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCall *call) {
+static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCall *call,
+                           UNUSED int hints) {
     const DeviceArray *array = (DeviceArray *)object;
     bool is_alike = Py_TYPE(object) == public_type && !array->pending && !array->offset &&
                     !array->is_permuted && array->device->type == call->device &&

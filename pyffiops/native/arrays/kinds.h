@@ -11,6 +11,13 @@
 /* What `read` returns, beside 0 and -1, to leave an object to Python. */
 enum { DECLINED = 1 };
 
+/* What a memo knows of an array, which may save a kind some questions. */
+enum {
+    HINT_FIRST = 1, /* no array of this call has been asked about yet */
+    HINT_CASTS = 2, /* the op follows autocast */
+    HINT_NEW = 4,   /* `allocate` has just returned it */
+};
+
 /* Only `name` and `allocate` are needed. */
 struct ArrayKind {
     const char *name;
@@ -25,7 +32,7 @@ struct ArrayKind {
     void (*note_write)(PyObject *object);
     /* For the memo: the data of a dense array that `read` would accept, with the dtype and shape
      * of `value`, on the call's device. Otherwise NULL, with no error. */
-    void *(*data_if_alike)(PyObject *object, const PfoValue *value, const PfoCall *call);
+    void *(*data_if_alike)(PyObject *object, const PfoValue *value, const PfoCall *call, int hints);
     /* For finding a memo: the hash_layout of such an array. For any other object, 0. */
     uint64_t (*hash)(PyObject *object);
     /* Whether an object is of this kind, and its memory is from the framework's own allocator. */

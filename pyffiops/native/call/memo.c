@@ -14,6 +14,7 @@ typedef struct Slot {
     int position; /* among the arguments; or FIXED, or ALLOCATED */
     int numpy_flags;
     bool written, is_fixed;
+    uint8_t hints;
 } Slot;
 
 enum { FIXED = -1, ALLOCATED = -2 };
@@ -27,7 +28,7 @@ struct Memo {
     PfoFunction kernel;
     const ArrayKind *kind;
     int same_count, size_count, array_position;
-    bool allocates, writes, can_adapt;
+    bool allocates, reads_arrays, writes, can_adapt;
     Slot *end, slots[MAX_SLOTS];
     const PfoValue *values[MAX_SLOTS];
     PfoValue *checked[2 * MAX_SLOTS]; /* the same for the check, which has type[Q]s among them */
@@ -67,7 +68,14 @@ static bool keep_array(Memo *memo, Slot *slot, const Array *array) {
     if (array->kind != memo->kind || array->byte_strides || array->flags & unusual ||
         array->value.count == 0 || array->value.offset)
         return false;
-    if (slot->position >= 0) memo->array_position = slot->position;
+    if (slot->position >= 0) {
+        slot->hints =
+            (memo->reads_arrays ? 0 : HINT_FIRST) | (memo->python->has_autocast ? HINT_CASTS : 0);
+        memo->array_position = slot->position;
+        memo->reads_arrays = true;
+    } else if (slot->position == ALLOCATED) {
+        slot->hints = HINT_NEW;
+    }
     slot->bytes = array->high - array->low;
     slot->alignment_mask = array->handle ? 0 : dtype_info[array->value.dtype].itemsize - 1;
     slot->written = array->flags & WRITTEN;
@@ -213,7 +221,7 @@ static inline void *data_if_alike(const Memo *memo, const Slot *slot, PyObject *
             return NULL;
         data = PyArray_DATA(array);
     } else {
-        data = memo->kind->data_if_alike(object, &slot->value, &memo->invocation.call);
+        data = memo->kind->data_if_alike(object, &slot->value, &memo->invocation.call, slot->hints);
     }
     return (uintptr_t)data & slot->alignment_mask ? NULL : data;
 }

@@ -2,10 +2,12 @@
  *
  * Whether a tensor is sparse, negated, conjugated, wrapped or being traced is all in two words:
  * its dispatch keys, and the thread's. Python examines the first tensor with each pair of them, and
- * later ones need only be compared, which saves a dozen attribute lookups for each. */
+ * later ones need only be compared, which saves a dozen attribute lookups for each. Where those
+ * words cannot be found, torch_getters.c asks torch the same questions at each call. */
 #include "../arrays/array.h"
 #include "../arrays/dlpack.h"
 #include "../arrays/dtypes.h"
+#include "torch_getters.h"
 
 /* What probe.py has found, and tried out, in the torch that is loaded. It is set once, before any
  * state counts as plain. */
@@ -38,7 +40,8 @@ typedef struct State {
 
 enum { MAX_STATES = 32 };
 static State plain_states[MAX_STATES];
-static atomic_int plain_count; /* states are only ever added, so readers need no lock */
+static atomic_int plain_count;   /* states are only ever added, so readers need no lock */
+static atomic_bool uses_getters; /* in their place, once Python has seen a plain tensor */
 static PyObject *allocators;
 
 static void *impl_of(PyObject *tensor) { return *(void **)((char *)tensor + torch.impl_offset); }
@@ -66,6 +69,10 @@ static PyObject *remember_plain(PyObject *Py_UNUSED(module), PyObject *arguments
     PyObject *tensor;
     int has_version;
     if (!PyArg_ParseTuple(arguments, "Op", &tensor, &has_version)) return NULL;
+    if (!torch.requires_grad) {
+        uses_getters = true;
+        Py_RETURN_NONE;
+    }
     mutex_lock(&cache_lock);
     State state = state_of(impl_of(tensor));
     state.has_version = has_version;
@@ -81,12 +88,18 @@ static bool in_forward_mode(void) {
     return PyDict_GetItemWithError(torch.forward_ad, names._current_level) != torch.no_level;
 }
 
-static bool autograd_is_watching(const void *impl) {
-    if (in_forward_mode()) return true;
-    if (!torch.requires_grad(impl)) return false;
+static bool grad_is_enabled(void) {
     PyObject *enabled = PyObject_CallNoArgs(torch.is_grad_enabled);
     Py_XDECREF(enabled);
     return enabled != Py_False;
+}
+
+static bool autograd_is_watching(const void *impl) {
+    return in_forward_mode() || (torch.requires_grad(impl) && grad_is_enabled());
+}
+
+static bool has_plain_type(PyObject *object) {
+    return Py_TYPE(object) == torch.tensor_type || Py_TYPE(object) == torch.parameter_type;
 }
 
 /* Sharded training frees the storage under live views, whose address is then their offset. */
@@ -107,22 +120,41 @@ static const State *view_plain(PyObject *tensor, DlTensor *view) {
 
 /* For the memo, which knows nothing of autocast. */
 static bool view_if_plain_tensor(PyObject *object, DlTensor *view) {
-    return plain_count && !(thread_keys()[1] & torch.autocast_keys) &&
-           (Py_TYPE(object) == torch.tensor_type || Py_TYPE(object) == torch.parameter_type) &&
+    return plain_count && !(thread_keys()[1] & torch.autocast_keys) && has_plain_type(object) &&
            view_plain(object, view);
+}
+
+/* For a tensor that is known to be plain, and for a hash, whose memo then checks for itself. */
+static bool view_unchecked(PyObject *object, DlTensor *view) {
+    if (!uses_getters || !has_plain_type(object)) return false;
+    if (torch.api->view(object, view) == 0) return true;
+    PyErr_Clear();
+    return false;
+}
+
+/* What is true of the thread is asked only for a call's first tensor. */
+static NOINLINE bool view_by_getters(PyObject *object, int hints, DlTensor *view) {
+    if (hints & HINT_NEW) return view_unchecked(object, view);
+    if (!uses_getters || !has_plain_type(object)) return false;
+    if (hints & HINT_FIRST && (in_forward_mode() || !getters_thread_is_plain(object) ||
+                               (hints & HINT_CASTS && getters_autocast_is_on())))
+        return false;
+    return !(getters_requires_grad(object) && grad_is_enabled()) &&
+           getters_view(torch.api, object, view);
 }
 
 static uint64_t hash(PyObject *object) {
     DlTensor view;
-    if (!view_if_plain_tensor(object, &view)) return 0;
+    if (!view_if_plain_tensor(object, &view) && !view_unchecked(object, &view)) return 0;
     int place = view.device_type == PFO_CPU ? 0 : view.device_id + 1;
     return hash_layout(place << 16 | view.code << 8 | view.bits, view.ndim, view.shape);
 }
 
-static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCall *call) {
+static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCall *call,
+                           int hints) {
     DlTensor view;
-    if (!view_if_plain_tensor(object, &view) || view.device_type != call->device ||
-        view.ndim != value->ndim ||
+    if (!(view_if_plain_tensor(object, &view) || view_by_getters(object, hints, &view)) ||
+        view.device_type != call->device || view.ndim != value->ndim ||
         (call->device != PFO_CPU && view.device_id != call->device_index) ||
         dtype_of_dlpack(view.code, view.bits, view.lanes) != (int)value->dtype)
         return NULL;
@@ -136,31 +168,56 @@ static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCal
 /* torch's allocator frees memory by its address. A file's mapping, shared memory and what another
  * library lent each have a context of their own for that. */
 static bool owns_storage(PyObject *object) {
-    if (!plain_count || !PyObject_TypeCheck(object, torch.tensor_type)) return false;
+    if (!plain_count) return uses_getters && has_plain_type(object) && getters_owns_storage(object);
+    if (!PyObject_TypeCheck(object, torch.tensor_type)) return false;
     const char *storage = *(const char **)((char *)impl_of(object) + torch.storage_offset);
     return storage && *(void *const *)(storage + torch.data_offset) ==
                           *(void *const *)(storage + torch.context_offset);
 }
 
 static void bump_version(PyObject *tensor) {
+    if (uses_getters) {
+        getters_bump_version(tensor);
+        return;
+    }
     void *impl = impl_of(tensor);
     const State *state = find_plain(state_of(impl));
     if (state && state->has_version) torch.bump_version(&impl);
 }
 
 /* Saves Python from finding out that a plain input requires grad. */
-static int decline(const Frame *frame, const Array *array) {
-    void *impl = impl_of(array->object);
-    if (frame->out || frame->like || frame->stream || array->flags & WRITTEN || !plain_count ||
-        !find_plain(state_of(impl)) || in_forward_mode() || !autograd_is_watching(impl))
-        return DECLINED;
+static int leave_to_autograd(const Frame *frame, const Array *array) {
+    if (frame->out || frame->like || frame->stream || array->flags & WRITTEN) return DECLINED;
     PyErr_SetObject(Reroute, torch.to_autograd);
     return -1;
 }
 
+/* Each of these two returns 0 with the view filled in, or what `read` must return. */
+static int read_by_layout(const Frame *frame, const Array *array, DlTensor *view) {
+    if (view_plain(array->object, view)) return 0;
+    void *impl = impl_of(array->object);
+    return find_plain(state_of(impl)) && !in_forward_mode() && autograd_is_watching(impl)
+               ? leave_to_autograd(frame, array)
+               : DECLINED;
+}
+
+static NOINLINE int read_by_getters(const Frame *frame, const Array *array, DlTensor *view) {
+    const Array *first = frame->check.first;
+    bool thread_is_known = first && first->kind == &torch_kind && !first->on_write;
+    if (!uses_getters || in_forward_mode() ||
+        !(thread_is_known || getters_thread_is_plain(array->object)) ||
+        !getters_view(torch.api, array->object, view))
+        return DECLINED;
+    return getters_requires_grad(array->object) && grad_is_enabled()
+               ? leave_to_autograd(frame, array)
+               : 0;
+}
+
 static int read_tensor(Frame *frame, Array *array) {
     DlTensor view;
-    if (!view_plain(array->object, &view)) return decline(frame, array);
+    int result =
+        plain_count ? read_by_layout(frame, array, &view) : read_by_getters(frame, array, &view);
+    if (result) return result;
     int dtype = dtype_of_dlpack(view.code, view.bits, view.lanes);
     if (dtype == PFO_NO_DTYPE) return DECLINED;
     if (view.device_type == PFO_CUDA || view.device_type == PFO_ROCM) {
@@ -181,7 +238,6 @@ static int current_stream(int device, int index, void **stream) {
 /* Saves parsing arguments, which is most of a small tensor's cost. Returns NULL, with no error, to
  * leave the tensor to Python, which can report a failure. */
 static PyObject *allocate_small(const PfoCall *call, int dtype, int ndim, const int64_t *shape) {
-    if (!plain_count || !torch.empty_strided || torch.dtypes[dtype] == NO_TORCH_DTYPE) return NULL;
     int64_t strides[PFO_MAX_AXES], size = 1;
     for (int i = ndim - 1; i >= 0; i--) {
         strides[i] = size;
@@ -189,6 +245,9 @@ static PyObject *allocate_small(const PfoCall *call, int dtype, int ndim, const 
             return NULL;
     }
     bool on_gpu = call->device != PFO_CPU; /* torch numbers the host 0, and either kind of GPU 1 */
+    if (!plain_count)
+        return uses_getters && !on_gpu ? getters_allocate(dtype, ndim, shape, strides) : NULL;
+    if (!torch.empty_strided || torch.dtypes[dtype] == NO_TORCH_DTYPE) return NULL;
     void *handle;
     if (torch.empty_strided(ndim, shape, strides, torch.dtypes[dtype], on_gpu,
                             on_gpu ? call->device_index : -1, &handle) != 0)
@@ -221,31 +280,40 @@ static PyObject *allocate(const Invocation *invocation, int dtype, int ndim, con
     return tensor;
 }
 
-static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    PyObject *capsule;
+static int parse_layout(PyObject *layout, struct Torch *found) {
     unsigned long long requires_grad, bump, c10, autocast, empty, delete, wrap;
     Py_ssize_t dtype_count;
-    struct Torch found;
-    if (!PyArg_ParseTuple(arguments, "Onnn(nnn)KKKsOO!OOOOKKKKy#", &capsule, &found.impl_offset,
-                          &found.keys_offset, &found.start_offset, &found.storage_offset,
-                          &found.data_offset, &found.context_offset, &requires_grad, &bump, &c10,
-                          &found.thread_keys_symbol, &found.is_grad_enabled, &PyDict_Type,
-                          &found.forward_ad, &found.no_level, &found.to_autograd,
-                          &found.tensor_type, &found.parameter_type, &autocast, &empty, &delete,
-                          &wrap, &found.dtypes, &dtype_count))
-        return NULL;
-    found.requires_grad = (bool (*)(const void *))(uintptr_t)requires_grad;
-    found.bump_version = (void (*)(void *const *))(uintptr_t)bump;
-    found.autocast_keys = autocast;
-    found.empty_strided =
+    if (!PyArg_ParseTuple(layout, "nnn(nnn)KKKsKKKKy#", &found->impl_offset, &found->keys_offset,
+                          &found->start_offset, &found->storage_offset, &found->data_offset,
+                          &found->context_offset, &requires_grad, &bump, &c10,
+                          &found->thread_keys_symbol, &autocast, &empty, &delete, &wrap,
+                          &found->dtypes, &dtype_count))
+        return -1;
+    found->requires_grad = (bool (*)(const void *))(uintptr_t)requires_grad;
+    found->bump_version = (void (*)(void *const *))(uintptr_t)bump;
+    found->autocast_keys = autocast;
+    found->empty_strided =
         (int32_t (*)(int64_t, const int64_t *, const int64_t *, int32_t, int32_t, int32_t,
                      void **))(uintptr_t)(dtype_count >= DTYPE_LIMIT ? empty : 0);
-    found.delete_tensor = (int32_t (*)(void *))(uintptr_t)delete;
-    found.wrap_tensor = (PyObject * (*)(const void *))(uintptr_t)wrap;
-    found.c10 = (void *)(uintptr_t)c10;
+    found->delete_tensor = (int32_t (*)(void *))(uintptr_t)delete;
+    found->wrap_tensor = (PyObject * (*)(const void *))(uintptr_t)wrap;
+    found->c10 = (void *)(uintptr_t)c10;
+    return 0;
+}
+
+static PyObject *connect_torch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *capsule, *parts;
+    int is_layout;
+    struct Torch found = {0};
+    if (!PyArg_ParseTuple(arguments, "OOO!OOOOpO!", &capsule, &found.is_grad_enabled, &PyDict_Type,
+                          &found.forward_ad, &found.no_level, &found.to_autograd,
+                          &found.tensor_type, &found.parameter_type, &is_layout, &PyTuple_Type,
+                          &parts))
+        return NULL;
     found.api = dlpack_exchange(capsule);
     if (!found.api || !found.api->view || !found.api->current_stream) Py_RETURN_FALSE;
     Py_INCREF(arguments); /* for good, as the fields borrow from it */
+    if ((is_layout ? parse_layout(parts, &found) : getters_connect(parts)) < 0) return NULL;
     mutex_lock(&cache_lock);
     if (!torch.api) torch = found;
     mutex_unlock(&cache_lock);
