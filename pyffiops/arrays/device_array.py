@@ -20,10 +20,18 @@ if TYPE_CHECKING:
 
 
 class DeviceArray(native.DeviceArray):  # type: ignore[misc]
-    """A dense array on a GPU or a custom device. Ops, `to_device` and `from_pointer` make these.
+    """A dense array on a GPU or a custom device, for programs that use no framework.
 
-    Work on it is ordered across streams, and its memory is freed only after that work.
-    torch and CuPy take it without a copy, through `from_dlpack`.
+    Make one with `pyffiops.to_device` or `DeviceArray.from_pointer`. An op that is given one
+    returns more of them. Work on it is ordered across streams, and its memory is freed only after
+    that work. torch and CuPy take it without a copy, through their `from_dlpack`.
+
+    Attributes:
+        shape: The size of each axis.
+        device: The device's number.
+        address: Where its memory is. On some custom devices this is a handle.
+        offset: The number of bytes between `address` and the first element.
+        nbytes: The number of bytes that its elements take.
     """
 
     __module__ = "pyffiops"
@@ -45,10 +53,17 @@ class DeviceArray(native.DeviceArray):  # type: ignore[misc]
         *,
         offset: int = 0,
     ) -> DeviceArray:
-        """Wrap dense memory from elsewhere, whose writers have used the default stream.
+        """Wrap dense device memory that something else allocated, without a copy.
 
-        It begins `offset` bytes after `address`, which on some devices is a handle. The array never
-        frees the memory. It keeps `owner` alive until the work on it is done.
+        The array never frees the memory. Earlier writes to it must have used the default stream.
+
+        Args:
+            address: The memory's address, or on some custom devices its handle.
+            shape: The size of each axis, in row-major order.
+            dtype: The type of the elements, such as `"float32"`.
+            device: A CUDA GPU's number, or a name such as `"opencl:0"`.
+            owner: An object to keep alive until the work on the array is done.
+            offset: The number of bytes between `address` and the first element.
         """
         name = dtype_names.name_of(dtype)
         if name is None:
@@ -62,7 +77,7 @@ class DeviceArray(native.DeviceArray):  # type: ignore[misc]
 
     @property
     def device_name(self) -> str:
-        """Where it is, as in `"cuda:0"`."""
+        """The kind and number of its device, as in `"cuda:0"`."""
         return f"{runtime.BY_TYPE[self._device_type].name}:{self.device}"
 
     @property
@@ -71,19 +86,22 @@ class DeviceArray(native.DeviceArray):  # type: ignore[misc]
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
         return dtype_names.numpy_dtype(self._dtype_code)
 
     @property
     def strides(self) -> tuple[int, ...] | None:
-        """In bytes, if an op gave its axes another order in memory. None if it is row-major."""
+        """Its strides in bytes, or None if it is row-major, as most are."""
         return self._steps and tuple(step * self.dtype.itemsize for step in self._steps)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def numpy(self) -> NDArray[Any]:
@@ -158,7 +176,13 @@ class DeviceArray(native.DeviceArray):  # type: ignore[misc]
 def to_device(array: Any, device: int | str = 0) -> DeviceArray:
     """Copy a host array to a device. A dense array that is there already is wrapped instead.
 
-    `device` is a CUDA GPU's number, or a name such as `"cuda:1"` or `"opencl:0"`.
+    Args:
+        array: The array to copy, such as one of NumPy's.
+        device: A CUDA GPU's number, or a name such as `"cuda:1"` or `"opencl:0"`.
+
+    Example:
+        x = pyffiops.to_device(np.ones(4, "float32"))
+        q = quant.quantize(x, 0.5).numpy()
     """
     (kind, index), prefix = runtime.find(device), "to_device(): "
     if isinstance(array, DeviceArray):

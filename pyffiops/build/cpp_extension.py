@@ -39,7 +39,10 @@ def load(
     verbose: bool = False,
     **options: Any,
 ) -> Library:
-    """Call `pyffiops.load`, with the arguments in Paddle's order."""
+    """Call `pyffiops.load`, with the arguments named and ordered as in Paddle's `load`.
+
+    It is for code that comes from `paddle.utils.cpp_extension`. New code can use `pyffiops.load`.
+    """
     return jit.load(
         name,
         sources,

@@ -108,7 +108,10 @@ class BuildExtension(BuildPlugins, build_ext):
 
     @classmethod
     def with_options(cls, **options: Any) -> type[BuildExtension]:
-        """`no_python_abi_suffix` and `output_dir` count. Others, such as `use_ninja`, do not."""
+        """Return the command with options set, as torch's method of this name does.
+
+        `no_python_abi_suffix` and `output_dir` apply. Others, such as `use_ninja`, are ignored.
+        """
         return type(cls.__name__, (cls,), {"_chosen": cls._chosen | options})
 
     def finalize_options(self) -> None:
@@ -121,7 +124,13 @@ class BuildExtension(BuildPlugins, build_ext):
 def setup(
     *, ext_modules: setuptools.Extension | Iterable[setuptools.Extension] = (), **attributes: Any
 ) -> setuptools.Distribution:
-    """Call `setuptools.setup`. A lone extension with no name takes the distribution's."""
+    """Call `setuptools.setup`, and build each `CppExtension` in `ext_modules` as a plugin.
+
+    If there is one extension and it has no name, it takes the distribution's.
+
+    Example:
+        setup(name="myops", ext_modules=CUDAExtension(sources=["ops.cpp", "ops.cu"]))
+    """
     given = [ext_modules] if isinstance(ext_modules, setuptools.Extension) else list(ext_modules)
     ours = [each for each in given if isinstance(each, CppExtension)]
     if len(ours) == 1 and not ours[0]._name and attributes.get("name"):

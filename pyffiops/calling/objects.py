@@ -10,7 +10,15 @@ from pyffiops.core import native
 
 
 class Object(native.Object):  # type: ignore[misc]
-    """A plugin's object. It is destroyed by `close`, after a `with`, or with its last reference."""
+    """The base of the classes that plugins declare, such as an index or a plan.
+
+    Ops make the objects, and an op whose first parameter is of a class is a method of that class.
+    An object is destroyed by `close()`, at the end of a `with` block, or with its last reference,
+    once the calls that use it are done. It can be neither pickled nor copied.
+
+    Attributes:
+        closed: Whether it has been closed. Giving an op a closed object is a `ValueError`.
+    """
 
     __module__ = "pyffiops"
     __slots__ = ("__weakref__",)

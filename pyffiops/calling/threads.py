@@ -21,7 +21,11 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int) -> None:
-    """Set the most threads that one kernel uses, counting the caller's."""
+    """Set the most threads that one kernel uses, counting the caller's.
+
+    All plugins share one pool. Until this is called, its size is `PYFFIOPS_NUM_THREADS`, else
+    `OMP_NUM_THREADS`, else the number of cores that the process may use.
+    """
     if isinstance(count, bool) or not hasattr(count, "__index__"):
         raise TypeError(f"the number of threads is an int, not {type(count).__name__}.")
     if not 1 <= count <= MAX_THREADS:

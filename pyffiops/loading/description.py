@@ -170,7 +170,21 @@ class Description(_Fields):
 
 
 def describe(library: str | os.PathLike[str]) -> Description:
-    """Return what a plugin declares. It is found as `register` finds it, but never runs."""
+    """Read what a plugin declares, without loading it or running any of its code.
+
+    The result has the plugin's `name`, `version` and `path`, and `ops`, a dict by name. Each op
+    has `name`, `signature`, `doc`, `kernels` (each with `device` and `dtypes`), `gradient` and
+    `traits`.
+
+    Args:
+        library: A path or a name, as for `pyffiops.register`.
+
+    Raises:
+        LoadError: The library cannot be found or read, or declares something wrongly.
+
+    Example:
+        print(pyffiops.describe("libquant.so").ops["quantize"].signature)
+    """
     path = search.find(library).path
     with opened(path) as descriptor:
         return from_records(records.read(FileBytes(descriptor), path, to_run=False)[0], path)

@@ -11,10 +11,11 @@ from pyffiops.loading.image import Image
 
 
 class Library(ModuleType):
-    """A plugin whose attributes are its ops. `register` makes these.
+    """A loaded plugin: a module whose attributes are its ops and classes.
 
-    Its own data has dunder names, so that ops can be called anything: `__name__`, `__file__`,
-    `__version__`, `__all__`, and `__description__`, which is what `describe` returns.
+    `pyffiops.register` and `pyffiops.load` make these. Its own data has names with double
+    underscores, so that an op can be called anything: `__name__`, `__file__`, `__version__`,
+    `__all__`, and `__description__`, which is what `pyffiops.describe` returns.
     """
 
     __module__ = "pyffiops"

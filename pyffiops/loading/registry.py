@@ -33,11 +33,21 @@ def register(library: str | os.PathLike[str]) -> Library: ...
 def register(library: str | os.PathLike[str]) -> Library:
     """Load a plugin and return it, as a module whose attributes are its ops.
 
-    A `PathLike`, or a string with a `/`, is that file. `"libquant.so"` is that file in the working
-    folder if there is one, and otherwise means `"quant"`. A name such as `"quant"` or
-    `"mypkg.libscale"` is sought in `PYFFIOPS_PATH` and then among the installed plugins.
+    Loading a library runs its code; `pyffiops.describe` does not. Registering an unchanged file
+    again returns the same `Library`, and after a relink it returns the new code.
 
-    Loading a library runs its code. `describe` does not. Raises `LoadError`.
+    Args:
+        library: A `PathLike`, or a string with a `/`, is that file. A name such as `"quant"` or
+            `"mypkg.libscale"` is looked up in the folders of `PYFFIOPS_PATH`, and then among the
+            installed plugins. `"libquant.so"` is that file in the working folder if there is one,
+            and otherwise means `"quant"`.
+
+    Raises:
+        LoadError: The library cannot be found or loaded, or declares something wrongly.
+
+    Example:
+        quant = pyffiops.register("libquant.so")
+        q = quant.quantize(np.ones(4, "float32"), 0.5)
     """
     found = search.find(library)
     return open_library(found.path, module=found.module)

@@ -106,7 +106,16 @@ class PackedLinear(Packed):
 class Linear(PackedLinear, nn.Linear, metaclass=abc.ABCMeta):  # type: ignore[override]
     """An `nn.Linear` with frozen, quantized weights. Gradients reach its input and its bias.
 
-    The constructor gives weights of zero, for `load_state_dict` to fill. `block` is NF4's.
+    `from_linear` quantizes an existing layer. The constructor gives weights of zero, for
+    `load_state_dict` to fill, and takes these arguments besides those of `nn.Linear`.
+
+    Args:
+        format: How the weights are stored, such as `"q4_0"`, `"nf4"` or `"fp8"`.
+        activations: `"int8"` quantizes the input too, for GGUF formats.
+        block: For NF4, the number of weights that share a scale.
+
+    Attributes:
+        packed: The quantized weights.
     """
 
     _dense = nn.Linear

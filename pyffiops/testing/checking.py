@@ -49,13 +49,23 @@ def check(
 ) -> Report:
     """Test a plugin with calls generated from its signatures, in a process of its own.
 
-    `ops` and `devices` choose kernels; by default, all that can run here. `values` gives the only
-    values to try for an attribute or an axis, by `name` or `op.name`. Each kernel gets `calls`
-    calls, and one that takes `timeout` seconds is a hang. Custom devices come from
-    `device_plugins`, and from the plugins that this process has registered. `examples` has, for
-    ops whose values matter, a function that makes valid arguments of a `numpy.random.Generator`.
+    It finds stray reads and writes, unwritten outputs, wrong gradients, devices that disagree,
+    crashes and hangs. It cannot know what an op should compute.
 
-    Returns the report if it is `ok`, and otherwise raises `CheckError`, an `AssertionError`.
+    Args:
+        library: A registered library, or a path or a name as for `pyffiops.register`.
+        ops: The names of the ops to check. By default, all.
+        devices: The devices to check, such as `"cuda"`. By default, all that can be used here.
+        values: The only values to try for an attribute or an axis, by `name` or `op.name`.
+        seed: Chooses the calls and their data.
+        calls: The number of calls for each kernel.
+        timeout: The seconds after which one call counts as a hang.
+        device_plugins: Plugins that bring custom devices, besides those that are registered.
+        examples: For each op whose values matter, a function that takes a
+            `numpy.random.Generator` and returns valid arguments.
+
+    Raises:
+        CheckError: The report is not `ok`. This is an `AssertionError`, so it fails a test.
     """
     __tracebackhide__ = True  # pytest shows the caller's line and the report
     if calls < 1 or not 0 < timeout < 1e9:

@@ -11,17 +11,23 @@ from pyffiops.terminal import printable
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault in one kernel."""
+    """A fault in one kernel.
+
+    Attributes:
+        op: The op's name.
+        kernel: The device and dtypes, such as `cpu T=float32`.
+        kind: The kind of fault, such as `unwritten output`.
+        message: What was seen.
+        call: The smallest call found to show it, with each array as its dtype and shape.
+        arguments: That call's arguments by name, with NumPy arrays.
+    """
 
     op: str
     kernel: str
-    """The device and dtypes, such as `cpu T=float32`."""
     kind: str
     message: str
     call: str
-    """The smallest call that was found to show it, with each array as its dtype and shape."""
     arguments: dict[str, Any] = field(repr=False, compare=False)
-    """That call's arguments by name, with NumPy arrays."""
 
     def __str__(self) -> str:
         return f"FAILED {self.op} [{self.kernel}] {self.kind}: {self.message}\n    {self.call}"
@@ -29,18 +35,25 @@ class Finding:
 
 @dataclass
 class Report:
-    """The outcome for each op. `str` gives what `pyffiops check` prints."""
+    """The outcome for each op. `str` gives what `pyffiops check` prints.
+
+    Attributes:
+        plugin: The plugin's name.
+        seed: The seed that chose the calls.
+        calls: How many generated calls the kernels accepted.
+        passed: The ops that showed no fault.
+        findings: The faults.
+        unchecked: Ops with a kernel for which no valid call was found, and why.
+        skipped: What could not run here, such as CUDA kernels without a GPU, and for which ops.
+    """
 
     plugin: str
     seed: int
     calls: int = 0
-    """How many generated calls the kernels accepted."""
     passed: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     unchecked: dict[str, str] = field(default_factory=dict)
-    """Ops with a kernel for which no valid call was found, and why."""
     skipped: dict[str, list[str]] = field(default_factory=dict)
-    """What could not run here, such as CUDA kernels without a GPU, and the ops that it concerns."""
 
     @property
     def ok(self) -> bool:
@@ -61,7 +74,11 @@ class Report:
 
 
 class CheckError(Error, AssertionError):
-    """A plugin did not pass its check."""
+    """A plugin did not pass its check.
+
+    Attributes:
+        report: The `Report`, with the findings.
+    """
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
