@@ -13,9 +13,14 @@ from pyffiops.loading.library import Library
 def to_torch(source: Op | Library, namespace: str | None = None) -> Any:
     """Return an op as a `torch.library` operator, or a library as a module of such operators.
 
-    The schema, the fake kernel and autograd all come from what the plugin declares.
-    `namespace` puts the operators in `torch.ops.<namespace>`, which is how exported programs know
-    them, whatever the build.
+    A plain op already works on tensors, in autograd and in `torch.compile`. Use this where the
+    operator itself is needed, as by `torch.library.opcheck`. Its schema, fake kernel and gradient
+    all come from what the plugin declares.
+
+    Args:
+        source: An op or a library.
+        namespace: Puts the operators in `torch.ops.<namespace>`, so that an exported program finds
+            them under the same name after the plugin is rebuilt.
     """
     if namespace is None:
         return _convert("torch", source)
@@ -27,7 +32,9 @@ def to_torch(source: Op | Library, namespace: str | None = None) -> Any:
 def to_jax(source: Op | Library) -> Any:
     """Return an op as a JAX function, or a library as a module of such functions.
 
-    They run through XLA's FFI, eagerly and under `jit`, `grad` and `vmap`.
+    They run through XLA's FFI, eagerly and under `jit`, `grad` and `vmap`. A plain op takes JAX
+    arrays too, but these return JAX arrays whatever they are given, and return the new value of
+    each `Mut` array after the outputs.
     """
     return _convert("jax", source)
 

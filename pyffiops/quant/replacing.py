@@ -33,7 +33,14 @@ def quantize_(
 ) -> Model:
     """Quantize the model's `nn.Linear` and `Conv1D` layers in place, and return it.
 
-    `skip` holds modules' names, or any of their parts between dots: "lm_head", "layers.0", "mlp".
+    A warning names the matrices that were left in floats, and says why.
+
+    Args:
+        model: Any torch model.
+        format: How the weights are stored, such as `"q4_0"`, `"nf4"` or `"fp8"`.
+        skip: Modules to leave alone, by their names or any parts of them between dots, such as
+            `"lm_head"`, `"layers.0"` or `"mlp"`.
+        activations: `"int8"` quantizes each layer's input too, for GGUF formats.
     """
     check_format(format, activations, FORMATS)
     if is_dense_linear(model):

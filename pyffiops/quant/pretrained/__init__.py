@@ -28,10 +28,16 @@ _SHARDING_OPTIONS = ("distributed_config", "tp_plan", "tp_size", "device_mesh")
 def from_pretrained(
     source: str | os.PathLike[str], *, activations: str | None = None, **options: Any
 ) -> Any:
-    """Return the transformers model in a folder, on the Hub or in a .gguf file.
+    """Load a quantized transformers model, and keep its weights quantized in memory.
 
-    It may be bitsandbytes' NF4, compressed-tensors' FP8 or GGUF. `options`, such as `dtype`,
-    `device_map`, `revision` and `use_cache`, mean what they do to transformers.
+    Args:
+        source: A folder, a name on the Hub or a `.gguf` file. It may hold bitsandbytes' NF4,
+            compressed-tensors' FP8 or GGUF.
+        activations: `"int8"` quantizes each layer's input too, for GGUF formats.
+        **options: As in transformers, such as `dtype`, `device_map`, `revision` and `use_cache`.
+
+    Raises:
+        CheckpointError: The source is in another layout, or lacks a tensor.
     """
     check_format("q8_0", activations, GGUF_ENCODED)
     for name in _SHARDING_OPTIONS:
