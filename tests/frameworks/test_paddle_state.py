@@ -269,6 +269,23 @@ def test_recompute_rewinds_state_and_writes_it_once(ops, reentrant):
     assert total.stop_gradient
 
 
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_new_value_is_refused_after_it_leaves_recompute(ops, reentrant):
+    from paddle.distributed.fleet.utils import recompute
+
+    def run(x, state):
+        return recompute(lambda x: ops.cell(x, paddle.ones([1]), state), x, use_reentrant=reentrant)
+
+    x, state = leaf(1), paddle.ones([1])
+    for _ in range(2):
+        run(x, state).backward()
+    assert (x.grad.item(), state.item(), state.stop_gradient) == (2, 3, True)
+    for use in (lambda y, state: y * state, run):
+        state = paddle.ones([1])
+        with pytest.raises(Exception, match="the new value of state is being differentiated"):
+            use(run(leaf(1), state), state).backward()
+
+
 def test_a_plain_ops_first_call_may_be_in_to_static(plain, tmp_path):
     (script := tmp_path / "first.py").write_text(
         "import paddle, pyffiops, sys\n"

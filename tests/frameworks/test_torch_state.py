@@ -113,16 +113,17 @@ def test_running_statistics_work_in_a_training_loop(stateful, wrap, is_view, ree
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_rewinds_state_and_writes_it_once(stateful, wrap, reentrant):
-    count, x = torch.ones(1), leaf(1)
+    count, x, calls = torch.ones(1), leaf(1), torch.zeros(1).numpy()
 
     def block(x):
         before = x * count.clone()
+        stateful.add_(calls, torch.ones(1))
         wrap(stateful.add_)(count.detach(), torch.ones(1))
         return before * count
 
     once = checkpoint(block, x, use_reentrant=reentrant)
     checkpoint(block, once, use_reentrant=reentrant).backward()
-    assert (x.grad.item(), count.item()) == (1 * 2 * 2 * 3, 3)
+    assert (x.grad.item(), count.item(), calls.item()) == (1 * 2 * 2 * 3, 3, 2)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

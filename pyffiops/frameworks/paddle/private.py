@@ -72,6 +72,16 @@ def is_first_run() -> bool:
     return frame is not None
 
 
+def reentrant_inputs() -> list[Any]:
+    """Return what the outermost reentrant `recompute` in its first run is differentiated for."""
+    given: Any = ()
+    frame: Any = sys._getframe()
+    while frame and (name := frame.f_code.co_qualname) not in _ENDS_OF_FIRST_RUNS:
+        given = frame.f_locals.get("args", ()) if FIRST_RUNS.get(name) == "ctx" else given
+        frame = frame.f_back
+    return [it for it in given if isinstance(it, paddle.Tensor) and not it.stop_gradient]
+
+
 def replace_recomputed(kind: Any) -> list[Any]:
     """Have each `recompute` that is in its first run later call `kind(function, saved)` instead.
 

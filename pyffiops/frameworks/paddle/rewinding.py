@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import arguments, replay
+from pyffiops.frameworks import arguments, gradients, recurrence, replay
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.paddle import private, written
 
@@ -22,6 +22,19 @@ class _Replay(replay.Replay):
         """What a recomputation has saved, unless it is reentrant."""
         self.old: dict[Any, tuple[Any, Any]] = {}
         self.given: list[weakref.ref[Any]] = []
+        self.marked: set[int] = set()
+        """The addresses of the tensors that `_mark` has marked."""
+        self.refusal: str | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        def without_mark(given: Any) -> Any:
+            """Paddle has made a leaf of each argument that requires grad."""
+            is_tensor = isinstance(given, paddle.Tensor) and given.is_dense()
+            return given.detach() if is_tensor and given.data_ptr() in self.marked else given
+
+        if self.refusal:
+            raise TypeError(self.refusal)
+        return super().__call__(*map(without_mark, args), **kwargs)
 
     def keep(self, tensor: Any) -> None:
         if not (tensor.is_dense() and tensor.size and tensor.is_contiguous()):
@@ -60,3 +73,19 @@ def note(op: Op, values: Values) -> None:
     for each in first_runs:
         for tensor in arguments.mutated(op, values).values():
             each.keep(tensor)
+    if first_runs and first_runs[-1].recomputed is None and gradients.gradient_of(op):
+        _mark(op, values, first_runs[-1], private.reentrant_inputs())
+
+
+def _mark(op: Op, values: Values, outermost: _Replay, sources: list[Any]) -> None:
+    """A reentrant `recompute` first runs without autograd, which so would not mark its tensors."""
+    sources = [it for it in sources if not written.is_marked(it)]
+    for place, tensor in written.without_gradient(op, values).items() if sources else ():
+        if written.is_marked(tensor):
+            if written.carries_gradient(op, values, place, tensor.pyffiops_origin[0]):
+                outermost.refusal = recurrence.refusal(tensor.pyffiops_origin)
+        elif not tensor.stop_gradient:
+            continue
+        with paddle.set_grad_enabled(True):
+            written.mark_one(tensor, (recurrence.mode_of(op, values), place), sources)
+        outermost.marked.add(tensor.data_ptr())

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -25,6 +26,8 @@ class _Replay(replay.Replay):
         """What a recomputation has saved, by backward pass, unless it is reentrant."""
         self.old: Any = WeakIdKeyDictionary()
         """By storage, so that nothing is kept of a tensor that the function makes and drops."""
+        self.arrays: dict[int, tuple[Any, Any]] = {}
+        """NumPy's, each with its old value."""
         self.bases: Any = WeakIdKeyDictionary()
         self.marked: Any = WeakIdKeyDictionary()
         """The storages that `_mark` has marked."""
@@ -55,13 +58,16 @@ class _Replay(replay.Replay):
         with private.without_dispatch_modes():
             pairs = [
                 (old.new_empty(0).set_(storage, *place[:3]), old)
-                for storage, places in self.old.items()
+                for storage, places in reversed(list(self.old.items()))
                 for place, old in reversed(places.items())
                 if storage.nbytes()
             ]
             present = [tensor.clone() for tensor, _ in pairs]
             for tensor, old in pairs:
                 tensor.copy_(old)
+        arrays = [(array, old, array.copy()) for array, old in reversed(self.arrays.values())]
+        for array, old, _ in arrays:
+            array[...] = old
         try:
             if self.recomputed is None:  # what it saves must not follow the state forward again
                 with torch.autograd.graph.saved_tensors_hooks(self._pack, _unpack):
@@ -69,6 +75,8 @@ class _Replay(replay.Replay):
             else:
                 yield
         finally:
+            for array, _, value in arrays:
+                array[...] = value
             with private.without_dispatch_modes():
                 for saved in (self.recomputed or {}).values():
                     saved.update({key: self._apart(it) for key, it in saved.items()})
@@ -117,9 +125,12 @@ def _note(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     named = {name: value for name, value in kwargs.items() if name not in CALL_KEYWORDS}
     values, first_runs = arguments.match(op, args, named), [*filter(None, map(_replay_of, running))]
     replay.note_objects(op, values, first_runs)
-    for tensor in filter(_has_memory, arguments.mutated(op, values).values()):
+    for array in arguments.mutated(op, values).values():
         for each in first_runs:
-            each.keep(tensor)
+            if _has_memory(array):
+                each.keep(array)
+            elif isinstance(array, np.ndarray) and array.flags.writeable:
+                each.arrays.setdefault(id(array), (array, array.copy()))
     outermost = first_runs[-1] if first_runs else None
     if outermost and outermost.recomputed is None and arguments.markable(op):
         _mark(op, values, outermost, private.reentrant_inputs(running[-1]))
