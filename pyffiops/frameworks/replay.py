@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pyffiops.calling.objects import Object
@@ -44,7 +44,7 @@ def current() -> Replay | None:
     return getattr(_thread, "replay", None)
 
 
-def note_objects(op: Op, values: Values, first_runs: list[Replay]) -> None:
+def note_objects(op: Op, values: Values, first_runs: Sequence[Replay]) -> None:
     """An object cannot be rewound, so refuse one that is not as the first run found it."""
     for name, given in _objects(values):
         version, again = saving.version_of(given), current()

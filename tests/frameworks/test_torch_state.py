@@ -204,6 +204,17 @@ def test_a_new_value_is_refused_after_it_leaves_a_checkpoint(stateful, reentrant
             use(run(x, state)).backward()
 
 
+def test_a_memory_budget_does_not_recompute_a_chain_of_writes(stateful):
+    def program(x, state):
+        first, second = (stateful.cell(x, torch.ones(1), state.detach()) for _ in range(2))
+        return torch.cat([first, second]).square().sum()
+
+    x, state = leaf(1), torch.full([1], 2.0)
+    with torch._functorch.config.patch(activation_memory_budget=0.0):
+        compiled(program)(x, state).backward()
+    assert (x.grad.item(), state.item()) == (2 * 3 + 2 * 4, 4)
+
+
 def test_a_new_value_is_refused_after_it_leaves_a_compiled_graph(stateful):
     def makes_state(x):
         state = x.new_ones(1)

@@ -140,7 +140,14 @@ def mark_saved() -> None:
         torch.fx.traceback.current_meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
-def leave_room_to_save() -> None:
-    """With a memory budget of exactly 0, torch recomputes even what must be saved."""
-    if private.is_recording() and private.compiler_options.activation_memory_budget == 0:
-        private.set_memory_budget(math.ulp(1.0))
+def leave_room_to_save(*, is_stateful: bool = False) -> None:
+    """With a memory budget of exactly 0, torch recomputes even what must be saved.
+
+    With any below 1, it may recompute an op from `Mut` arrays that have since been written.
+    """
+    if private.is_recording():
+        notes = getattr(private.tracing_context(), "__dict__", {})
+        least = max(1.0 if is_stateful else math.ulp(1.0), notes.get("pyffiops_budget", 0.0))
+        notes["pyffiops_budget"] = least
+        if private.compiler_options.activation_memory_budget < least:
+            private.set_memory_budget(least)

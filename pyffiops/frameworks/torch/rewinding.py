@@ -164,12 +164,15 @@ def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _start() -> None:
-    watching.start(_call)
+    if private.tracing_context():  # Dynamo may trace again, and must then find the same classes
+        private.at_first_checkpoint(_start)
+    else:
+        watching.start(_call)
 
 
 private.hide_from_dynamo(_call)
 private.at_first_checkpoint(_start)
-missed_calls = [True] if private.checkpoints()[0] else []
+missed_calls = [True] if private.checkpoints()[0] and not private.tracing_context() else []
 """Not empty if this import came of a call in a checkpoint, which must start again to be heard."""
 if missed_calls:
     _start()
