@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pyffiops.quant.formats import GGUF_DECODED, GGUF_ENCODED
+from pyffiops.quant.guarded import plain
 from pyffiops.quant.offloading import is_offloaded
 from pyffiops.quant.packed import Packed, decode, is_transposed, ops
 
@@ -85,16 +86,17 @@ class PackedLinear(Packed):
             bias = bias.to(input.dtype)
         if input.shape[-1:] != (self.in_features,):
             raise ValueError(f"the input is {tuple(input.shape)}, not (..., {self.in_features})")
+        packed = plain(self.packed)
         if format == "nf4":
-            weights = self.packed, self.scales, self.out_features
+            weights = packed, self.scales, self.out_features
             return ops.linear_nf4_rounded(input, *weights, bias, block=self.block)
         if format in GGUF_ENCODED:
             op = f"linear_{format}_int8" if self.activations else f"linear_{format}"
-            return getattr(ops, op)(input, self.packed, bias)
+            return getattr(ops, op)(input, packed, bias)
         if format == "fp8":
-            codes = self.packed.view(torch.float8_e4m3fn).view(self._shape())
+            codes = packed.view(torch.float8_e4m3fn).view(self._shape())
             return ops.linear_fp8(input, codes, self.scales, bias)
-        output = _DecodedProduct.apply(input, self.packed, format)  # type: ignore[no-untyped-call]
+        output = _DecodedProduct.apply(input, packed, format)  # type: ignore[no-untyped-call]
         return output if bias is None else output + bias
 
     def extra_repr(self) -> str:

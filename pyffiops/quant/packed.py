@@ -1,11 +1,9 @@
 """A module whose weight is stored as bytes, and how it turns back into a dense one."""
 
-import contextlib
 import dataclasses
-import functools
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, cast
 
 import torch
@@ -15,6 +13,7 @@ import pyffiops
 from pyffiops.quant import saving
 from pyffiops.quant.decoded import DecodedWeight, TracedWeight
 from pyffiops.quant.files.tensors import BLOCKS
+from pyffiops.quant.guarded import Bytes, BytesParameter, guarded, plain
 from pyffiops.quant.offloading import is_offloaded, rename_offloaded
 
 ops: Any = pyffiops.register("libquant.so")
@@ -29,6 +28,7 @@ def is_transposed(layer: nn.Module) -> bool:
 def decode(
     format: str, weight: Tensor, scales: Any, shape: list[int], block: int, dtype: torch.dtype
 ) -> Tensor:
+    weight = plain(weight)
     if format == "nf4":
         decoded = ops.dequantize_nf4(weight, scales, shape, block=block, dtype=dtype)
     elif format == "fp8":
@@ -92,7 +92,7 @@ class Packed(nn.Module):
     @property
     def weight(self) -> Any:
         """The dense layer's weight. Changing it, or making it trainable, unpacks the layer."""
-        if torch.compiler.is_compiling() or type(self.packed) is not nn.Parameter:
+        if torch.compiler.is_compiling() or type(self.packed) not in (_Held, nn.Parameter):
             matrix = self.dequantize().T if is_transposed(self) else self.dequantize()
             return TracedWeight.of(matrix) if torch.compiler.is_dynamo_compiling() else matrix
         source = _Matrix.of(self)
@@ -126,7 +126,7 @@ class Packed(nn.Module):
         if isinstance(value, Tensor) and value.dtype == torch.uint8:
             if value.shape != self.packed.shape:
                 raise ValueError(f"the bytes are {value.shape}, not {self.packed.shape}")
-            self.packed = value if isinstance(value, nn.Parameter) else nn.Parameter(value, False)
+            self.packed = value if isinstance(value, nn.Parameter) else _Held(value)
         elif isinstance(value, nn.Parameter) and value.is_floating_point():
             self._check_not_offloaded()
             self._become_dense(_as_floats(value))
@@ -134,23 +134,10 @@ class Packed(nn.Module):
             raise TypeError(f"weight must be an nn.Parameter of floats, not {type(value).__name__}")
 
     def _watch(self) -> None:
-        """Have `requires_grad_()` on the bytes unpack them, which is how PEFT unfreezes a module.
-
-        A subclass of nn.Parameter would be tidier, but ops take a slower path for those.
-        """
+        """The parameter changes its class in place, so that ties and optimizers still hold it."""
         vars(self).pop("_weight", None)
         if type(self.packed) is nn.Parameter:
-            unfreeze = functools.partial(_set_requires_grad, weakref.ref(self.packed))
-            vars(self.packed).update(requires_grad_=unfreeze, __getstate__=dict)
-
-    @contextlib.contextmanager
-    def _unwatched(self) -> Iterator[None]:
-        """torch.utils.swap_tensors refuses a tensor that has a weak reference."""
-        vars(self.packed).pop("requires_grad_", None)
-        try:
-            yield
-        finally:
-            self._watch()
+            self.packed.__class__ = _Held
 
     def _check_not_offloaded(self) -> None:
         if is_offloaded(self):
@@ -180,13 +167,13 @@ class Packed(nn.Module):
                 return tensor.to(result.device)
             return result
 
-        with self._unwatched():
-            super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+        self._watch()
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[f"{prefix}weight"] = destination.pop(f"{prefix}packed")
+        destination[f"{prefix}weight"] = guarded(destination.pop(f"{prefix}packed"))
 
     def _load_from_state_dict(
         self, state: Any, prefix: str, metadata: Any, strict: bool, missing: list[str], *rest: Any
@@ -200,9 +187,10 @@ class Packed(nn.Module):
             )
             return
         if stored in state:
-            state[own] = state.pop(stored)
-        with self._unwatched():
-            super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
+            del state[stored]
+            state[own] = plain(given) if type(given) is Bytes else given
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
+        self._watch()
         if own in missing:
             missing[missing.index(own)] = stored
 
@@ -269,9 +257,9 @@ class _Matrix:
             for layer in layers:
                 layer._check_not_offloaded()
             with torch.inference_mode(self.packed.is_inference()):
-                self.packed.data = self.decode()
-            for name in ("requires_grad_", "__getstate__"):
-                vars(self.packed).pop(name, None)
+                floats = self.decode()
+                self.packed.__class__ = nn.Parameter
+                self.packed.data = floats
             for layer in layers:
                 layer._become_dense(self.packed)
         return self.packed
@@ -288,10 +276,12 @@ def _holders(packed: Tensor) -> list[Packed]:
     return [layer for layer in list(_layers) if layer._parameters.get("packed") is packed]
 
 
-def _set_requires_grad(reference: Callable[[], Any], requires_grad: bool = True) -> Tensor:
-    if requires_grad and (layers := _holders(reference())):
-        unpack(layers[0])
-    return Tensor.requires_grad_(reference(), requires_grad)
+class _Held(BytesParameter):
+    def requires_grad_(self, requires_grad: bool = True) -> Tensor:
+        """Unfreezing the bytes unpacks them, which is how PEFT makes a module trainable."""
+        if requires_grad and (layers := _holders(self)):
+            unpack(layers[0])
+        return Tensor.requires_grad_(self, requires_grad)
 
 
 def unpack(layer: Packed) -> None:

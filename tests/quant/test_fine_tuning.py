@@ -246,3 +246,33 @@ def test_a_second_format_is_refused_if_it_would_change_nothing():
     quant.quantize_(model, "q4_k")
     with pytest.raises(ValueError, match="already quantized, as nf4, q5_0"):
         quant.quantize_(model, "q8_0")
+
+
+AVERAGES = {
+    "data.copy_": lambda it, mean: it.data.copy_(mean),
+    "copy_": lambda it, mean: it.copy_(mean),
+    "detach": lambda it, mean: it.detach().copy_(mean),
+    "data =": lambda it, mean: setattr(it, "data", mean),
+    "slice": lambda it, mean: it.data.__setitem__(..., mean),
+}
+
+
+@pytest.mark.parametrize("write", AVERAGES.values(), ids=AVERAGES)
+@pytest.mark.parametrize("name", ["nf4", "fp8", "q8_0"])
+def test_a_moving_average_cannot_overwrite_the_bytes(name, write):
+    layer = quant.Linear.from_linear(torch.nn.Linear(64, 8, bias=False), name)
+    for each in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)).to("cpu")):
+        for held in (*each.parameters(), each.state_dict()["weight"]):
+            with pytest.raises(TypeError, match="cannot be averaged"):
+                write(held, 0.9 * held + 0.1 * held)
+            write(held, held.clone())
+        assert torch.equal(each.dequantize(), layer.dequantize())
+
+
+def test_guarded_bytes_are_saved_as_plain_tensors(tmp_path):
+    layer = quant.Linear.from_linear(torch.nn.Linear(64, 8), "nf4")
+    torch.save([layer.state_dict(), layer.packed], tmp_path / "state.pt")
+    state, packed = torch.load(tmp_path / "state.pt", weights_only=True)
+    assert type(state["weight"]) is torch.Tensor
+    assert type(packed) is torch.nn.Parameter
+    assert torch.equal(state["weight"], layer.packed)
