@@ -12,7 +12,8 @@ template <class T> __global__ void add(const T *x, T *y, short by, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] = T(float(x[i]) + by);
 }
-template <class Function> __global__ void fill(float *y, Function f) { y[threadIdx.x] = f(threadIdx.x); }
+template <class Function>
+__global__ void fill(float *y, Function f) { y[threadIdx.x] = f(threadIdx.x); }
 inline int narrow(signed char n) { return n; }
 """
 
