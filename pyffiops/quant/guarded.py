@@ -46,7 +46,7 @@ class Bytes(Tensor):
         _check(value)
         _DATA.__set__(self, value)
 
-    def detach(self) -> Tensor:  # type: ignore[override]
+    def detach(self) -> Tensor:
         return guarded(plain(self))
 
     def copy_(self, other: Any, non_blocking: bool = False) -> Tensor:

@@ -15,7 +15,8 @@ from pyffiops.signature import parse
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/writing-ops.md", "docs/arrays.md", "docs/loading.md", "docs/objects.md"],
+    ["README.md"]
+    + [f"docs/{it}.md" for it in ("writing-ops", "signatures", "arrays", "loading", "objects")],
 )
 def test_the_python_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
