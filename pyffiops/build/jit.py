@@ -29,11 +29,25 @@ def load(
 ) -> Library:
     """Compile C, C++, Fortran, CUDA or HIP files into a plugin, and register it.
 
-    Only what changed since an earlier call is compiled. `objects` are precompiled `.o`, `.a` and
-    `.so` files, and `build_directory` replaces the user's cache. The options are `extra_cflags`,
-    `extra_cuda_cflags`, `extra_hip_cflags`, `extra_ldflags`, `extra_include_paths`,
-    `define_macros`, `libraries`, `library_dirs`, `runtime_library_dirs`, `cuda_archs`,
-    `default_cuda_archs`, `rocm_archs`, `with_cuda`, `with_rocm` and `verbose`.
+    Builds are cached, so only what has changed is compiled. Call it again after an edit to get the
+    new code; ops from earlier calls keep working.
+
+    Args:
+        name: The plugin's name.
+        sources: The files to compile. Paths are relative to the working folder.
+        objects: Precompiled `.o`, `.a` and `.so` files to link.
+        build_directory: A folder to use in place of the user's cache.
+        **options: `extra_cflags`, `extra_cuda_cflags`, `extra_hip_cflags`, `extra_ldflags`,
+            `extra_include_paths`, `define_macros`, `libraries`, `library_dirs`,
+            `runtime_library_dirs`, `cuda_archs`, `default_cuda_archs`, `rocm_archs`,
+            `default_rocm_archs`, `with_cuda`, `with_rocm` and `verbose`.
+
+    Raises:
+        BuildError: Compiling or linking failed.
+        LoadError: The plugin declares something wrongly.
+
+    Example:
+        mine = pyffiops.load("mine", ["ops.cpp", "ops.cu"])
     """
     check_name(name)
     files = (*build_options.paths("sources", sources), *build_options.paths("objects", objects))
@@ -53,9 +67,11 @@ def load_inline(
     build_directory: StrPath | None = None,
     **options: Unpack[OptionArguments],
 ) -> Library:
-    """Like `load`, for source text. Each language's text becomes one file.
+    """Compile source text into a plugin, and register it, as `pyffiops.load` does for files.
 
-    Text that uses pyffiops' header without including it has it included first.
+    `cpp`, `cuda`, `c` and `hip` are each a string or several, and each becomes one source file.
+    Text that uses pyffiops' header need not include it. The other arguments are those of
+    `pyffiops.load`.
     """
     check_name(name)
     texts = tuple(

@@ -24,10 +24,22 @@ Call = str | Mapping[str, str]
 
 
 class Plugin:
-    """A plugin made of sources, precompiled objects, and calls to existing functions.
+    """Describes a plugin made of sources, precompiled objects and calls to existing functions.
 
-    `name` is its module's name in a package, such as `mypkg.libscale`. Paths count from the
-    working folder. The options are those of `pyffiops.load`.
+    Declare its headers and ops, then call `load` to use it now, `build` for a library file, or
+    `ffibuilder` for a wheel.
+
+    Args:
+        name: The plugin's name. In a package, its module's full name, such as `mypkg.libscale`.
+        sources: The files to compile. Paths are relative to the working folder.
+        objects: Precompiled `.o`, `.a` and `.so` files to link.
+        **options: The options of `pyffiops.load`, such as `libraries`.
+
+    Example:
+        plugin = Plugin("libm")
+        plugin.include("math.h")
+        plugin.op("ldexp", "(x: float64[*S], n: int) -> (y: float64[*S])", each="ldexp(x, n)")
+        libm = plugin.load()
     """
 
     def __init__(
@@ -60,7 +72,10 @@ class Plugin:
         self._shim.include(header, language)
 
     def cdef(self, declarations: str) -> None:
-        """Declare C functions that have no header. CUDA's and HIP's types are known."""
+        """Declare C functions that have no header. CUDA's and HIP's types are known.
+
+        Nothing can check these against a compiled object, so use a header if there is one.
+        """
         self._shim.declare(declarations)
 
     def op(
@@ -77,13 +92,23 @@ class Plugin:
         grad: str | None = None,
         error: str | None = None,
     ) -> None:
-        """Declare an op whose kernels are calls: expressions, or blocks in braces, in C or C++.
+        """Declare an op whose kernels call existing functions.
 
-        A call can name the op's parameters, outputs and axes. Where the signature has dtype
-        variables, give a dict such as `{"T=float32|float64": "scale<T>(x, y, N)"}`. A status other
-        than 0 is a failure, and `error` names the function that puts one into words. `each` is a
-        call on single elements, for the CPU. `scratch` names workspace, as in
-        `{"work": "float32[N]"}`, and `grad` the gradient op.
+        A call is an expression, or a block in braces, in C or C++. It can name the op's
+        parameters, outputs and axes. A status other than 0 raises `KernelError`. For dtype
+        variables, give a dict, as in `{"T=float32|float64": "scale<T>(x, y, N)"}`.
+
+        Args:
+            name: The op's name.
+            signature: Its parameters and outputs, such as `"(x: float32[N]) -> (y: float32[N])"`.
+            doc: What `help` shows.
+            cpu: The call for arrays on the CPU.
+            cuda: The call for arrays on an NVIDIA GPU. It should queue its work on `stream`.
+            rocm: The same for an AMD GPU.
+            each: In place of `cpu`, a call on single elements, which makes an elementwise op.
+            scratch: Workspace for the call, by name, as in `{"work": "float32[N]"}`.
+            grad: The name of its gradient op.
+            error: The name of a C function that turns a status into a message.
         """
         calls = {"cpu": cpu, "cuda": cuda, "rocm": rocm, "each": each}
         self._shim.add_op(name, signature, doc, calls, scratch, grad, error)

@@ -24,10 +24,17 @@ threads.configure()
 
 
 class Op(native.Op):  # type: ignore[misc]
-    """A native kernel as a Python function.
+    """A plugin's op, which is called like a Python function. `help(op)` shows its signature.
 
-    Besides its own parameters, a call takes `out=` (arrays to write the outputs to), `stream=` (the
-    GPU stream to run on) and `like=` (an array whose kind and device the outputs get).
+    A call checks the arguments, picks the kernel for their device and dtypes, and allocates the
+    outputs, which are the same kind of array as the first input. Several outputs come as a named
+    tuple. Besides its own parameters, every op takes three keywords: `out=` (the arrays to write
+    the outputs to), `stream=` (the GPU stream to run on) and `like=` (an array whose kind and
+    device the outputs get).
+
+    Attributes:
+        library: The `Library` that it belongs to.
+        description: Its entry in what `pyffiops.describe` returns.
     """
 
     __module__ = "pyffiops"
@@ -45,7 +52,7 @@ class Op(native.Op):  # type: ignore[misc]
             Op._on_creation(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Only a compiler comes here: `op(...)` goes straight to C, which it cannot trace."""
+        """Run the op. A plain call goes straight to C; only tracing compilers run this method."""
         for framework in kinds.imported_tracers:
             result = framework.trace(self, args, kwargs)
             if result is not NotImplemented:
@@ -76,6 +83,7 @@ class Op(native.Op):  # type: ignore[misc]
 
     @property
     def full_name(self) -> str:
+        """The library's name and the op's, as in `quant.quantize`."""
         return f"{self.library.__name__}.{self.__name__}"
 
     @property
