@@ -33,5 +33,7 @@ install_pyffiops() {
     # libquant's CUDA kernels take minutes to compile, so they are left out where none could run.
     local cuda=${PYFFIOPS_CUDA:-}
     [ -n "$cuda" ] || [ -e /dev/nvidiactl ] || [ -e /dev/dxg ] || cuda=0
-    PYFFIOPS_CUDA=$cuda pip install --quiet --no-build-isolation --editable "$root[$1]"
+    # setuptools has ten lines of general advice for every editable installation.
+    PYTHONWARNINGS='ignore:Editable installation' PYFFIOPS_CUDA=$cuda \
+        pip install --quiet --no-build-isolation --editable "$root[$1]"
 }
