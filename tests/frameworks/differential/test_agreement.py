@@ -64,7 +64,7 @@ def test_aot_eager(ops, seeds):
     check_torch(ops, seeds, "aot_eager").require(*ALL)
 
 
-@drawn([17, 388], 15)
+@drawn([3, 17, 388], 15)
 def test_inductor(ops, seeds, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "inductor"))
     check_torch(ops, seeds, "inductor").require("writes")
