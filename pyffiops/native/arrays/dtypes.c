@@ -13,9 +13,8 @@ PyObject *dtype_codes;
 
 /* Knowing NumPy's own saves most programs from asking Python, and from importing what answers. */
 #define NUMPY_DTYPES(X)                                                                            \
-    X(BOOL)                                                                                        \
-    X(INT8) X(INT16) X(INT32) X(INT64) X(UINT8) X(UINT16) X(UINT32) X(UINT64) X(FLOAT16)           \
-        X(FLOAT32) X(FLOAT64) X(COMPLEX64) X(COMPLEX128)
+    X(BOOL), X(INT8), X(INT16), X(INT32), X(INT64), X(UINT8), X(UINT16), X(UINT32), X(UINT64),     \
+        X(FLOAT16), X(FLOAT32), X(FLOAT64), X(COMPLEX64), X(COMPLEX128)
 
 int dtypes_install(PyObject *dtypes) {
     PyObject *name, *row;
@@ -29,9 +28,8 @@ int dtypes_install(PyObject *dtypes) {
         by_dlpack[dlpack_code][itemsize] = code;
     }
 #define KNOW(name)                                                                                 \
-    by_type_number[NPY_##name] = PFO_##name;                                                       \
-    descrs[PFO_##name] = PyArray_DescrFromType(NPY_##name);
-    NUMPY_DTYPES(KNOW)
+    by_type_number[NPY_##name] = PFO_##name, descrs[PFO_##name] = PyArray_DescrFromType(NPY_##name)
+    NUMPY_DTYPES(KNOW);
     return 0;
 }
 
