@@ -109,8 +109,12 @@ def _call_plainly(op: Op, values: Values) -> Values:
 
 @functools.cache
 def _apply_of(op: Op) -> Any:
+    return make_apply(op, _forward, _backward)
+
+
+def make_apply(op: Op, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
     """Return `apply` of a function that is named for the op, since `grad_fn` shows that name."""
-    members = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
+    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(op.__name__, (private.SingleLevelFunction,), members)
     return function.apply
 
@@ -151,18 +155,13 @@ def _backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | Non
     def cotangent(index: int) -> Any:
         return zeros(*ctx.layouts[index]) if given[index] is None else given[index]
 
+    def find(is_last: bool) -> tuple[Any, ...]:
+        found = record.backward(saved, cotangent, needed, is_last=is_last)
+        return tuple(map(numbers.summed, found, ctx.shapes) if ctx.shapes else found)
+
     record: RecordedCall = ctx.record
     saved, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
-    message = record.gradient.no_second_derivative
-    if not (message and torch.is_grad_enabled()):
-        is_last = not (torch.is_grad_enabled() or private.transforms_are_active())
-        found = record.backward(saved, cotangent, needed, is_last=is_last)
-        if ctx.shapes:
-            found = list(map(numbers.summed, found, ctx.shapes))
-        return None, None, *found
-    with torch.no_grad():
-        found = record.backward(saved, cotangent, needed, is_last=True)
-    return None, None, *not_differentiable(message, found, (*saved, *given))
+    return None, None, *differentiate(record.gradient, find, (*saved, *given))
 
 
 def zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -177,9 +176,16 @@ def make_link(like: torch.Tensor) -> torch.Tensor:
     return like.new_empty(0, dtype=torch.float32)
 
 
-def not_differentiable(
-    message: str, found: Sequence[Any], sources: Sequence[Any]
+def differentiate(
+    gradient: gradients.Gradient, find: Callable[[bool], tuple[Any, ...]], sources: Sequence[Any]
 ) -> tuple[Any, ...]:
+    """Return the gradients that `find(is_last)` computes, which refuse a derivative they lack."""
+    if not torch.is_grad_enabled():
+        return find(not private.transforms_are_active())
+    if not (message := gradient.no_second_derivative):
+        return find(False)
+    with torch.no_grad():
+        found = find(True)
     present = [tensor for tensor in sources if tensor is not None]
     guard: Any = _NotDifferentiable.apply
     return tuple(it if it is None else guard(message, it, *present) for it in found)

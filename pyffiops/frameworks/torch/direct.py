@@ -11,8 +11,6 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-import torch
-
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, recurrence, saving
 from pyffiops.frameworks.arguments import Place, frozen, is_mutable, markable
@@ -84,9 +82,7 @@ class _Function:
 
         self.made = [output.name for output in backward.outputs]
         self.routes = functools.cache(self.route)
-        members = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
-        function: Any = type(op.__name__, (private.SingleLevelFunction,), members)
-        self.record = function.apply
+        self.record = autograd.make_apply(op, self.forward, self.backward)
         self.mutable = [index for index, p in enumerate(signature.parameters) if is_mutable(p)]
         self.saved_inputs = [
             index
@@ -176,22 +172,16 @@ class _Function:
             )
         tensors, needed = given + ctx.saved_tensors, ctx.needs_input_grad
         arguments = self.arguments(tensors + ctx.attributes + self.backward_defaults)
-        message = self.gradient.no_second_derivative
-        if not torch.is_grad_enabled():
-            return self.gradients(arguments, needed, is_last=True)
-        if not message:
-            return self.gradients(arguments, needed, is_last=False)
-        with torch.no_grad():
-            found = self.gradients(arguments, needed, is_last=True)
-        return autograd.not_differentiable(message, found, tensors)
-
-    def gradients(self, arguments: Items, needed: tuple[bool, ...], *, is_last: bool) -> Items:
         out, by_input = self.routes(needed)
-        if out and is_last and not private.transforms_are_active():
-            found = self.run_backward(*arguments, out=out)
-        else:
-            found = self.run_backward(*arguments)
-        return by_input((*found, None) if len(self.made) > 1 else (found, None))
+
+        def find(is_last: bool) -> Items:
+            if out and is_last and not private.transforms_are_active():
+                found = self.run_backward(*arguments, out=out)
+            else:
+                found = self.run_backward(*arguments)
+            return by_input((*found, None) if len(self.made) > 1 else (found, None))
+
+        return autograd.differentiate(self.gradient, find, tensors)
 
     def route(self, needed: Sequence[bool]) -> tuple[Items | None, Callable[[Items], Items]]:
         """Return the `out` that skips the other gradients, and what puts these in their places."""
