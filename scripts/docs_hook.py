@@ -69,6 +69,10 @@ def source_text(path: Path) -> str:
     return f"---\nsearch:\n  exclude: true\n---\n\n# `{title}`\n\n````{language}\n{code}````\n"
 
 
+def unescape_pipes(row: str) -> str:
+    return re.sub(r"`[^`]*`", lambda code: code[0].replace(r"\|", "|"), row)
+
+
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     wanted = [*TOP_PAGES, ROOT / "examples"]
     for file in files.documentation_pages():
@@ -91,6 +95,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
+    # GitHub needs a pipe in a table's code to be escaped, and MkDocs would show the backslash.
+    markdown = re.sub(r"(?m)^\|.*", lambda row: unescape_pipes(row[0]), markdown)
     if page.file.generated_by:
         return markdown
     name = page.file.src_uri
