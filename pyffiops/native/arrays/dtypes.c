@@ -12,9 +12,12 @@ static _Atomic(PyArray_Descr *) descrs[DTYPE_LIMIT];
 PyObject *dtype_codes;
 
 /* Knowing NumPy's own saves most programs from asking Python, and from importing what answers. */
-#define NUMPY_DTYPES(X)                                                                            \
-    X(BOOL), X(INT8), X(INT16), X(INT32), X(INT64), X(UINT8), X(UINT16), X(UINT32), X(UINT64),     \
-        X(FLOAT16), X(FLOAT32), X(FLOAT64), X(COMPLEX64), X(COMPLEX128)
+#define SAME(name) {NPY_##name, PFO_##name}
+static const struct {
+    int number, dtype;
+} known[] = {SAME(BOOL),    SAME(INT8),    SAME(INT16),     SAME(INT32),     SAME(INT64),
+             SAME(UINT8),   SAME(UINT16),  SAME(UINT32),    SAME(UINT64),    SAME(FLOAT16),
+             SAME(FLOAT32), SAME(FLOAT64), SAME(COMPLEX64), SAME(COMPLEX128)};
 
 int dtypes_install(PyObject *dtypes) {
     PyObject *name, *row;
@@ -27,9 +30,10 @@ int dtypes_install(PyObject *dtypes) {
         dtype_info[code] = (DTypeInfo){itemsize, dlpack_code, lanes};
         by_dlpack[dlpack_code][itemsize] = code;
     }
-#define KNOW(name)                                                                                 \
-    by_type_number[NPY_##name] = PFO_##name, descrs[PFO_##name] = PyArray_DescrFromType(NPY_##name)
-    NUMPY_DTYPES(KNOW);
+    for (size_t i = 0; i < sizeof known / sizeof *known; ++i) {
+        by_type_number[known[i].number] = (uint8_t)known[i].dtype;
+        descrs[known[i].dtype] = PyArray_DescrFromType(known[i].number);
+    }
     return 0;
 }
 
