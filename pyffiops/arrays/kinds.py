@@ -11,6 +11,7 @@ define any of these:
 | `is_out_of_memory(error, array)`     | judges an error in allocating like `array`               |
 | `before_draw(op)`                    | hears of a `PFO_RANDOM` call, and may refuse it          |
 | `before_host_draw(subject)`          | raises if its trace would keep this one draw for good    |
+| `repeatable(subject, given, draw)`   | gives `draw()`, or its first result in a recomputation   |
 | `before_autocast(op)`                | hears of a `PFO_AUTOCAST` call, and may raise `Reroute`  |
 | `make_seed(given, array)`            | an `int64[1]` like `array`, of None, int or generator    |
 | `draw_seed(subject, given, array)`   | the same, of any generator, if its transforms must know  |
@@ -23,6 +24,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -91,6 +93,14 @@ def before_host_draw(subject: str) -> bool:
     return bool(watchers)
 
 
+def draw_on_host(subject: str, generator: Any, draw: Callable[[], Any]) -> Any:
+    """Return `draw()`, which the watchers may refuse, or replace to recompute a checkpoint."""
+    before_host_draw(subject)
+    for repeatable in _repeaters(len(sys.modules)):
+        draw = functools.partial(repeatable, subject, generator, draw)
+    return draw()
+
+
 def before_random_call(op: Any) -> bool:
     watchers, subject = _watchers(len(sys.modules)), _result_of(op)
     for watcher in watchers:
@@ -102,6 +112,12 @@ def before_random_call(op: Any) -> bool:
 def _watchers(_modules: int) -> list[Any]:
     imported = [each for each in WATCHERS if sys.modules.get(each) is not None]
     return [_arrays_of(framework).before_host_draw for framework in imported]
+
+
+@functools.lru_cache(maxsize=1)
+def _repeaters(_modules: int) -> list[Any]:
+    imported = [_arrays_of(each) for each in WATCHERS if sys.modules.get(each) is not None]
+    return [arrays.repeatable for arrays in imported if hasattr(arrays, "repeatable")]
 
 
 @functools.lru_cache(maxsize=256)

@@ -28,21 +28,25 @@ def as_array(prefix: str, name: str, given: Any, like: Any, device: int, index: 
     elif given is not None:
         if (made := kinds.hook(type(like), "draw_seed")(subject, given, like)) is not None:
             return made
-        kinds.before_host_draw(subject)
-        if (made := kinds.hook(type(given), "make_seed")(given, like)) is not None:
-            return made
-        number = require_number(given, subject)
+        number = kinds.draw_on_host(subject, given, lambda: _draw(given, like, subject))
+        if not isinstance(number, int):
+            return number
     if (made := kinds.hook(type(like), "make_seed")(number, like)) is not None:
         return made
     if number is None:
-        kinds.before_host_draw(subject)
-        number = as_number(np.random, subject)
+        number = kinds.draw_on_host(subject, np.random, lambda: as_number(np.random, subject))
     seed = np.array([number], np.int64)
     if device == CPU:
         return seed
     from pyffiops.arrays.device_array import to_device
 
     return to_device(seed, f"{runtime.BY_TYPE[device].name}:{max(index, 0)}")
+
+
+def _draw(generator: Any, like: Any, subject: str) -> Any:
+    """Return a number, or an array if the generator's framework can make one."""
+    made = kinds.hook(type(generator), "make_seed")(generator, like)
+    return require_number(generator, subject) if made is None else made
 
 
 def is_generator(given: Any) -> bool:

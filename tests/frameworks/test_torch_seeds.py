@@ -197,3 +197,21 @@ def test_a_cuda_graph_does_not_keep_one_draw(stateful, sample, make):
             filler.add_(1)  # torch warns of an empty graph
             with pytest.raises(RuntimeError, match="repeated at each replay of the CUDA graph"):
                 call()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("kind", [None, *GENERATORS])
+def test_checkpointing_repeats_a_draw_on_numpy_arrays(stateful, kind, reentrant):
+    seed = kind and GENERATORS[kind]()
+
+    def block(x):
+        mask = stateful.drop(np.ones(62, "float32"), seed=seed)
+        return (x * torch.as_tensor(mask)) ** 2
+
+    masks = []
+    for x in (ones(), ones()):
+        y = checkpoint(block, x, use_reentrant=reentrant)
+        y.sum().backward()
+        assert torch.equal(x.grad, 2 * y)
+        masks.append(y.tolist())
+    assert masks[0] != masks[1]

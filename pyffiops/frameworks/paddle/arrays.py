@@ -67,6 +67,9 @@ def before_draw(op: Any) -> None:
     tape.refuse_to_draw_again(op, private.RECOMPUTING_FUNCTIONS, private.BACKWARD_FUNCTIONS)
 
 
+repeatable = recomputing.repeatable
+
+
 def before_host_draw(subject: str) -> None:
     if private.is_building_graph():
         raise TypeError(

@@ -56,11 +56,14 @@ def _as_at_first(subject: str, first: Callable[[], Any], again: Callable[[Any], 
 
 def draw(subject: str, generator: Any) -> int:
     number = functools.partial(seeds.require_number, generator, subject)
+    return int(repeatable(subject, generator, number))
 
-    def again(first: int) -> None:
+
+def repeatable(subject: str, generator: Any, number: Callable[[], Any]) -> Any:
+    def again(first: Any) -> None:
         """A generator that was restored, or that the function makes, must advance. No other may."""
         rewind = seeds.rewinder(generator)
         if number() != first:
             rewind()
 
-    return int(_as_at_first(subject, number, again))
+    return _as_at_first(subject, number, again)

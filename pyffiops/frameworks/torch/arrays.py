@@ -18,6 +18,7 @@ from pyffiops.calling.op import reroute
 from pyffiops.core import native
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 from pyffiops.frameworks.torch import autocast, private, probe, rewinding, written
+from pyffiops.frameworks.torch.checkpointing import repeatable as repeatable
 from pyffiops.frameworks.torch.plain import PLAIN_TYPES, RequiresGrad, Unheard
 from pyffiops.frameworks.torch.randomness import before_draw as before_draw
 from pyffiops.frameworks.torch.randomness import before_host_draw as before_host_draw
