@@ -51,7 +51,10 @@ def test_opcheck(quant, device, name):
     args = cases.converted(args, lambda array: torch.tensor(array, device=device))
     for position in positions:
         args[position].requires_grad_()
-    results = torch.library.opcheck(pyffiops.to_torch(getattr(quant, name)), tuple(args), kwargs)
+    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+    checks += [] if name == "linear_fp8" else ["test_schema"]  # which cannot compare float8
+    operator = pyffiops.to_torch(getattr(quant, name))
+    results = torch.library.opcheck(operator, tuple(args), kwargs, test_utils=checks)
     assert set(results.values()) == {"SUCCESS"}
 
 
