@@ -201,6 +201,13 @@ def test_a_layer_of_a_real_size(library, name):
         layer.check_rows(rows, "bfloat16")
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_more_tiles_than_multiprocessors(library, name):
+    """From uneven bands, with a short last stage. On Hopper a thread block may take several."""
+    for N, K, dtype, offset in [(1912, 288, "bfloat16", 0), (200, 1888, "float16", 2)]:
+        Layer(library, name, N, K, offset).check_rows(4300, dtype)
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_more_rows_than_the_workspace_holds(library, dtype):
     Layer(library, "q4_0", 4099, 4096).check_rows(9000, dtype)

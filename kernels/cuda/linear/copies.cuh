@@ -34,7 +34,7 @@ template <int Bytes> QUANT_DEVICE void copy_async(int to, const void *from, int 
 
 // As copy_async<16>(), for the end of an array, which 16 bytes would overrun.
 QUANT_DEVICE void copy_now(int to, const uint8_t *from, int valid) {
-#pragma unroll 4
+#pragma unroll 1
     for (int i = 0; i < 16; ++i) shared<uint8_t>(to)[i] = i < valid ? from[i] : 0;
     __threadfence_block();
 }

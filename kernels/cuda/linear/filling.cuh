@@ -10,9 +10,24 @@ namespace {
 
 // A team's share of a job.
 struct Share {
-    int row, output;         // the corner of the tile
     int first_stage, stride; // its stages, as far as the sums go
     Ring weights, in;
+    unsigned tile;
+    int row = 0, output = 0; // the tile's corner
+
+    // Tiles are counted down each band of rows, and then across it.
+    QUANT_DEVICE void find_corner(const Job &job, int rows) {
+        unsigned top = tile / job.band_tiles * job.band, place = tile % job.band_tiles;
+        unsigned height = lesser<unsigned>(job.band, job.tiles_down - top);
+        row = (top + place % height) * rows, output = place / height * job.outputs;
+    }
+
+    // Returns whether there is one.
+    template <class Kernel> QUANT_DEVICE bool take_next_tile(const Job &job) {
+        if (!Kernel::variant().may_persist() || (tile += gridDim.x) >= job.tiles) return false;
+        find_corner(job, Kernel::variant().rows);
+        return true;
+    }
 };
 
 // Where a stage's window begins in W.
@@ -144,7 +159,7 @@ template <class Kernel> QUANT_DEVICE void set_up_barriers(const Job &job, Ring r
 // What a copying warp does at each stage. One that only starts the copy engine has a loop of its
 // own, whose values are alike in all lanes: each of its instructions is taken from a decoder's.
 template <class Kernel, bool Copies>
-QUANT_DEVICE void fill_stages(const Job &job, Share share, unsigned warp, bool maps) {
+QUANT_DEVICE void fill_stages(const Job &job, Share &share, unsigned warp, bool maps) {
     constexpr Variant variant = Kernel::variant();
     constexpr int steps = variant.steps();
     Copiers copiers(job, variant);
@@ -171,6 +186,13 @@ QUANT_DEVICE void fill_stages(const Job &job, Share share, unsigned warp, bool m
         for (int step = stage * steps; step < stage * steps + steps && step <= last_step; ++step)
             fill_in<variant.rows, variant.boxes()>(job, share, step, thread);
     }
+}
+
+template <class Kernel, bool Copies>
+QUANT_DEVICE void fill_tiles(const Job &job, Share share, unsigned warp, bool maps) {
+#pragma unroll 1
+    do fill_stages<Kernel, Copies>(job, share, warp, maps);
+    while (share.take_next_tile<Kernel>(job));
     if (Copies) asm volatile("cp.async.wait_all;");
 }
 
@@ -183,9 +205,9 @@ template <class Kernel> QUANT_DEVICE void fill_rings(const Job &job, Share share
     if (maps && job.maps_scales) prefetch_map(job.scale_map);
     await_stream();
     if (!QUANT_HOPPER || (copiers.count && 32 * warp >= copiers.first))
-        fill_stages<Kernel, true>(job, share, warp, maps);
+        fill_tiles<Kernel, true>(job, share, warp, maps);
     else if (warp == 0)
-        fill_stages<Kernel, false>(job, share, warp, maps);
+        fill_tiles<Kernel, false>(job, share, warp, maps);
 }
 
 } // namespace

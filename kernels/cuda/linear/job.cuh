@@ -1,7 +1,8 @@
 // What the host tells the tensor-core kernel, for a product in either direction.
 //
 // out[row, output] is a sum along the rows of `in`. Forward, outputs are rows of W and the sum runs
-// along its columns; backward, it is the other way round. A thread block makes one tile of `out`.
+// along its columns; backward, it is the other way round. A thread block makes one tile of `out`,
+// or if it is persistent one after another, so that a tile's copies overlap the last one's writes.
 // The sum is cut into stages, which are dealt in turn to the teams of warps in the block, and on
 // Hopper in the other blocks of its cluster. Each team has copying warps that fill two rings in
 // shared memory: one with windows of W, still encoded, and one with boxes of `in`.
@@ -35,11 +36,17 @@ struct Variant {
     // Whether weights are decoded into shared memory, where each four warps keep two boxes.
     QUANT_SHARED constexpr bool is_boxed() const { return uses_wgmma() && is_backward; }
     // Whether a window of NF4 is swizzled as a box is. Padded rows would each take a second line
-    // from the cache.
+    // from the cache. Its scales may then have the narrow pitch.
     QUANT_SHARED constexpr bool may_swizzle() const { return is_for_hopper && !is_backward; }
+    // Whether a lone team may go on from tile to tile. Its results then leave through a box for
+    // each four warps, since the rings are never free. The gradient gains nothing by it.
+    QUANT_SHARED constexpr bool may_persist() const {
+        return uses_wgmma() && !is_backward && rows == 256;
+    }
     // What lies between the header and the rings, given the multiplying warps.
     QUANT_SHARED constexpr int decoding_bytes(int table_bytes, int warps) const {
-        return is_boxed() ? warps / 4 * 2 * decoded_box_bytes : table_bytes;
+        if (is_boxed()) return warps / 4 * 2 * decoded_box_bytes;
+        return table_bytes + may_persist() * warps / 4 * decoded_box_bytes;
     }
     // 256 rows need wgmma's registers.
     QUANT_SHARED constexpr bool exists() const { return uses_wgmma() || rows <= 128; }
@@ -124,6 +131,8 @@ struct Job : Tiling {
     int64_t d_y_rows;
     int out_columns, length; // of the sums
     int band;                // tiles of rows that run together, and so share weights in the cache
+    int tiles, band_tiles, tiles_down; // in all; in a whole band; of rows
+    bool is_persistent;
     TensorMap in_map, scale_map, weight_maps[most_strands];
 };
 

@@ -87,7 +87,14 @@ void launch_job(Context context, const Plan &plan, Job &job) {
     job.inner_rows = job.weights.rows - cdiv(job.window_pitch + 16, job.weights.row_bytes);
     int rows = plan.variant.rows, down = cdiv(job.in.rows, rows),
         bands = cdiv(job.in.rows, band_rows);
-    job.band = cdiv(down, bands); // so the first band, at least, is whole
+    int64_t across = cdiv(job.out_columns, job.outputs);
+    unsigned blocks = grid_for(across * down * job.cluster, 1);
+    job.band = cdiv(down, bands);
+    job.tiles = across * down, job.band_tiles = across * job.band, job.tiles_down = down;
+    job.is_persistent = plan.variant.may_persist() && job.teams * job.cluster == 1 &&
+                        job.out_columns % 8 == 0 && is_aligned<8>(static_cast<uint16_t *>(job.out));
+    if (job.is_persistent)
+        blocks = lesser<int>(blocks, device_attribute(context, cudaDevAttrMultiProcessorCount));
 #if CUDART_VERSION >= 12000
     if (plan.variant.is_for_hopper)
         map(job.in_map, job.in, 0, 1, box_row_bytes, lesser(job.in.rows, rows),
@@ -102,7 +109,6 @@ void launch_job(Context context, const Plan &plan, Job &job) {
             CU_TENSOR_MAP_SWIZZLE_NONE);
     }
 #endif
-    dim3 blocks(grid_for(cdiv(job.out_columns, job.outputs) * job.band * job.cluster, 1), bands);
     int threads = 32 * job.teams * (job.warps + job.copying_warps);
     launch(context, plan.function,
            {blocks, threads, job.shared_bytes, static_cast<unsigned>(job.cluster)}, job);

@@ -26,21 +26,24 @@ struct TensorKernel {
         int ins = shared_memory() + header_bytes +
                   variant().decoding_bytes(table_bytes<Format>, job.teams * job.warps);
         int windows = ins + job.teams * job.in_slots * in_bytes;
-        return {static_cast<int>(blockIdx.y * job.band + tile % job.band) * Rows,
-                static_cast<int>(tile / job.band) * job.outputs,
-                static_cast<int>(rank) * job.teams + team,
-                job.cluster * job.teams,
-                {barriers, windows + team * job.weight_slots * job.weight_slot_bytes,
-                 job.weight_slots, job.weight_slot_bytes},
-                {barriers + 16 * job.weight_slots, ins + team * job.in_slots * in_bytes,
-                 job.in_slots, in_bytes}};
+        Share share = {static_cast<int>(rank) * job.teams + team,
+                       job.cluster * job.teams,
+                       {barriers, windows + team * job.weight_slots * job.weight_slot_bytes,
+                        job.weight_slots, job.weight_slot_bytes},
+                       {barriers + 16 * job.weight_slots, ins + team * job.in_slots * in_bytes,
+                        job.in_slots, in_bytes},
+                       tile};
+        share.find_corner(job, Rows);
+        return share;
     }
 
     // Its addresses count from the start of a slot.
     QUANT_DEVICE static Window<Format> window_of(const Job &job, const Share &share, int stage,
                                                  unsigned warp) {
         constexpr int tiles = variant().tiles();
-        Window<Format> window = {{}, job.window_pitch >> job.strand_shift, job.scale_pitch};
+        Window<Format> window = {{},
+                                 job.window_pitch >> job.strand_shift,
+                                 variant().may_swizzle() ? job.scale_pitch : wide_scale_pitch};
         Corner corner(job, share, Backward, stage);
         int row = threadIdx.x % 32 / 4 + (Backward ? 0 : 16 * tiles * warp);
 #pragma unroll
@@ -67,12 +70,12 @@ struct TensorKernel {
     }
 
     // The loops are sure to run. Else the compiler would make each wgmma wait for the last.
-    QUANT_DEVICE static void take_steps(const Job &job, Share share, int warp, Sums &sums) {
+    QUANT_DEVICE static void take_steps(const Job &job, Share &share, int warp, Sums &sums,
+                                        [[maybe_unused]] Barrier &last_slot) {
         constexpr Variant variant = TensorKernel::variant();
         constexpr int steps = variant.steps(), unrolled = variant.uses_wgmma() ? steps : 1;
         Window<Format> first = window_of(job, share, share.first_stage, warp);
         keep_in_register(first.rows[0].codes), keep_in_register(first.rows[1].codes);
-        [[maybe_unused]] Barrier last_slot = {};
         [[maybe_unused]] Nf4Stepper<Operand<F>, Rows / 8> stepper(job.rounds_book);
 #pragma unroll 1
         for (int stage = share.first_stage;;) {
@@ -85,7 +88,10 @@ struct TensorKernel {
             } else {
 #pragma unroll(unrolled)
                 for (int step = 0; step < steps; ++step, window.skip_groups(box_columns / 32)) {
-                    if (step && step * box_columns >= left) return;
+                    if (step && step * box_columns >= left) {
+                        if (variant.may_persist()) share.weights.release(job.copies);
+                        return;
+                    }
                     if constexpr (variant.uses_wgmma() && is_nf4<Format>)
                         nf4_wgmma_step<F>(sums[0], window, share.in, last_slot, step);
                     else if constexpr (variant.uses_wgmma())
@@ -101,16 +107,35 @@ struct TensorKernel {
         }
     }
 
-    QUANT_DEVICE static void multiply(const Job &job, const Share &share, int warp, Sums &sums) {
+    QUANT_DEVICE static void multiply(const Job &job, Share &share, int warp, Sums &sums,
+                                      Barrier &last_slot) {
         if (share.first_stage * variant().stage_length() >= job.length) return;
         if constexpr (variant().is_boxed())
             take_boxed_steps<Format, F>(job, share, warp, sums[0]);
         else
-            take_steps(job, share, warp, sums);
+            take_steps(job, share, warp, sums, last_slot);
         if constexpr (variant().uses_wgmma()) finish_wgmma(sums[0]);
 #pragma unroll
         for (int i = 0; i < Rows; ++i) // every sum
             if constexpr (variant().is_exact()) sums[i % 2][i / 8][i / 2 % 4] *= 1 / shrinkage<F>;
+    }
+
+    QUANT_DEVICE static void add_and_write(const Job &job, const Share &share, int team, int warp,
+                                           Sums &sums) {
+        constexpr bool in_turn = variant().adds_in_turn(),
+                       spread = is_nf4<Format> && variant().is_exact();
+        // The first wait frees the rings.
+        int turn = in_turn ? team : 0, turns = in_turn ? job.teams : 1;
+#pragma unroll 1
+        for (int i = 0; i < turns; ++i) {
+            sync_teams(job);
+            if (i == turn) store_sums<spread>(job, sums, in_turn ? 0 : team, warp, turn > 0);
+        }
+        sync_cluster(job);
+        auto column = [](unsigned i) { return variant().is_boxed() ? column_of<Format>(i) : i; };
+        write_tile<F, TensorKernel>(job, share.row, share.output, blockIdx.x % job.cluster, column);
+        __syncwarp();
+        leave_cluster(job);
     }
 
     QUANT_DEVICE static void run(const Job &job) {
@@ -123,7 +148,6 @@ struct TensorKernel {
         unsigned size = copies ? job.copying_warps : job.warps, team = warp / size;
         warp %= size;
         Share share = share_of(job, team);
-        if (share.row >= job.in.rows) return await_stream();
         if (copies) set_up_barriers<TensorKernel>(job, share.weights, 32 * warp + lane);
         __syncthreads();
         if (copies) {
@@ -137,22 +161,18 @@ struct TensorKernel {
         }
         await_stream();
         if constexpr (Backward) write_d_bias<F>(job);
-        Sums sums = {};
-        multiply(job, share, warp, sums);
-        sync_teams(job); // the rings are free
-        constexpr bool in_turn = variant().adds_in_turn(),
-                       spread = is_nf4<Format> && variant().is_exact();
-        if (!in_turn || team == 0) store_sums<false, spread>(job, sums, team, warp);
+        Barrier last_slot = {};
 #pragma unroll 1
-        for (int turn = 1; in_turn && turn < job.teams; ++turn) {
-            sync_teams(job);
-            if (team == turn) store_sums<true, spread>(job, sums, 0, warp);
-        }
-        sync_cluster(job);
-        auto column = [](unsigned i) { return variant().is_boxed() ? column_of<Format>(i) : i; };
-        write_tile<F, TensorKernel>(job, share.row, share.output, blockIdx.x % job.cluster, column);
-        __syncwarp();
-        leave_cluster(job);
+        do {
+            Sums sums = {};
+            multiply(job, share, warp, sums, last_slot);
+            if (!variant().may_persist() || !job.is_persistent)
+                return add_and_write(job, share, team, warp, sums);
+            if constexpr (variant().may_persist())
+                write_through_boxes<F>(job, sums[0],
+                                       shared_memory() + header_bytes + table_bytes<Format>,
+                                       share.row, share.output);
+        } while (share.take_next_tile<TensorKernel>(job));
     }
 #endif
 };

@@ -72,7 +72,7 @@ struct Candidate : Tiling {
         window_bytes = window_columns / format.values * format.bytes;
         is_swizzled = format.has_scales && variant.may_swizzle();
         window_pitch = is_swizzled ? box_row_bytes : pitch_for(window_bytes, problem.alignment);
-        bool is_narrow = maps_scales && problem.mapped_block == 64 && !variant.is_backward;
+        bool is_narrow = maps_scales && problem.mapped_block == 64 && is_swizzled;
         scale_pitch = is_narrow ? narrow_scale_pitch : wide_scale_pitch;
         strand_bytes = 128 * cdiv(window_rows / strands() * window_pitch, 128);
         weight_slot_bytes = scales_at() + format.has_scales * window_rows * scale_pitch;
@@ -97,7 +97,7 @@ struct Candidate : Tiling {
         int most_ins = variant.is_exact() ? 3 : variant.rows == 64 ? 8 : 5;
         if (!fits(2, 2)) return false;
         while (in_slots < lesser(most_ins, 4) && fits(2, in_slots + 1)) continue;
-        if (teams == 1) fits(3, in_slots);
+        if (teams == 1 || (variant.is_boxed() && variant.rows <= 64)) fits(3, in_slots);
         while (in_slots < most_ins && fits(weight_slots, in_slots + 1)) continue;
         return true;
     }

@@ -66,6 +66,14 @@ QUANT_DEVICE void transposing_wgmma(float (&sums)[Tiles][4], int a_box, int box,
     QUANT_WGMMA(256, "%128, %129, 1, 1, 1, 1, 0;", "l"(a), "l"(b));
 }
 
+// The reverse of load_matrices(), but each matrix is transposed.
+QUANT_DEVICE void store_transposed(int row, const Fragment &from) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+        "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3])
+        : "memory");
+}
+
 QUANT_DEVICE void begin_wgmma_group() { asm volatile("wgmma.fence.sync.aligned;"); }
 QUANT_DEVICE void end_wgmma_group() { asm volatile("wgmma.commit_group.sync.aligned;"); }
 // Waits for all groups but the `Latest`.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../sums.cuh"
-#include "copies.cuh"
+#include "wgmma.cuh"
 
 #if QUANT_TENSOR_CORES
 namespace quant::cuda {
@@ -15,9 +15,9 @@ QUANT_DEVICE int sums_at(const Job &job, int rows, int team, int row, int output
 }
 
 // A lane's two columns of sums are neighbouring rows of `out`, or with `Spread` four apart.
-template <bool Adds, bool Spread, int Tiles, int RowTiles>
-QUANT_DEVICE void store_sums(const Job &job, float (&sums)[Tiles][RowTiles][4], int team,
-                             int warp) {
+template <bool Spread, int Tiles, int RowTiles>
+QUANT_DEVICE void store_sums(const Job &job, float (&sums)[Tiles][RowTiles][4], int team, int warp,
+                             bool adds) {
     unsigned lane = threadIdx.x % 32;
     auto for_each = [&](auto visit) {
 #pragma unroll
@@ -31,7 +31,7 @@ QUANT_DEVICE void store_sums(const Job &job, float (&sums)[Tiles][RowTiles][4], 
                 visit(sums[i / 2][row / 2][i % 2 * 2 + row % 2], shared<float>(at)[8 * i]);
         }
     };
-    if (Adds) for_each([](float &sum, float &stored) { sum += stored; });
+    if (adds) for_each([](float &sum, float &stored) { sum += stored; });
     for_each([](float &sum, float &stored) { stored = sum; });
 }
 
@@ -60,7 +60,7 @@ QUANT_DEVICE void leave_cluster(const Job &job) {
 
 // The multiplying warps do this while they wait for their first stage, which saves a launch.
 template <class F> QUANT_DEVICE void write_d_bias(const Job &job) {
-    if (!job.d_bias || blockIdx.y) return;
+    if (!job.d_bias) return;
     ColumnSums<F> sums = {static_cast<const F *>(job.d_y), static_cast<F *>(job.d_bias),
                           job.d_y_rows, job.length};
     auto of_warp = shared<float[summed_columns]>(shared_memory() + barrier_bytes);
@@ -136,12 +136,59 @@ QUANT_DEVICE void write_tile(const Job &job, int first_row, int first_output, in
             for (int i = 0; i < batch; ++i, to += to_next)
                 if (row + i * stride < rows) Pack<F, 4>::narrowed(totals[i]).store(to);
         } else {
+#pragma unroll 1
+            for (int j = 0; j < lesser(left, 4); ++j) {
 #pragma unroll
-            for (int i = 0; i < batch; ++i, to += to_next)
-#pragma unroll
-                for (int j = 0; j < 4; ++j)
-                    if (row + i * stride < rows && j < left) to[j] = narrow<F>(totals[i][j]);
+                for (int i = 0; i < batch; ++i) {
+                    if (row + i * stride < rows) to[i * to_next + j] = narrow<F>(totals[i][0]);
+                    for (int k = 0; k < 3; ++k) totals[i][k] = totals[i][k + 1];
+                }
+            }
+            to += batch * to_next;
         }
+    }
+}
+
+// A lone team of eight warps rounds its sums, and turns them through two boxes, 64 rows at a time.
+// The rows of `out` must begin at multiples of 16 bytes.
+template <class F, int RowTiles>
+QUANT_DEVICE void write_through_boxes(const Job &job, float (&sums)[RowTiles][4], int boxes,
+                                      int first_row, int first_output) {
+    // Working these out again for each tile leaves their registers to the products.
+    unsigned thread = opaque(threadIdx.x) % 256u, lane = thread % 32, warp = thread / 32;
+    float bias[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+        if (int output = first_output + 16 * warp + 8 * i + lane / 4;
+            job.bias && output < job.out_columns)
+            bias[i] = widen(static_cast<const F *>(job.bias)[output]);
+    int stored = boxes + warp / 4 * decoded_box_bytes +
+                 swizzled(lane / 16 * 8 + lane % 8, warp % 4 * 2 + lane / 8 % 2);
+    int loaded = boxes + thread / 8 % 2 * decoded_box_bytes + swizzled(thread / 16, thread % 8);
+    int row = first_row + thread / 16, column = first_output + thread % 16 * 8;
+    int rows = column < job.out_columns ? job.in.rows - row : 0;
+    F *to = static_cast<F *>(job.out) + int64_t{row} * job.out_columns + column;
+#pragma unroll
+    for (int first = 0; first < 8 * RowTiles; first += 64) {
+#pragma unroll
+        for (int down = 0; down < 64; down += 16) {
+            Fragment pairs;
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                const float *two = sums[(first + down) / 8 + i / 2] + i % 2 * 2;
+                float totals[2] = {bias[i % 2] + two[0], bias[i % 2] + two[1]};
+                pairs[i] = Pack<F, 2>::narrowed(totals).bits;
+            }
+            store_transposed(stored + down * box_row_bytes, pairs);
+        }
+        sync_teams(job);
+        uint4 eights[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) eights[i] = *shared<uint4>(loaded + 16 * i * box_row_bytes);
+        sync_teams(job);
+#pragma unroll
+        for (int i = 0; i < 4; ++i, to += int64_t{16} * job.out_columns)
+            if (first + 16 * i < rows) *reinterpret_cast<uint4 *>(to) = eights[i];
     }
 }
 
