@@ -143,8 +143,8 @@ QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     };
     auto meet = [&] { asm volatile("bar.sync %0, 128;" ::"r"(2 + threadIdx.x / 128) : "memory"); };
-    auto release = [&](Ring &ring) {
-        if (threadIdx.x % 128 == 0) ring.drained().arrive();
+    auto release = [&](Ring &ring, bool by_every_lane) { // as Ring::release()
+        if (by_every_lane || threadIdx.x % 128 == 0) ring.drained().arrive();
         ring.advance();
     };
     auto multiply = [&](int quarter) {
@@ -154,7 +154,7 @@ QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
         if (quarter == 3) end_wgmma_group();
     };
     decode(box, [](int) {});
-    meet(), release(share.weights);
+    meet(), release(share.weights, job.copies);
     int stages = opaque_for_warp((job.length - 1) / box_columns - share.first_stage);
 #pragma unroll 1
     while ((stages -= share.stride) >= 0) {
@@ -163,7 +163,7 @@ QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
             if (i) multiply(i);
         });
         await_wgmma<0>();
-        meet(), release(share.in), release(share.weights);
+        meet(), release(share.in, false), release(share.weights, job.copies);
         int used = box;
         box = other_box, other_box = used;
     }

@@ -152,8 +152,8 @@ template <class Kernel> QUANT_DEVICE void set_up_barriers(const Job &job, Ring r
                   : QUANT_HOPPER ? 0
                                  : 32 * job.copying_warps;
     ring.filled(thread).set_up(copiers + (is_window ? job.is_mapped : QUANT_HOPPER));
-    int drainers = Kernel::variant().is_boxed() ? job.warps / 4 : job.warps * (copiers ? 32 : 1);
-    ring.drained(thread).set_up(drainers);
+    int drainers = Kernel::variant().is_boxed() ? job.warps / 4 : job.warps;
+    ring.drained(thread).set_up(copiers ? 32 * job.warps : drainers);
 }
 
 // What a copying warp does at each stage. One that only starts the copy engine has a loop of its
