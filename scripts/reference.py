@@ -89,7 +89,8 @@ def signature_of(name: str, function: Function, is_method: bool) -> str:
     for argument in ast.walk(function.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
-    parameters = re.split(r", (?![^()]*\))", ast.unparse(function.args))[is_method:]
+    text = ast.unparse(function.args).replace("'", '"')  # ruff also formats the manual's code
+    parameters = re.split(r", (?![^()]*\))", text)[is_method:]
     returns = ast.unparse(function.returns) if function.returns else "None"
     ending = "" if returns in ("None", "Any") else f" -> {returns}"
     return fenced("python", call_form(name, [each for each in parameters if each], ending))
