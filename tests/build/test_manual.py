@@ -6,7 +6,8 @@ import shutil
 import sys
 
 import pytest
-from pages import ROOT, blocks
+from core.building import run_python, run_tool
+from pages import ROOT, blocks, code
 
 from pyffiops.build.options import NAMES
 
@@ -38,6 +39,14 @@ def test_page(project, site, monkeypatch, name):
 def test_the_scale_example(project, site, nvcc):
     shutil.copytree(ROOT / "examples" / "scale", project.root, dirs_exist_ok=True)
     follow(project, project.root / "README.md", {**PROGRAMS, "nvcc": [nvcc]})
+
+
+def test_the_readme_wraps_an_nvcc_object(project, nvcc):
+    shutil.copytree(ROOT / "examples" / "scale", project.root, dirs_exist_ok=True)
+    source = project.root / "scale_kernel.cu"
+    run_tool(nvcc, "-c", "-Xcompiler", "-fPIC", source, "-o", source.with_suffix(".o"))
+    check = "assert [it.device for it in scale.description.kernels] == ['cuda']"
+    run_python(code("README.md", "py")[0] + check, cwd=project.root)
 
 
 @pytest.mark.slow
