@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from core.building import run_python, run_tool
-from pages import ROOT, blocks, code
+from pages import ROOT, blocks
 
 from pyffiops.build.options import NAMES
 
@@ -46,7 +46,7 @@ def test_the_readme_wraps_an_nvcc_object(project, nvcc):
     source = project.root / "scale_kernel.cu"
     run_tool(nvcc, "-c", "-Xcompiler", "-fPIC", source, "-o", source.with_suffix(".o"))
     check = "assert [it.device for it in scale.description.kernels] == ['cuda']"
-    run_python(code("README.md", "py")[0] + check, cwd=project.root)
+    run_python(dict(blocks("README.md"))["py"] + check, cwd=project.root)
 
 
 @pytest.mark.slow
