@@ -163,8 +163,14 @@ def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     return native.Op.__call__(op, *args, **kwargs)
 
 
+def _is_tracing() -> bool:
+    with contextlib.suppress(ImportError):  # which stops compiled calls, but must not stop others
+        return bool(private.tracing_context())
+    return False
+
+
 def _start() -> None:
-    if private.tracing_context():  # Dynamo may trace again, and must then find the same classes
+    if _is_tracing():  # Dynamo may trace again, and must then find the same classes
         private.at_first_checkpoint(_start)
     else:
         watching.start(_call)
@@ -172,7 +178,7 @@ def _start() -> None:
 
 private.hide_from_dynamo(_call)
 private.at_first_checkpoint(_start)
-missed_calls = [True] if private.checkpoints()[0] and not private.tracing_context() else []
+missed_calls = [True] if private.checkpoints()[0] and not _is_tracing() else []
 """Not empty if this import came of a call in a checkpoint, which must start again to be heard."""
 if missed_calls:
     _start()
