@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from packages import CALL, PYPROJECT, SCRIPT, SO, backend, write_package
+from packaging.requirements import Requirement
 
 import pyffiops
 from pyffiops.platforms import binary
@@ -215,7 +216,8 @@ def test_a_wheel_asks_for_the_release_that_built_it(project, declared, added):
         "pyproject.toml", f'[project]\nname="p"\nversion="1"\ndependencies=["{declared}"]'
     )
     text = zipfile.ZipFile(backend(project, "build_wheel")[0]).read("p-1.dist-info/METADATA")
-    assert re.findall(r"Requires-Dist: ([^\r\n]*)", text.decode())[1:] == added
+    found = re.findall(r"Requires-Dist: ([^\r\n]*)", text.decode())[1:]
+    assert [str(Requirement(each)) for each in found] == added
 
 
 def checkout(project):
