@@ -13,11 +13,13 @@
 #define PFO_JOIN2_(a, b) a##b
 #define PFO_JOIN_(a, b) PFO_JOIN2_(a, b)
 
+#if defined(__GNUC__) || defined(__clang__)
 #define PFO_KEEP_BY_CONSTRUCTOR_(object)                                                           \
     __attribute__((constructor)) static void PFO_JOIN_(object, _keep)(void) {                      \
         const void *volatile kept = &object;                                                       \
         (void)kept;                                                                                \
     }
+#endif
 
 /* The table's initialiser, for a format that has declared these bounds. */
 #define PFO_TABLE_CONTENT_                                                                         \
