@@ -106,15 +106,17 @@ def describe_status(status: int) -> str:
 
 
 def guarded_memory(size: int, guard: int) -> memoryview:
-    """Return memory with so many inaccessible bytes on each side. Both are whole pages."""
-    import ctypes
-    import mmap
+    """Return memory with so many inaccessible bytes on each side. Both are whole pages.
 
-    whole, no_access, before = mmap.mmap(-1, size + 2 * guard), 1, ctypes.c_uint32()
-    for start in (0, guard + size):
-        place = ctypes.byref(ctypes.c_char.from_buffer(whole, start))
-        if not ctypes.windll.kernel32.VirtualProtect(
-            place, ctypes.c_size_t(guard), no_access, ctypes.byref(before)
-        ):
-            raise ctypes.WinError()
-    return memoryview(whole)[guard:-guard]
+    It is never freed. It is not an `mmap`, since a call copies an input that is in shared memory.
+    """
+    import ctypes
+
+    address, length = ctypes.c_void_p, ctypes.c_size_t
+    kind = ctypes.WINFUNCTYPE(address, address, length, ctypes.c_uint32, ctypes.c_uint32)
+    allocate = kind(("VirtualAlloc", ctypes.windll.kernel32))
+    reserve, commit, no_access, read_write = 0x2000, 0x1000, 1, 4
+    whole = allocate(None, size + 2 * guard, reserve, no_access)
+    if not (whole and allocate(whole + guard, size, commit, read_write)):
+        raise ctypes.WinError()
+    return memoryview((ctypes.c_uint8 * size).from_address(whole + guard)).cast("B")
