@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from core.building import run_python
 
 from pyffiops import KernelError
 from pyffiops.build import Plugin
@@ -168,3 +169,19 @@ def test_strings_statuses_lambdas_and_exceptions(ops):
     )
     with pytest.raises(KernelError, match="ns::check returned 3: it is broken"):
         ops.check(3)
+
+
+def test_a_missing_grammar_is_explained(project):
+    project.write("a.hpp", "inline int one() { return 1; }")
+    script = """
+        sys.modules["tree_sitter_cpp"] = None
+        from pyffiops.build import Plugin
+        plugin = Plugin("m")
+        plugin.include("a.hpp")
+        plugin.op("one", "() -> (n: int)", cpu="one()")
+        try:
+            plugin.load()
+        except pyffiops.BuildError as error:
+            print(error)
+    """
+    assert "need the package tree-sitter-cpp" in run_python(script, cwd=project.root)

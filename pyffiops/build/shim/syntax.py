@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyffiops.build.shim.text import STRING, CallError, as_written, lines_at
+from pyffiops.errors import BuildError
 
 if TYPE_CHECKING:
     import tree_sitter
@@ -90,7 +91,14 @@ def _language(is_cxx: bool) -> tree_sitter.Language:
     import tree_sitter
 
     if is_cxx:
-        import tree_sitter_cpp
+        try:
+            import tree_sitter_cpp
+        except ModuleNotFoundError as error:
+            raise BuildError(
+                "wrapped calls in C++ need the package tree-sitter-cpp, which cannot be installed "
+                "in a free-threaded Python. Build the plugin with a Python that has it. Any Python "
+                "can then register the library."
+            ) from error
 
         return tree_sitter.Language(tree_sitter_cpp.language())
     import tree_sitter_c
