@@ -75,3 +75,14 @@ def test_launches(project, nvcc):
     ):
         with pytest.raises(kind, match=complaint):
             call()
+
+
+@pytest.mark.parametrize("suffix", ["h", "hpp"])
+def test_a_host_call_gets_the_words_for_a_cuda_error(project, nvcc, suffix):
+    body = "static inline cudaError_t grow(void) { return cudaErrorMemoryAllocation; }"
+    project.write(f"grow.{suffix}", f"#include <cuda_runtime_api.h>\n{body}\n")
+    plugin = Plugin("m", with_cuda=True, cuda_archs="8.0")
+    plugin.include(f"grow.{suffix}")
+    plugin.op("grow", "()", cpu="grow()")
+    with pytest.raises(pyffiops.KernelError, match="grow returned 2: out of memory"):
+        plugin.load().grow()

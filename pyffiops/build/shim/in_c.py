@@ -16,6 +16,7 @@ from pyffiops.devices.gpus import gpus
 
 _INTEGERS = ("signed char", "short", "int", "long", "long long")
 _COMPLEX = {"complex64": "float", "complex128": "double"}
+_GPU_STATUSES = {f"{gpu.language}Error_t": gpu.name for gpu in gpus().values()}
 NAMED_ELEMENTS = {name: each[0] for gpu in gpus().values() for name, each in gpu.elements.items()}
 NAMED_ELEMENTS |= {"_Fcomplex": "complex64", "_Dcomplex": "complex128", "pfo_Float16": "float16"}
 """The dtypes of other libraries' types."""
@@ -352,12 +353,8 @@ class C(Dialect):
         words = "NULL"
         if error := self.scope.op.error:
             words = self.apply("PFO_TEXT_", [code(f"{error}(PFO_IF_INTEGER_({result}))")]).run
-        elif (
-            (gpu := gpus().get(self.scope.kernel.device))
-            and its_type
-            and its_type.text == f"{gpu.language}Error_t"
-        ):
-            words = f"pfo_{gpu.name}_words_((int){result})"
+        elif its_type and (device := _GPU_STATUSES.get(its_type.text)):
+            words = f"pfo_{device}_words_((int){result})"
         what = literal(callee.written if callee else "the call")
         return Code(f"({setting}, PFO_STATUS_({result}, {what}, {words}))", "(void)0")
 

@@ -316,11 +316,13 @@ class Cxx(Dialect):
             return references.through_copy(translator, node, copy, target, place, is_const=False)
 
     def status(self, value: Code, node: Node) -> Code:
+        known = [it for it in gpus().values() if self.declared.mentions(f"{it.language}Error_t")]
         words, gpu = "(const char *)nullptr", gpus().get(self.scope.kernel.device)
+        gpu = gpu or next(iter(known), None)
         if error := self.scope.op.error:
             words = f"{error}(pfo_status)"
-        elif gpu and self.declared.mentions(kind := f"{gpu.language}Error_t"):
-            is_its = f"pfo_::is<decltype(pfo_status), {kind}>"
+        elif gpu and gpu in known:
+            is_its = f"pfo_::is<decltype(pfo_status), {gpu.language}Error_t>"
             words = f"{is_its} ? pfo_{gpu.name}_words_(int(pfo_status)) : nullptr"
         describe = self.temporary(
             "auto", f"[](auto pfo_status) {{ return (void)pfo_status, {words}; }}"

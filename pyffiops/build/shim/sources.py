@@ -240,10 +240,14 @@ class _Writer:
         self.declared = Declarations(self.gpu_types + declarations)
 
     def runtimes(self) -> list[str]:
-        used = {call.kernel.device for call in self.calls}
-        return [
-            f'PFO_GPU_RUNTIME_({n}, "{gpu.language}")' for n, gpu in gpus().items() if n in used
-        ]
+        """A call on the host may return a GPU's status too, whose text needs the runtime."""
+        used, lines = {call.kernel.device for call in self.calls}, []
+        for name, gpu in gpus().items():
+            runtime = f'PFO_GPU_RUNTIME_({name}, "{gpu.language}")'
+            no_words = f"#define pfo_{name}_words_(status) ((const char *)0)"
+            if_linked = [f"#ifdef PFO_WITH_{name.upper()}", runtime, "#else", no_words, "#endif"]
+            lines += [runtime] if name in used else if_linked
+        return lines
 
     def whole(self, definitions: Sequence[str]) -> str:
         lines = [*self.standard, *self._element_headers()]
