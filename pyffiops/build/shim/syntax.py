@@ -6,16 +6,14 @@ length, in which what it would misread is masked. Nodes give the true text.
 
 from __future__ import annotations
 
-import functools
+import importlib.util
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from pyffiops.build.shim import grammar
 from pyffiops.build.shim.text import STRING, CallError, as_written, lines_at
 from pyffiops.errors import BuildError
-
-if TYPE_CHECKING:
-    import tree_sitter
 
 _STRINGS = re.compile(STRING)
 _NOT_EVALUATED = re.compile(
@@ -86,42 +84,22 @@ class Node(NamedTuple):
         return CallError(reason, self.lines)
 
 
-@functools.cache
-def _language(is_cxx: bool) -> tree_sitter.Language:
-    import tree_sitter
-
-    if is_cxx:
-        try:
-            import tree_sitter_cpp
-        except ModuleNotFoundError as error:
-            raise BuildError(
-                "wrapped calls in C++ need the package tree-sitter-cpp, which cannot be installed "
-                "in a free-threaded Python. Build the plugin with a Python that has it. Any Python "
-                "can then register the library."
-            ) from error
-
-        return tree_sitter.Language(tree_sitter_cpp.language())
-    import tree_sitter_c
-
-    return tree_sitter.Language(tree_sitter_c.language())
+def _parse(masked: str, is_cxx: bool) -> tuple[grammar.Tree, int | None]:
+    if is_cxx and not importlib.util.find_spec("tree_sitter_cpp"):
+        raise BuildError(
+            "wrapped calls in C++ need the package tree-sitter-cpp, which cannot be installed in a "
+            "free-threaded Python. Build the plugin with a Python that has it. Any Python can then "
+            "register the library."
+        )
+    return grammar.parse(masked, "cpp" if is_cxx else "c")
 
 
-def _parse(masked: str, is_cxx: bool) -> tree_sitter.Node:
-    import tree_sitter
-
-    return tree_sitter.Parser(_language(is_cxx)).parse(masked.encode("ascii")).root_node
-
-
-def _convert(node: tree_sitter.Node, source: str, offset: int, field: str = "") -> Node:
-    fields = [node.field_name_for_child(index) or "" for index in range(node.child_count)]
-    children = tuple(
-        _convert(child, source, offset, name)
-        for child, name in zip(node.children, fields, strict=True)
-        if (child.is_named or name == "operator") and not child.is_missing
-    )
-    start, end = node.start_byte - offset, node.end_byte - offset
-    is_masked_name = node.type == "number_literal" and source[start:end].isidentifier()
-    return Node("identifier" if is_masked_name else node.type, field, start, end, source, children)
+def _convert(tree: grammar.Tree, source: str, offset: int) -> Node:
+    kind, field, start, end, parts = tree
+    children = tuple(_convert(part, source, offset) for part in parts)
+    start, end = start - offset, end - offset
+    is_masked_name = kind == "number_literal" and source[start:end].isidentifier()
+    return Node("identifier" if is_masked_name else kind, field, start, end, source, children)
 
 
 def closing(text: str, start: int, brackets: str = "()") -> int:
@@ -162,7 +140,7 @@ def _masked(text: str) -> str:
 def parse_declaration(text: str) -> Node | None:
     """Return a declaration from a C header, if it is one."""
     text = without_attributes(text)
-    root = _convert(_parse(_masked(text), is_cxx=False), text, 0)
+    root = _convert(_parse(_masked(text), is_cxx=False)[0], text, 0)
     is_sound = root.children and not any(node.kind == "ERROR" for node in root.walk())
     return root.children[0] if is_sound else None
 
@@ -217,10 +195,10 @@ def _parse_body(text: str, is_cxx: bool, is_type: Callable[[str], bool]) -> tupl
     if not is_block(text):
         head, tail = f"{head} return ", "}" if text.rstrip().endswith(";") else ";}"
     while True:
-        tree = _parse(head + masked + tail, is_cxx)
+        tree, fault = _parse(head + masked + tail, is_cxx)
         root = _convert(tree, text, len(head))
         if (again := _remasked(root, masked, is_cxx, is_type)) == masked:
-            return root, _first_error(tree) - len(head) if tree.has_error else None
+            return root, None if fault is None else fault - len(head)
         masked = again
 
 
@@ -265,10 +243,3 @@ def _with_assignments_enclosed(text: str) -> str:
     for position, bracket in sorted(inserted, reverse=True):
         text = text[:position] + bracket + text[position:]
     return text
-
-
-def _first_error(node: tree_sitter.Node) -> int:
-    if node.is_missing:
-        return node.start_byte - 1
-    inner = next((child for child in node.children if child.has_error), None)
-    return node.start_byte if inner is None else _first_error(inner)
