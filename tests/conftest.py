@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import pyffiops
 
+pytest_plugins = ["support.fixtures", "support.projects", "support.shell"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -64,8 +64,9 @@ main() {
     {
         test_on max,sve=off,pauth=off neon_i8mm "${quant[@]}" \
             -k "recorded or chosen or neon_i8mm and $eight_bits"
-        test_on neoverse-n1 neon_dotprod tests/core/test_{calls,threads,manual}.py \
-            tests/elementwise/test_loops.py -k 'README or not (test_manual or forked)'
+        test_on neoverse-n1 neon_dotprod tests/calling/test_{calls,threads}.py \
+            tests/manual/test_calling_ops.py tests/elementwise/test_loops.py \
+            -k 'README or not (test_calling_ops or forked)'
     } &
     local others=$!
     test_on neoverse-n1 neon_dotprod "${quant[@]}" -k "recorded or neon_dotprod and $eight_bits"

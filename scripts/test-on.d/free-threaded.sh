@@ -6,7 +6,7 @@ main() {
         numpy cffi ml_dtypes setuptools build wheel "${test_packages[@]:0:${#test_packages[@]}-1}"
     enter_copy
     use_environment free-threaded
-    run_tests tests/core/test_{calls,lifetimes,objects,stress,threads,wide_signatures}.py \
-        tests/build/test_free_threading.py "$@"
+    run_tests tests/calling/test_{calls,lifetimes,objects,stress,threads}.py \
+        tests/signature/test_optional_and_marked.py tests/build/test_free_threading.py "$@"
     scripts/sanitize thread
 }

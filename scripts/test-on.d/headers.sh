@@ -12,6 +12,7 @@ main() {
     enter_copy
     export PATH=$environments/headers/bin:$PATH
     python build_cffi.py core >/dev/null
-    run_tests --slow -m slow tests/headers tests/build/test_{blocks,call_values,wrapped_examples}.py \
-        tests/examples/test_cub.py tests/build/test_manual.py::test_a_wrapped_library_s_example "$@"
+    run_tests --slow -m slow tests/build/shim/test_{installed_libraries,blocks,call_values}.py \
+        tests/examples/test_{cub,wrapped_libraries}.py \
+        tests/manual/test_building.py::test_a_wrapped_library_s_example "$@"
 }

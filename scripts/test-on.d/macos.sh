@@ -53,5 +53,5 @@ main() {
     enter_copy
     make_toolchain "$copy/.macos"
     export PATH=$environments/macos/bin:$PATH PYFFIOPS_TEST_MACOS_TOOLCHAIN=$copy/.macos
-    run_tests tests/macos "$@"
+    run_tests tests/platforms/macos "$@"
 }

@@ -10,5 +10,5 @@ main() {
     export PATH=$environments/packages/bin:$PATH
     python build_cffi.py core >/dev/null
     run_tests --slow -m slow -k 'not every_other_python' \
-        tests/build/test_{packaging,staleness}.py "$@"
+        tests/build/test_packaging.py tests/build/cache/test_staleness.py "$@"
 }

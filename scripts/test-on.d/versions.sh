@@ -1,9 +1,11 @@
 # The oldest and newest versions in docs/errors.md. Arguments choose among the parts that `main` names.
 
 # The tests that depend on the versions of torch and JAX, and those that depend on Python's.
-framework_tests=(tests/frameworks tests/released tests/core/test_torch_{tensors,getters}.py)
-python_tests=(tests/core tests/released tests/build/test_{load,wrapping}.py
-    --ignore tests/core/test_abi.py)
+framework_tests=(tests/frameworks tests/released tests/manual/test_frameworks.py
+    tests/arrays/test_torch_{tensors,getters}.py)
+python_tests=(tests/{arrays,calling,devices,loading,native,platforms,released,signature}
+    tests/include/test_narrow_floats.py tests/manual/test_calling_ops.py
+    tests/build/test_load.py tests/build/shim/test_wrapping.py)
 
 make_torch_oldest() {
     # JAX needs NumPy 2.
@@ -19,8 +21,8 @@ test_oldest() {
     local old=$environments/numpy-1.26
     [ -d "$old" ] || quietly python -m pip install --no-deps --target "$old" 'numpy==1.26.*'
     PYTHONPATH=$old:$PYTHONPATH run_tests -k 'not torch and not jax' \
-        tests/core/test_{calls,host_arrays}.py
-    run_tests "${framework_tests[@]}" tests/build/test_{packaging,wrapping}.py
+        tests/calling/test_calls.py tests/arrays/test_host_arrays.py
+    run_tests "${framework_tests[@]}" tests/build/test_packaging.py tests/build/shim/test_wrapping.py
 }
 
 use_torch_newest() {
@@ -32,7 +34,7 @@ use_torch_newest() {
 test_newest() {
     use_torch_newest
     run_tests "${framework_tests[@]}"
-    run_tests --slow -m slow tests/frameworks/test_torch_private.py
+    run_tests --slow -m slow tests/frameworks/torch/test_private.py
 }
 
 # The cases of torch's inductor that are marked slow, and one lot of drawn programs.

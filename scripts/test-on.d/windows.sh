@@ -1,5 +1,5 @@
 # Windows, under wine: installs pyffiops with pip, and tests that installation. The compilers are
-# Debian's MinGW and clang, which tests/windows/launcher.c runs, and the clang in zig's wheel.
+# Debian's MinGW and clang, which tests/platforms/windows/launcher.c runs, and the clang in zig's wheel.
 
 windows_packages=(pip setuptools numpy cffi cloudpickle ml_dtypes "${test_packages[@]}" colorama
     scipy onnx onnxruntime pyyaml filelock fsspec jinja2 networkx sympy typing_extensions ziglang==0.15.2)
@@ -25,7 +25,7 @@ make_windows_environment() {
 make_tools() {
     local name
     mkdir -p "$1"
-    x86_64-w64-mingw32-gcc -municode -O1 -s tests/windows/launcher.c -o "$1/launcher.exe"
+    x86_64-w64-mingw32-gcc -municode -O1 -s tests/platforms/windows/launcher.c -o "$1/launcher.exe"
     for name in cc:gcc c++:g++ gcc g++ gfortran ar strip clang; do
         cp "$1/launcher.exe" "$1/${name%:*}.exe"
         printf %s "/usr/bin/x86_64-w64-mingw32-${name#*:}" >"$1/${name%:*}.exe.command"
@@ -71,11 +71,13 @@ main() {
 
     cd tests # where the sources do not hide the installed package
     local slow='editable or a_copy_of or paddle_style or kill_before or full_disk or costs_one'
-    [ $# -gt 0 ] || set -- -k "not ($slow)" windows/test_msvc.py build/test_{cache,load,packaging}.py \
-        windows/test_{dlls,cuda,check,toolsets}.py frameworks/test_{torch_autograd,clusters}.py \
-        build/test_{shared_libraries,fortran,lost_files,wrapping,wide_calls,narrowing}.py \
-        quant/test_{gguf,affine,nf4,rows}.py \
-        core/test_{calls,loading,threads,objects,mappings,host_arrays,manual}.py
+    [ $# -gt 0 ] || set -- -k "not ($slow)" platforms/windows/test_msvc.py \
+        build/cache/test_cache.py build/test_{load,packaging}.py \
+        platforms/windows/test_{dlls,cuda,check,toolsets}.py frameworks/torch/test_autograd.py \
+        frameworks/test_clusters.py build/test_{shared_libraries,fortran,lost_files}.py \
+        build/shim/test_{wrapping,wrapping_by_reference,narrowing}.py \
+        quant/test_{gguf,affine,nf4,rows}.py calling/test_{calls,threads,objects}.py \
+        loading/test_loading.py arrays/test_{mappings,host_arrays}.py manual/test_calling_ops.py
     windows_python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --quiet \
         -m 'not (gpu or posix)' "$@"
 }

@@ -2,17 +2,17 @@
 
 import runpy
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
+from support.pages import ROOT
 
 import pyffiops
 from pyffiops import KernelError
 from pyffiops.build import Plugin
 from pyffiops.devices.cuda.survey import survey
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "scale"
+EXAMPLE = ROOT / "examples" / "scale"
 CALLEE = "__device__ float triple(float v) { return 3 * v; }"
 CALLER = """
 #include <cuda_fp16.h>

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from packages import SO, write_package
+from support.packages import SO, write_package
 
 import pyffiops
 from pyffiops import BuildError

@@ -12,14 +12,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from packages import CALL, PYPROJECT, SCRIPT, SO, backend, write_package
 from packaging.requirements import Requirement
+from support.packages import CALL, PYPROJECT, SCRIPT, SO, backend, write_package
+from support.pages import ROOT
 
 import pyffiops
 from pyffiops.platforms import binary
 from pyffiops.platforms.linux.elf import ElfFile
-
-ROOT = Path(__file__).parents[2]
 
 
 def other_pythons():

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from core.building import WARNINGS, compile_cuda, compile_files
+from support.building import WARNINGS, compile_cuda, compile_files
 
 import pyffiops
 

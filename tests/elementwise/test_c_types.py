@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from core.building import WARNINGS, compile_text
+from support.building import WARNINGS, compile_text
 
 import pyffiops
 from pyffiops.loading import description, records

@@ -6,9 +6,9 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from core.building import compile_text, run_python
 from numpy.testing import assert_array_equal
-from pages import code
+from support.building import compile_text, run_python
+from support.pages import code
 
 import pyffiops
 from pyffiops.calling import elementwise

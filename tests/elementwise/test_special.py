@@ -6,8 +6,8 @@ import runpy
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from pages import ROOT
 from scipy.special import betaln, digamma
+from support.pages import ROOT
 
 import pyffiops
 

@@ -2,7 +2,7 @@ import contextlib
 import runpy
 
 import pytest
-from pages import ROOT
+from support.pages import ROOT
 
 import pyffiops
 

@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 import pytest
-from pages import ROOT, code
+from support.pages import ROOT, code
 
 import pyffiops
 from pyffiops.devices.cuda import GPU as CUDA

@@ -4,7 +4,7 @@ import contextlib
 import struct
 from pathlib import Path
 
-from core.building import run_tool
+from support.building import run_tool
 
 import pyffiops
 from pyffiops import BuildError, LoadError, platforms

@@ -19,8 +19,8 @@ else:
     instrumented = contextlib.nullcontext()
 
 with instrumented:
-    from core.building import PLUGINS, compile_files
     from fuzz import foreign
+    from support.building import PLUGINS, compile_files
 
     from pyffiops import LoadError
     from pyffiops.calling import plan

@@ -7,7 +7,6 @@ import resource
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -18,6 +17,7 @@ from quant.backends import assert_same_bits
 from quant.commands import quantize
 from quant.oracles import bnb_quantize, gguf_dequantize, gguf_quantize, onnx_quantize
 from quant.samples import sample
+from support.pages import ROOT
 
 BARE = ["--bare", "--format", "q8_0"]
 COMMAND = [sys.executable, "-B", "-m", "pyffiops", "quantize", *BARE]
@@ -281,7 +281,7 @@ def test_a_folder_that_is_not_one_checkpoint_is_refused(bare, tmp_path, stems, m
     ],
 )
 def test_the_script_fills_in_what_is_not_given(tmp_path, given, extras, passed):
-    script = shutil.copy(Path(__file__).parents[2] / "scripts" / "quantize", tmp_path)
+    script = shutil.copy(ROOT / "scripts" / "quantize", tmp_path)
     (tmp_path / "environment.sh").write_text(
         'set -eu; install_pyffiops() { echo "$1"; }; exec() { echo "$@"; }'
     )

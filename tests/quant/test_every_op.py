@@ -9,6 +9,7 @@ import torch
 from quant.backends import Cuda, Host
 from quant.calls import assert_agree, every_call
 from quant.samples import FLOATS
+from support.pages import ROOT
 
 import pyffiops
 
@@ -16,7 +17,7 @@ import pyffiops
 def test_every_op_is_called_here_and_documented(library):
     declared = set(pyffiops.describe(library.__file__).ops)
     assert {call.op for call in every_call(1, 1, "float32")} == declared
-    manual = (Path(__file__).parents[2] / "docs" / "libquant.md").read_text()
+    manual = (ROOT / "docs" / "libquant.md").read_text()
     names = {re.sub(r"^linear_\w+_(backward|int8)$", r"linear_FORMAT_\1", op) for op in declared}
     assert [op for op in names if f"{op}(" not in manual and f"`{op}`" not in manual] == []
 

@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from pages import ROOT, code
 from quant.commands import quantized
+from support.pages import ROOT, code
 
 import pyffiops
 from pyffiops import quant

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from core.building import run_python
+from support.building import run_python
 
 import pyffiops
 from pyffiops.signature import parse

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from core.building import run_python
+from support.building import run_python
 
 import pyffiops
 

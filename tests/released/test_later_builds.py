@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from core.building import run_python
+from support.building import run_python
 
 import pyffiops
 

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-from core.building import NUMBER, WARNINGS, compile_text, run_tool
+from support.building import NUMBER, WARNINGS, compile_text, run_tool
 
 import pyffiops
 from pyffiops import LoadError, cli, stubs
