@@ -30,6 +30,7 @@ C_HEADERS = {
 CPP_HEADERS = {
     "Declarations": "pyffiops.hpp",
     "Parameters of kernels": "pyffiops/views.hpp",
+    "Arrays of a known rank": "pyffiops/view.hpp",
     "Floats of 16 and 8 bits": "pyffiops/floats.hpp",
     "Functions of those floats": "pyffiops/limits.hpp",
     "Other element types": "pyffiops/typed.hpp",

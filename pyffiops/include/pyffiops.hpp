@@ -9,8 +9,8 @@
 //
 // A kernel takes the op's parameters in order, less type[Q] ones, and then its outputs:
 //
-//     T[...]                          pfo::Array<const T>
-//     Mut[T[...]], an output          pfo::Array<T>
+//     T[...]                          pfo::Array<const T>, or pfo::View<const T, Rank>
+//     Mut[T[...]], an output          pfo::Array<T>, or pfo::View<T, Rank>
 //     X | None, X if flag else None   std::optional<X>; for an object, a pointer
 //     int, float, bool, complex       int64_t, double, bool, std::complex<double>
 //     str, Literal[...], bytes        std::string_view

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import LoadError
-from pyffiops.signature import Parameter, Signature
+from pyffiops.signature import ArrayType, Parameter, Signature
 
 _CPP_SCALARS = {"int": "int64_t", "float": "double", "str": "std::string_view"}
 _CPP_SCALARS["complex"] = "std::complex<double>"
+_VIEW = re.compile(r"(.*)\[([0-9]{1,2})\]")
 
 
 def read_binding(signature: Signature, text: str, lacking: str = "(?!)") -> tuple[str, ...]:
@@ -63,6 +64,9 @@ class TypedKernelReader:
         rows = zip(self._slots, self._prefixes, types, strict=True)
         for slot, expected, actual in sorted(rows, key=lambda row: _is_derived(row[0])):
             if array := slot.array:
+                if view := _VIEW.fullmatch(actual):
+                    _check_rank(slot, array, int(view[2]))
+                    actual = view[1] + "[]"
                 found = actual[actual.rfind(" ") + 1 : -2]
                 if (
                     array.is_generic
@@ -81,6 +85,15 @@ class TypedKernelReader:
             if variable not in given:
                 raise LoadError(f"no array has the dtype {variable}, so use PFO_KERNEL to bind it.")
         return tuple(given[variable] for variable in self._signature.variables)
+
+
+def _check_rank(slot: Parameter, array: ArrayType, rank: int) -> None:
+    fixed = sum(not axis.is_run for axis in array.axes)
+    if rank < fixed or (rank > fixed and fixed == len(array.axes)):
+        raise LoadError(
+            f"a kernel takes {slot.name} as a pfo::View of rank {rank}, but {slot.name}: "
+            f"{slot.annotation} never has that many axes."
+        )
 
 
 def _is_derived(slot: Parameter) -> bool:
@@ -117,6 +130,8 @@ def in_cpp(spelling: str) -> str:
         wrapper
     ):
         return template.format(in_cpp(inner))
+    if view := _VIEW.fullmatch(spelling):
+        return f"pfo::View<{view[1]}, {view[2]}>"
     if spelling.endswith("[]"):
         return f"pfo::Array<{spelling[:-2]}>"
     return _CPP_SCALARS.get(spelling, spelling)

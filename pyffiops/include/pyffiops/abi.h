@@ -6,8 +6,12 @@
 #ifndef PYFFIOPS_ABI_H
 #define PYFFIOPS_ABI_H
 
+#ifdef __CUDACC_RTC__
+#include "nvrtc.hpp"
+#else
 #include <stddef.h>
 #include <stdint.h>
+#endif
 
 /* The newest version that these headers know. A host knows its own and every earlier one. Records,
  * entries and the table each state the lowest version that they need, which may be less. */
@@ -191,7 +195,8 @@ struct PfoCall {
  *   PLUGIN         name, version
  *   OP             op, signature, documentation; then, if known, the headers' PFO_ABI_VERSION
  *   KERNEL         op, device, dtype binding ("F=float32,Q=int8")
- *   TYPED_KERNEL   op, device, parameter types ("const float32[],float,float32[]")
+ *   TYPED_KERNEL   op, device, parameter types ("const float32[],float,float32[]"); from version 3,
+ *                  a rank may stand between the brackets
  *   GRAD           op, gradient op
  *   SHAPE          op
  *   TRAIT          op, trait

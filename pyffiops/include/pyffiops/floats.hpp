@@ -6,7 +6,9 @@
 #ifndef PYFFIOPS_FLOATS_HPP
 #define PYFFIOPS_FLOATS_HPP
 
+#ifndef __CUDACC_RTC__
 #include <type_traits>
+#endif
 
 #include "abi.h"
 
@@ -22,8 +24,17 @@
 #if defined(_MSC_VER) && !defined(__clang__)
 #include <string.h>
 #define PFO_MEMCPY_ memcpy
+#elif defined(__CUDACC_RTC__)
+#define PFO_MEMCPY_ memcpy
 #else
 #define PFO_MEMCPY_ __builtin_memcpy
+#endif
+
+#ifndef __HIPCC__
+struct __half;
+struct __nv_bfloat16;
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
 #endif
 
 namespace pfo {
@@ -201,6 +212,22 @@ using float8_e4m3fnuz = detail::Float8<PFO_FLOAT8_E4M3FNUZ, 3, 8, detail::Specia
 using float8_e5m2 = detail::Float8<PFO_FLOAT8_E5M2, 2, 15, detail::Specials::ieee>;
 using float8_e5m2fnuz = detail::Float8<PFO_FLOAT8_E5M2FNUZ, 2, 16, detail::Specials::one_zero>;
 using float8_e8m0fnu = Narrow<PFO_FLOAT8_E8M0FNU, detail::E8M0Format>;
+
+namespace detail {
+template <class T> constexpr bool is_narrow = false;
+template <PfoDType Code, class Format> constexpr bool is_narrow<Narrow<Code, Format>> = true;
+#ifndef __HIPCC__
+template <> inline constexpr bool is_narrow<__half> = true;
+template <> inline constexpr bool is_narrow<__nv_bfloat16> = true;
+template <> inline constexpr bool is_narrow<__nv_fp8_e4m3> = true;
+template <> inline constexpr bool is_narrow<__nv_fp8_e5m2> = true;
+#endif
+} // namespace detail
+
+// The type in which to add up elements of type T: float for the narrow floats, and otherwise T.
+template <class T>
+using Accumulator =
+    std::conditional_t<detail::is_narrow<std::remove_const_t<T>>, float, std::remove_const_t<T>>;
 
 } // namespace v1
 } // namespace pfo

@@ -4,7 +4,9 @@
 #ifndef PYFFIOPS_LIMITS_HPP
 #define PYFFIOPS_LIMITS_HPP
 
+#ifndef __CUDACC_RTC__
 #include <limits>
+#endif
 
 #include "floats.hpp"
 
@@ -108,13 +110,6 @@ PFO_HOST_DEVICE Narrow<Code, Format> nexttoward(Narrow<Code, Format> x, Target t
 
 } // namespace v1
 } // namespace pfo
-
-#ifndef __HIPCC__
-struct __half;
-struct __nv_bfloat16;
-struct __nv_fp8_e4m3;
-struct __nv_fp8_e5m2;
-#endif
 
 #ifdef __GLIBCXX__
 #define PFO_LIMITS_KEY_ struct

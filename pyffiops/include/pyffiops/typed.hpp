@@ -132,6 +132,23 @@ template <class T> struct Parameter<Array<T>> : Since<1> {
     static Array<T> read(const PfoCall *call, int slot) { return Array<T>(pfo_value(call, slot)); }
 };
 
+template <class T, int Rank> struct Parameter<View<T, Rank>> : Since<3> {
+    static constexpr void write(Writer &out) {
+        out.put(std::is_const_v<T> ? "const " : "");
+        out.put(dtype_name(DTypeOf<std::remove_const_t<T>>::value));
+        out.put('[');
+        if (Rank >= 10) out.put(static_cast<char>('0' + Rank / 10));
+        out.put(static_cast<char>('0' + Rank % 10));
+        out.put(']');
+    }
+    static View<T, Rank> read(const PfoCall *call, int slot) {
+        // A view has no room for the offset that goes with a handle.
+        if (pfo_offset(call, slot) != 0)
+            throw std::invalid_argument("this device's arrays need a pfo::Array, not a pfo::View");
+        return view_of<T, Rank>(pfo_value(call, slot));
+    }
+};
+
 template <class T> struct Parameter<Dynamic<T>> : Since<2> {
     static constexpr void write(Writer &out) {
         out.put("dynamic ");
@@ -140,7 +157,7 @@ template <class T> struct Parameter<Dynamic<T>> : Since<2> {
     static Dynamic<T> read(const PfoCall *call, int slot) { return {call, slot}; }
 };
 
-template <class T> constexpr int optional_since = 2;
+template <class T> constexpr int optional_since = is_view<T> ? 3 : 2;
 template <class T> constexpr int optional_since<Array<T>> = 1;
 
 template <class T> struct Parameter<std::optional<T>> : Since<optional_since<T>> {
@@ -154,7 +171,7 @@ template <class T> struct Parameter<std::optional<T>> : Since<optional_since<T>>
     }
 };
 
-template <class Item> struct Parameter<List<Item>> : Since<1> {
+template <class Item> struct Parameter<List<Item>> : Since<Parameter<Item>::version> {
     static constexpr void write(Writer &out) {
         out.put("list ");
         Parameter<Item>::write(out);

@@ -10,6 +10,7 @@
 
 #include "call.h"
 #include "limits.hpp"
+#include "view.hpp"
 
 namespace pfo {
 inline namespace v1 {
@@ -46,6 +47,22 @@ template <class T> class Array {
     int64_t size_;
     const PfoValue *value_;
 };
+
+namespace detail {
+// A signature with variadic axes leaves the rank to each call.
+template <class T, int Rank> View<T, Rank> view_of(const PfoValue *value) {
+    if (value->ndim != Rank) {
+        char message[96];
+        snprintf(message, sizeof message, "an array has %d axes, but the kernel's pfo::View has %d",
+                 static_cast<int>(value->ndim), Rank);
+        throw std::invalid_argument(message);
+    }
+    return {static_cast<T *>(value->data), value->shape, value->strides};
+}
+
+template <class> constexpr bool is_view = false;
+template <class T, int Rank> constexpr bool is_view<View<T, Rank>> = true;
+} // namespace detail
 
 // An output that the kernel allocates, once, when it knows the size.
 template <class T> class Dynamic {
@@ -87,7 +104,7 @@ template <class T> class New {
     int slot_;
 };
 
-// A list, in host memory, of Array<T>, int64_t, double or std::string_view.
+// A list, in host memory, of Array<T>, View<T, Rank>, int64_t, double or std::string_view.
 template <class Item> class List {
   public:
     struct Iterator {
@@ -111,6 +128,8 @@ template <class Item> class List {
             const PfoValue *item = static_cast<const PfoValue *const *>(value_->data)[index];
             if constexpr (std::is_same_v<Item, std::string_view>)
                 return {static_cast<const char *>(item->data), static_cast<size_t>(item->count)};
+            else if constexpr (detail::is_view<Item>)
+                return detail::view_of<typename Item::element_type, Item::ndim()>(item);
             else
                 return Item(item);
         }
