@@ -156,6 +156,7 @@ class _Tables:
         checked = (r["name"] < 0 and a.operator != "..." for r, a in zip(rows, axes, strict=True))
         written = is_output or parameter.mutable_object or bool(array and array.mutable)
         placement = array.fortran * lib.FORTRAN | array.host * lib.ON_HOST if array else 0
+        placement |= lib.SHAPE_ONLY if array and array.shape_only else 0
         return self._rarities(parameter, is_output) | {
             "name": self.text(name),
             "kind": kind_code(kind),

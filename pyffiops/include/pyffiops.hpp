@@ -11,6 +11,7 @@
 //
 //     T[...]                          pfo::Array<const T>, or pfo::View<const T, Rank>
 //     Mut[T[...]], an output          pfo::Array<T>, or pfo::View<T, Rank>
+//     Shape[T[...]]                   pfo::Shape<T>
 //     X | None, X if flag else None   std::optional<X>; for an object, a pointer
 //     int, float, bool, complex       int64_t, double, bool, std::complex<double>
 //     str, Literal[...], bytes        std::string_view

@@ -141,7 +141,7 @@ def _check_kind(slot: Parameter, signature: Signature) -> None:
     is_output = slot in signature.outputs
     if array := slot.array:
         is_special = array.fortran or array.host or array.zeros or array.dynamic or array.seed
-        is_plain = slot.kind == "array" and not is_special
+        is_plain = slot.kind == "array" and not (is_special or array.shape_only)
         is_plain &= is_output or not slot.optional
     elif _is_in_call(slot):
         is_plain = not (is_output or slot.mutable_object or (slot.optional and slot.is_text))

@@ -104,7 +104,8 @@ def type_prefix(slot: Parameter, is_output: bool) -> str:
     """Spell a slot's type as a record does, up to an array's dtype."""
     words = ["optional"] * slot.optional + ["list"] * slot.is_list
     if slot.array:
-        is_const = not (is_output or slot.array.mutable)
+        is_const = not (is_output or slot.array.mutable or slot.array.shape_only)
+        words += ["shape"] * slot.array.shape_only
         words += [*["dynamic"] * slot.array.dynamic, *["const"] * is_const, ""]
     elif slot.class_name:
         words += ["out"] if is_output else [] if slot.mutable_object else ["const"]
@@ -124,8 +125,8 @@ def in_cpp(spelling: str) -> str:
             "const " * ("const " in spelling) + name + (" *" if wrapper == "optional" else " &")
         )
         return f"pfo::New<{name}>" if wrapper == "out" else reference
-    if wrapper == "dynamic":
-        return f"pfo::Dynamic<{inner[:-2]}>"
+    if wrapper in ("dynamic", "shape"):
+        return f"pfo::{wrapper.title()}<{inner[:-2]}>"
     if template := {"list": "pfo::List<{}>", "optional": "std::optional<{}>", "out": "{} &"}.get(
         wrapper
     ):

@@ -73,6 +73,7 @@ def key(signature: Signature) -> str:
         [p.name, p.kind, bool(p.array and p.array.mutable), *[p.default] * p.has_default]
         for p in parameters
     ]
+    facts += [f"the shape of {p.name}" for p in parameters if p.array and p.array.shape_only]
     for output in signature.outputs:
         array = output.array
         details = [array.dtype_in(dtypes), *map(spell, array.axes)] if array else []
@@ -91,8 +92,17 @@ def earlier(signature: Signature) -> dict[str, Signature]:
         group = tuple(p for p in signature.parameters if p.keyword_only == keyword_only)
         needed = max((i + 1 for i, p in enumerate(group) if not p.has_default), default=0)
         choices.append([group[:count] for count in range(len(group), needed - 1, -1)])
-    found = (_with_only(signature, first + last) for first, last in itertools.product(*choices))
-    return {key(before): before for before in found}
+    found = [_with_only(signature, first + last) for first, last in itertools.product(*choices)]
+    return {key(before): before for before in (*map(_without_shapes, found), *found)}
+
+
+def _without_shapes(signature: Signature) -> Signature:
+    """Return what it was before it took any array as a `Shape`."""
+    parameters = (
+        p._replace(array=p.array._replace(shape_only=False)) if p.array else p
+        for p in signature.parameters
+    )
+    return signature._replace(parameters=tuple(parameters))
 
 
 def _with_only(signature: Signature, kept: tuple[Parameter, ...]) -> Signature:
@@ -148,6 +158,7 @@ class _Meanings:
         return (
             dtype == old.array.dtype
             and old.array.mutable == new.array.mutable
+            and old.array.shape_only <= new.array.shape_only  # a stored call may lack its elements
             and self._axes_agree(tuple(map(_bare, old.array.axes)), new.array.axes)
         )
 

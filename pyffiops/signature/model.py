@@ -113,6 +113,8 @@ class ArrayType(NamedTuple):
     zeros: bool = False
     dynamic: bool = False
     seed: bool = False
+    shape_only: bool = False
+    """Whether it is `Shape[X]`, whose elements no kernel sees. It is then `no_grad` too."""
 
     @property
     def is_generic(self) -> bool:

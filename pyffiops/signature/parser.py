@@ -126,8 +126,8 @@ def _outputs(reader: ExpressionReader) -> tuple[Parameter, ...]:
 
 def _output_fault(output: Parameter) -> str | None:
     array = output.array
-    if output.mutable_object or (array and (array.mutable or array.seed)):
-        return "an output is new, so it is not Mut, nor a Seed"
+    if output.mutable_object or (array and (array.mutable or array.seed or array.shape_only)):
+        return "an output is new, so it is not Mut, nor a Seed or a Shape"
     if array is None and (output.optional or output.choices or output.kind not in _PLAIN_OUTPUTS):
         return (
             "an output is an array, a list of arrays, an int, a float, a bool, a str, bytes or an "

@@ -18,6 +18,7 @@ _WRAPPERS = {
     "NoGrad": "no_grad",
     "Zeros": "zeros",
     "Dynamic": "dynamic",
+    "Shape": "shape_only",
 }
 _TYPES = (
     f"a type is an array such as float32[N] or T[*S], or {', '.join(_SCALARS)}, Literal[...], "
@@ -119,7 +120,9 @@ def _array(reader: ExpressionReader, node: ast.expr) -> ArrayType:
         array = _array(reader, items[0])._replace(**{_WRAPPERS[head]: True})  # type: ignore[arg-type]
         if array.fortran and array.strided:
             raise piece.error(node, "an array is Fortran or Strided, not both")
-        return array
+        if array.shape_only and (array.mutable or array.strided or array.fortran):
+            raise piece.error(node, "a Shape has no elements, so it is not Mut, Strided or Fortran")
+        return array._replace(no_grad=array.no_grad or array.shape_only)
     derived = ""
     if isinstance(node, ast.Subscript) and isinstance(call := node.value, ast.Call):
         derived, head = _name(call.func), _name(call.args[0]) if len(call.args) == 1 else ""

@@ -102,6 +102,11 @@ class Expressions(Reader):
         name = self.own(node)
         if name is None or name in self.scope.kernel.dtypes:
             return code(node.text)
+        if (each := self.scope.parameters.get(name)) and each.array and each.array.shape_only:
+            raise node.error(
+                f"{name} is {each.annotation}, which has no elements. Use size({name}), "
+                f"ndim({name}) or dim({name}, axis)."
+            )
         self.scope.reads.add(name)
         if name in self.scope.pointers:
             self.scope.writes[name].append("1")  # through whatever it is given to

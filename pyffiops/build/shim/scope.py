@@ -114,7 +114,7 @@ class Scope:
                 "const " * self.is_read_only(each) + c_type, name, zero if is_output else place
             )
             self.epilogue += [f"{place} = {OWN}{name};"] * (not self.is_read_only(each))
-        elif each.kind == "array" or each.kind in _ITEMS:
+        elif each.kind in _ITEMS or (each.kind == "array" and not _is_shape(each)):
             self._bind_pointer(each)
 
     def _bind_object(self, each: Parameter) -> None:
@@ -227,7 +227,8 @@ class Scope:
 
     def is_number(self, name: str) -> bool:
         each = self.parameters.get(name)
-        return name != "stream" and name not in self.pointers and not (each and each.class_name)
+        is_other = each and (each.class_name or _is_shape(each))
+        return name != "stream" and name not in self.pointers and not is_other
 
     def present(self, each: Parameter) -> str:
         return f"pfo_present(pfo_call, {self.slots[each.name]})" if self.is_optional(each) else "1"
@@ -242,6 +243,10 @@ class Scope:
             f"{name} is None, but the call uses its value without asking present({name})"
         )
         return f'(PFO_UNLESS_({self.present(each)}, "%s", {message}), {OWN}{name})'
+
+
+def _is_shape(each: Parameter) -> bool:
+    return bool(each.array and each.array.shape_only)
 
 
 def own_names(op: Op) -> list[str]:

@@ -19,6 +19,9 @@ an input buffer that XLA aliases to one of the last outputs, which the handler l
 Format 2 adds `bytes`, written as a text; a `complex`, as two numbers; and the marks below, in the
 upper half of an array's dtype. A scalar output is its kind, marked `WRITTEN`, and takes the next
 buffer. A call that uses none of these states format 1.
+
+Format 3 adds the mark `SHAPE`, for a `Shape[X]`. Its buffer is empty: it has an axis of size 0, and
+then the array's axes.
 """
 
 from __future__ import annotations
@@ -36,7 +39,7 @@ from pyffiops.frameworks.inference import SCALAR_DTYPES, Layout
 from pyffiops.loading.description import Kernel
 from pyffiops.signature import Parameter
 
-COLUMN_MAJOR, ZEROS, SEED, HOST, WRITTEN = (1 << bit for bit in range(32, 37))
+COLUMN_MAJOR, ZEROS, SEED, HOST, WRITTEN, SHAPE = (1 << bit for bit in range(32, 38))
 """`SEED` is an `int64[1]` in any buffer of 8 bytes, as JAX may have no 64-bit dtypes. Of arrays,
 only those marked `HOST` say whether they are `WRITTEN`."""
 _ABSENT = 0
@@ -83,6 +86,7 @@ def encode(op: Op, kernel: Kernel, values: Values, names: dict[str, int]) -> byt
     items = sum(len(values[s.name] or ()) for s in slots if s.kind in ("list[array]", "list[str]"))
     present = [slot for slot in slots if values[slot.name] is not None]
     version = 2 if any(slot.kind in _LATER_KINDS or _marks(op, slot) for slot in present) else 1
+    version = 3 if any(_marks(op, slot) & SHAPE for slot in present) else version
     parts = [
         _words(version, kernel_key(op, kernel), len(slots), len(slots) + items, len(names)),
         _text(op.full_name),
@@ -103,6 +107,8 @@ def _marks(op: Op, slot: Parameter) -> int:
     array, is_output = slot.array, slot in op.description.signature.outputs
     if not array:
         return is_output * WRITTEN
+    if array.shape_only:
+        return SHAPE
     host = array.host * (HOST | (is_output or array.mutable) * WRITTEN)
     return array.fortran * COLUMN_MAJOR | array.zeros * ZEROS | array.seed * SEED | host
 
@@ -197,7 +203,7 @@ class _Reader:
         return bool(number) if kind == "bool" else number
 
     def _array(self, word: int) -> Layout:
-        shape = next(self.unread_shapes)
+        shape = next(self.unread_shapes)[bool(word & SHAPE) :]
         self.layouts.append(Layout(NAMES_BY_CODE[word % 2**32], (1,) if word & SEED else shape))
         self.column_major.append(bool(word & COLUMN_MAJOR))
         return self.layouts[-1]

@@ -82,6 +82,10 @@ def _custom_call(*operands: Any, call: Call) -> list[Any]:
         placement = {"sharding": sharding, "manual_axis_type": first.mat}
     types = [_jax.ShapeDtypeStruct(*result, **placement) for result in call.results]
     written = [index for index, array in enumerate(call.declared_operands) if array.mutable]
+    operands = tuple(  # so that XLA need neither keep nor compute the elements of a Shape
+        jnp.zeros((0, *operand.shape), operand.dtype) if array.shape_only else operand
+        for array, operand in zip(call.declared_operands, operands, strict=True)
+    )
     function = jax.ffi.ffi_call(
         TARGET,
         types,

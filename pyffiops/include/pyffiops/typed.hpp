@@ -149,6 +149,14 @@ template <class T, int Rank> struct Parameter<View<T, Rank>> : Since<3> {
     }
 };
 
+template <class T> struct Parameter<Shape<T>> : Since<3> {
+    static constexpr void write(Writer &out) {
+        out.put("shape ");
+        Parameter<Array<std::remove_const_t<T>>>::write(out);
+    }
+    static Shape<T> read(const PfoCall *call, int slot) { return Shape<T>(pfo_value(call, slot)); }
+};
+
 template <class T> struct Parameter<Dynamic<T>> : Since<2> {
     static constexpr void write(Writer &out) {
         out.put("dynamic ");
@@ -157,7 +165,7 @@ template <class T> struct Parameter<Dynamic<T>> : Since<2> {
     static Dynamic<T> read(const PfoCall *call, int slot) { return {call, slot}; }
 };
 
-template <class T> constexpr int optional_since = is_view<T> ? 3 : 2;
+template <class T> constexpr int optional_since = Parameter<T>::version > 2 ? 3 : 2;
 template <class T> constexpr int optional_since<Array<T>> = 1;
 
 template <class T> struct Parameter<std::optional<T>> : Since<optional_since<T>> {

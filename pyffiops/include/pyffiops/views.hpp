@@ -64,6 +64,24 @@ template <class> constexpr bool is_view = false;
 template <class T, int Rank> constexpr bool is_view<View<T, Rank>> = true;
 } // namespace detail
 
+// A Shape[T[...]]: an array's sizes, without its elements. They stay on the host.
+template <class T> class Shape {
+  public:
+    using element_type = T;
+
+    explicit Shape(const PfoValue *value) : value_(value) {}
+
+    // The number of elements.
+    int64_t size() const { return value_->count; }
+
+    // A negative axis counts from the end.
+    int ndim() const { return value_->ndim; }
+    int64_t dim(int axis) const { return Array<const T>(value_).dim(axis); }
+
+  private:
+    const PfoValue *value_;
+};
+
 // An output that the kernel allocates, once, when it knows the size.
 template <class T> class Dynamic {
   public:

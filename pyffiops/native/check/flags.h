@@ -11,6 +11,7 @@ enum ArrayFlag {
     /* The signature and the call set these. */
     FORTRAN = 512,
     ON_HOST = 1024,
+    SHAPE_ONLY = 2048, /* Shape[X], which needs no memory */
     MISALIGNED = 8,
     WRITTEN = 16,
     FRESH = 32, /* allocated by this call */

@@ -66,7 +66,8 @@ int set_layout(Check *check, Array *array, void *data, int dtype, int ndim, cons
         array->flags &= ~SWAPPED;
         return 0;
     }
-    if (UNLIKELY(!data)) return refuse_array(check, array, "has elements, but no memory.");
+    if (UNLIKELY(!data) && !(array->flags & SHAPE_ONLY))
+        return refuse_array(check, array, "has elements, but no memory.");
     if (UNLIKELY((uintptr_t)data & (itemsize - 1))) array->flags |= MISALIGNED;
     array->low = (uintptr_t)data;
     array->high = (uintptr_t)data + bytes;
@@ -124,7 +125,17 @@ static int make_fortran(Check *check, Array *array) {
     return strides ? is_fortran || value->count == 0 : -1;
 }
 
+/* It then spans no bytes, so it is never copied, and overlaps nothing. */
+static int forget_memory(Array *array) {
+    array->value.data = NO_DATA;
+    array->value.offset = 0;
+    array->byte_strides = NULL;
+    array->low = array->high = array->handle = 0;
+    return 0;
+}
+
 static COLD int accept_unusual_layout(Check *check, Array *array) {
+    if (array->flags & SHAPE_ONLY) return forget_memory(array);
     bool is_strided = check->plan->parameters[array->parameter].strided;
     int is_dense = array->flags & FORTRAN ? make_fortran(check, array) : !array->byte_strides;
     bool is_usable = !(array->flags & (MISALIGNED | SWAPPED)) && (is_strided || is_dense);
@@ -193,7 +204,7 @@ int accept_array(Check *check, Array *array) {
     if (note_device(check, array) < 0) return -1;
     if (array->parameter < 0) return 0;
     int flags = array->flags;
-    int unusual = MISALIGNED | SWAPPED | FORTRAN | (flags & WRITTEN ? READ_ONLY : 0);
+    int unusual = MISALIGNED | SWAPPED | FORTRAN | SHAPE_ONLY | (flags & WRITTEN ? READ_ONLY : 0);
     if (UNLIKELY(flags & unusual || array->byte_strides) && accept_unusual_layout(check, array) < 0)
         return -1;
     check->written_count += (flags & (WRITTEN | FRESH)) == WRITTEN;

@@ -13,9 +13,10 @@
 #include "translations.h"
 #include "xla_abi.h"
 
-enum { NEWEST_FORMAT = 2, KEY_WORD = 1, HEADER_WORDS = 5, BUCKETS = 1024, STACK_BYTES = 4096 };
+enum { NEWEST_FORMAT = 3, KEY_WORD = 1, HEADER_WORDS = 5, BUCKETS = 1024, STACK_BYTES = 4096 };
 enum { MESSAGE_BYTES = 1536 };
 enum { MARK_COLUMN_MAJOR = 1, MARK_ZEROS = 2, MARK_SEED = 4, MARK_HOST = 8, MARK_WRITTEN = 16 };
+enum { MARK_SHAPE = 32 };
 
 #define SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)0)->field))
 
@@ -95,16 +96,17 @@ static void read_buffer(Reader *reader, PfoValue *value) {
     const XlaBuffer *buffer = buffer_at(reader->frame, reader->buffer++);
     int64_t marks = *reader->word >> 32;
     value->dtype = (uint32_t)*reader->word++;
-    value->shape = marks & MARK_SEED ? &one : buffer->shape;
-    value->ndim = (int32_t)buffer->ndim;
-    int64_t *strides = take(reader, buffer->ndim * sizeof *strides), count = 1;
-    for (int64_t i = 0; i < buffer->ndim; i++) {
-        int64_t axis = marks & MARK_COLUMN_MAJOR ? i : buffer->ndim - 1 - i;
+    bool is_shape = marks & MARK_SHAPE;
+    value->shape = marks & MARK_SEED ? &one : buffer->shape + is_shape;
+    value->ndim = (int32_t)buffer->ndim - is_shape;
+    int64_t *strides = take(reader, value->ndim * sizeof *strides), count = 1;
+    for (int64_t i = 0; i < value->ndim; i++) {
+        int64_t axis = marks & MARK_COLUMN_MAJOR ? i : value->ndim - 1 - i;
         strides[axis] = count;
         count *= value->shape[axis];
         reader->site = hash_on(reader->site, value->shape[axis]);
     }
-    value->data = count ? buffer->data : NO_DATA;
+    value->data = count && !is_shape ? buffer->data : NO_DATA;
     value->count = count;
     value->strides = strides;
     if (marks & (MARK_HOST | MARK_ZEROS)) prepare_array(reader, buffer, value, marks);

@@ -234,7 +234,7 @@ def test_the_stored_attribute_keeps_its_format(sample):
     call = jax.ffi.ffi_call("pyffiops_call", jax.ShapeDtypeStruct((2,), np.float32))
     assert call(x, x, call=words).tolist() == [3, 3]
     for index, message in [(1, "has not given to pyffiops.to_jax"), (0, "newer pyffiops")]:
-        words[index] += 2
+        words[index] += 100
         with pytest.raises(Exception, match=message):
             call(x, x, call=words.copy()).tolist()
 
