@@ -63,6 +63,6 @@ def _checked(built: str, path: str) -> Description:
     named = os.path.join(os.path.dirname(built), "named", os.path.basename(path))
     place(Path(built).read_bytes(), named)  # the file's name may be the plugin's
     try:
-        return describe(named)._replace(path=path)
+        return describe(named).changed(path=path)
     except LoadError as error:
         raise BuildError(str(error).replace(named, os.path.basename(path))) from None

@@ -39,7 +39,8 @@ def _as_json(description: Description) -> dict[str, Any]:
         }
         for op in description.ops.values()
     ]
-    return {**description._asdict(), "ops": ops, "devices": list(description.devices)}
+    plugin = {"name": description.name, "version": description.version, "ops": ops}
+    return {**plugin, "path": description.path, "devices": list(description.devices)}
 
 
 def _heading(description: Description) -> str:

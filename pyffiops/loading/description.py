@@ -1,10 +1,10 @@
 """What a plugin declares, read from its file without running any of its code."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import LoadError
@@ -16,6 +16,10 @@ from pyffiops.signature import Signature, parse
 MAX_OPS = 65536
 _ELEMENTWISE = "elementwise"  # the further string of such a kernel's record
 _KERNEL_KINDS = (records.KERNEL, records.TYPED_KERNEL)
+
+_Unread = tuple[Callable[[int], records.Record], list[int]] | None
+"""How to decode a record, and the offsets of an op's kernels. They are most of the records, so
+they are decoded only if the op is used."""
 
 
 class Kernel(NamedTuple):
@@ -39,19 +43,19 @@ class OpDescription:
     skipped: tuple[str, ...] = ()
     """What a newer pyffiops would have for its other kernels, once `kernels` has been read."""
 
-    def __init__(self, name: str, declared: list[records.Record]) -> None:
+    def __init__(self, name: str, declared: list[records.Record], unread: _Unread = None) -> None:
         if not _is_name(name):
             raise LoadError("an op's name is a Python identifier, and not of the form __name__.")
-        others = [record for record in declared if record.kind not in _KERNEL_KINDS]
-        op = _only(others, records.OP, "PFO_OP")
+        op = _only(declared, records.OP, "PFO_OP")
         if op is None:
             raise LoadError("a kernel or another declaration names it, but no PFO_OP declares it.")
         gradient = shape = None
-        if len(others) > 1:
-            gradient = _only(others, records.GRAD, "PFO_GRAD")
-            shape = _only(others, records.SHAPE, "PFO_SHAPE")
-            self.traits = frozenset(text[0] for _, kind, text in others if kind == records.TRAIT)
-        self.name, self.declared = name, declared
+        if len(declared) > 1:
+            gradient = _only(declared, records.GRAD, "PFO_GRAD")
+            shape = _only(declared, records.SHAPE, "PFO_SHAPE")
+            self.traits = frozenset(r.strings[0] for r in declared if r.kind == records.TRAIT)
+        self.name, self._read = name, declared
+        self._decode, self.kernel_records = unread or (None, [])
         self.signature_text, self.doc, headers = op.strings[:3]
         self.headers = int(headers) if headers.isdecimal() and len(headers) < 6 else 1
         """The ABI version of the headers that compiled it, whose signatures it may use."""
@@ -67,6 +71,13 @@ class OpDescription:
 
     def __repr__(self) -> str:
         return f"<op {self.name}{self.signature_text}>"
+
+    @cached_property
+    def declared(self) -> list[records.Record]:
+        """All its records."""
+        return (
+            [*self._read, *map(self._decode, self.kernel_records)] if self._decode else self._read
+        )
 
     @property
     def declaration(self) -> str:
@@ -146,27 +157,27 @@ class OpDescription:
         return found
 
 
-class _Fields(NamedTuple):
-    name: str
-    version: str
-    """Empty if it declares none."""
-    ops: dict[str, OpDescription]
-    """By name, in alphabetical order."""
-    path: str
-
-
-class Description(_Fields):
+class Description:
     """A plugin."""
 
-    devices: Mapping[str, int] = MappingProxyType({})
-    """The custom devices that it brings, each with the place of its record."""
-    classes: Mapping[str, records.Record] = MappingProxyType({})
-    """By name. A record's first string is the class's documentation."""
+    def __init__(self, name: str, version: str, ops: dict[str, OpDescription], path: str) -> None:
+        self.name, self.path = name, path
+        self.version = version
+        """Empty if it declares none."""
+        self.ops = ops
+        """By name, in alphabetical order."""
+        self.devices: dict[str, int] = {}
+        """The custom devices that it brings, each with the place of its record."""
+        self.classes: dict[str, records.Record] = {}
+        """By name. A record's first string is the class's documentation."""
 
-    def _replace(self, **changes: Any) -> "Description":
-        changed = super()._replace(**changes)
-        vars(changed).update(vars(self))
-        return changed
+    def __repr__(self) -> str:
+        return f"<plugin {self.name} in {self.path}: {', '.join(self.ops)}>"
+
+    def changed(self, **fields: object) -> "Description":
+        result = Description(self.name, self.version, self.ops, self.path)
+        vars(result).update(vars(self) | fields)
+        return result
 
 
 def describe(library: str | os.PathLike[str]) -> Description:
@@ -198,7 +209,13 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
     plugins, devices, classes = set(), {}, {}
     by_op: dict[str, list[records.Record]] = {}
     newer: dict[str, list[tuple[int, records.Record]]] = {}
-    for name, stamp, record in records.split(data, path):
+    kernels_of: defaultdict[bytes, list[int]] = defaultdict(list)
+    decode = partial(records.decode, data, path)
+    for spelling, stamp, kind, offset in records.split(data, path):
+        if kind in _KERNEL_KINDS and stamp <= ABI_VERSION:
+            kernels_of[spelling].append(offset)
+            continue
+        name, record = spelling.decode(errors="replace"), decode(offset)
         if record.kind == records.PLUGIN:
             plugins.add((name, record.strings[0]))
         elif stamp > ABI_VERSION:
@@ -215,6 +232,7 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
             by_op.setdefault(name, []).append(record)
             if len(by_op) > MAX_OPS:
                 raise LoadError(f"{path} declares more than {MAX_OPS} ops, which is the limit.")
+    unread = {key.decode(errors="replace"): (decode, found) for key, found in kernels_of.items()}
     if len(plugins) > 1:
         names = " and ".join(f"{name} {version}" for name, version in sorted(plugins))
         raise LoadError(f"{path} uses PFO_PLUGIN more than once, for {names}.")
@@ -224,8 +242,9 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
     ops = {}
     name = ""
     try:
-        for name in sorted(by_op):
-            ops[name] = _describe_op(plugin, name, by_op[name], newer.get(name, []))
+        for name in sorted(by_op.keys() | unread.keys()):
+            declared = by_op.get(name, [])
+            ops[name] = _describe_op(plugin, name, declared, unread.get(name), newer.get(name, []))
         # Whether an op of newer headers is for us shows only in reading it.
         unchecked = [name for name in ops if not checked or ops[name].headers > ABI_VERSION]
         for check in (partial(_check_own, classes=classes), _check_gradient):
@@ -247,16 +266,20 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
 
 
 def _describe_op(
-    plugin: str, name: str, declared: list[records.Record], newer: list[tuple[int, records.Record]]
+    plugin: str,
+    name: str,
+    declared: list[records.Record],
+    unread: _Unread,
+    newer: list[tuple[int, records.Record]],
 ) -> OpDescription:
     """A newer kernel is skipped if another is left. Any other newer record is the op's own need."""
     if not newer:
-        return OpDescription(name, declared)
+        return OpDescription(name, declared, unread)
     needs = [version for version, record in newer if record.kind not in _KERNEL_KINDS]
     versions = sorted({version for version, _ in newer})
-    if needs or not any(record.kind in _KERNEL_KINDS for record in declared):
+    if needs or not unread:
         return _too_new(plugin, name, declared, max(needs, default=versions[0]))
-    op = OpDescription(name, declared)
+    op = OpDescription(name, declared, unread)
     op.skipped = tuple(f"plugin ABI version {version}" for version in versions)
     return op
 
@@ -302,7 +325,8 @@ def _kernels(
     # Under headers that we know, only a name in the style of dtypes may be one, and not a slip.
     spelling = r"\w+" if headers > ABI_VERSION else r"(u?int|b?float|complex)[0-9]\w*"
     reader = None
-    for offset, kind, strings in declared:
+    for record in declared:
+        offset, kind, strings = record.offset, record.kind, record.strings
         if kind == records.KERNEL:
             dtypes = kernels.read_binding(signature, strings[1], spelling)
         elif kind == records.TYPED_KERNEL and strings[2] == _ELEMENTWISE:

@@ -52,7 +52,7 @@ def _class_of(library: Library, name: str) -> type:
 def with_ops(library: Library, ops: list[OpDescription]) -> Library:
     """Return a copy of a library, in which these ops, which have no code, take their names."""
     described = dict(sorted({**library.__description__.ops, **{op.name: op for op in ops}}.items()))
-    copy = Library(library.__description__._replace(ops=described), library.__image__, {})
+    copy = Library(library.__description__.changed(ops=described), library.__image__, {})
     kept = (described.keys() | library.__description__.classes) - {op.name for op in ops}
     vars(copy).update({name: getattr(library, name) for name in kept})
     return copy

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyffiops.errors import LoadError
 from pyffiops.platforms import RUNNING, format_of
@@ -16,11 +16,11 @@ _STRING_COUNTS |= {DEVICE: 1, CLASS: 2, PRECHECK: 3}
 _HEADER = struct.Struct("<4sIHH")
 
 
-class Record(NamedTuple):
-    offset: int
-    kind: int
-    strings: list[str]
-    """Those after the name. After the ones that its kind must have comes a further, maybe empty."""
+class Record:
+    """`strings` are those after the name: the ones that its kind must have, then one more."""
+
+    def __init__(self, offset: int, kind: int, strings: list[str]) -> None:
+        self.offset, self.kind, self.strings = offset, kind, strings
 
 
 def require_version(name: str, version: int) -> None:
@@ -43,8 +43,8 @@ def read(data: Bytes, name: str, *, to_run: bool) -> tuple[bytes, Any]:
     return records, file
 
 
-def split(data: bytes, name: str) -> Iterator[tuple[str, int, Record]]:
-    """Yield each record that may not be ignored, after its name and its version."""
+def split(data: bytes, name: str) -> Iterator[tuple[bytes, int, int, int]]:
+    """Yield the name, version, kind and offset of each record that may not be ignored."""
     padded, start, end = data + bytes(_HEADER.size), _HEADER.size, len(data)
     position = 0
     while position < end:
@@ -59,11 +59,16 @@ def split(data: bytes, name: str) -> Iterator[tuple[str, int, Record]]:
             raise LoadError(f"{name} is damaged: its metadata has no record at byte {offset}.")
         if kind == PLUGIN or not version:
             require_version(name, version)
-        count = _STRING_COUNTS.get(kind, 0)
-        if count or version > ABI_VERSION:
-            text = data[offset + start : position].decode(errors="replace")
-            strings = text.split("\0", count + 1)
-            if len(strings) <= count:
-                raise LoadError(f"{name} is damaged: the record at byte {offset} is cut short.")
-            # This skips the constructor of a named tuple, which is written in Python.
-            yield strings.pop(0), version, tuple.__new__(Record, (offset, kind, strings))
+        if kind in _STRING_COUNTS or version > ABI_VERSION:
+            yield data[offset + start : position].partition(b"\0")[0], version, kind, offset
+
+
+def decode(data: bytes, name: str, offset: int) -> Record:
+    """Return a record that `split` has found."""
+    _, size, _, kind = _HEADER.unpack_from(data, offset)
+    count = _STRING_COUNTS.get(kind, 0)
+    text = data[offset + _HEADER.size : offset + size].decode(errors="replace")
+    strings = text.split("\0", count + 1)[1:]
+    if len(strings) < count:
+        raise LoadError(f"{name} is damaged: the record at byte {offset} is cut short.")
+    return Record(offset, kind, strings)

@@ -5,8 +5,8 @@ from typing import Any
 
 from pyffiops.core import ffi
 from pyffiops.errors import LoadError
-from pyffiops.loading.description import Description
-from pyffiops.loading.records import ABI_VERSION, KERNEL, SHAPE, TYPED_KERNEL, require_version
+from pyffiops.loading.description import Description, OpDescription
+from pyffiops.loading.records import ABI_VERSION, TYPED_KERNEL, require_version
 
 _ENTRY = struct.Struct("IIPPP")  # a PfoEntry of ABI version 1. cffi reads it far slower
 
@@ -43,15 +43,21 @@ def _check_code(
     for name, record in description.classes.items():
         if not functions.get(record.offset):
             raise LoadError(f"{description.path}: class {name}: its code is missing.")
-    devices: dict[int, str] = {}
     for op in description.ops.values():
-        for offset, kind, strings in op.declared:
-            if kind in (KERNEL, TYPED_KERNEL, SHAPE) and not functions.get(offset):
-                raise LoadError(f"{description.path}: op {op.name}: a kernel's code is missing.")
-            identity = identities[offset] if kind == TYPED_KERNEL else 0
-            if identity and devices.setdefault(identity, strings[0]) != strings[0]:
-                raise LoadError(
-                    f"{description.path}: op {op.name}: one function is registered for both "
-                    f"{devices[identity]} and {strings[0]}. The linker merges functions of one "
-                    "name from different files, so make each of them `static`."
-                )
+        needed = [*op.kernel_records, *([] if op.shape_record is None else [op.shape_record])]
+        if not all(map(functions.get, needed)):
+            raise LoadError(f"{description.path}: op {op.name}: a kernel's code is missing.")
+        if len(set(map(identities.get, op.kernel_records))) < len(op.kernel_records):
+            _check_devices_differ(description.path, op, identities)
+
+
+def _check_devices_differ(path: str, op: OpDescription, identities: dict[int, int]) -> None:
+    devices: dict[int, str] = {}
+    for record in op.declared:
+        identity = identities[record.offset] if record.kind == TYPED_KERNEL else 0
+        if identity and devices.setdefault(identity, record.strings[0]) != record.strings[0]:
+            raise LoadError(
+                f"{path}: op {op.name}: one function is registered for both "
+                f"{devices[identity]} and {record.strings[0]}. The linker merges functions of one "
+                "name from different files, so make each of them `static`."
+            )
