@@ -55,7 +55,8 @@ class OpDescription:
             shape = _only(declared, records.SHAPE, "PFO_SHAPE")
             self.traits = frozenset(r.strings[0] for r in declared if r.kind == records.TRAIT)
         self.name, self._read = name, declared
-        self._decode, self.kernel_records = unread or (None, [])
+        self._decode = unread[0] if unread else None
+        self.kernel_records = unread[1] if unread else []
         self.signature_text, self.doc, headers = op.strings[:3]
         self.headers = int(headers) if headers.isdecimal() and len(headers) < 6 else 1
         """The ABI version of the headers that compiled it, whose signatures it may use."""

@@ -11,7 +11,6 @@ from pyffiops.signature import ArrayType, Parameter, Signature
 
 _CPP_SCALARS = {"int": "int64_t", "float": "double", "str": "std::string_view"}
 _CPP_SCALARS["complex"] = "std::complex<double>"
-_VIEW = re.compile(r"(.*)\[([0-9]{1,2})\]")
 
 
 def read_binding(signature: Signature, text: str, lacking: str = "(?!)") -> tuple[str, ...]:
@@ -64,9 +63,9 @@ class TypedKernelReader:
         rows = zip(self._slots, self._prefixes, types, strict=True)
         for slot, expected, actual in sorted(rows, key=lambda row: _is_derived(row[0])):
             if array := slot.array:
-                if view := _VIEW.fullmatch(actual):
-                    _check_rank(slot, array, int(view[2]))
-                    actual = view[1] + "[]"
+                if view := _as_view(actual):
+                    _check_rank(slot, array, view[1])
+                    actual = view[0] + "[]"
                 found = actual[actual.rfind(" ") + 1 : -2]
                 if (
                     array.is_generic
@@ -85,6 +84,12 @@ class TypedKernelReader:
             if variable not in given:
                 raise LoadError(f"no array has the dtype {variable}, so use PFO_KERNEL to bind it.")
         return tuple(given[variable] for variable in self._signature.variables)
+
+
+def _as_view(spelling: str) -> tuple[str, int] | None:
+    """Return the element's type and the rank, if the spelling is like `const float32[2]`."""
+    element, _, rank = spelling.removesuffix("]").rpartition("[")
+    return (element, int(rank)) if element and rank.isdecimal() and len(rank) < 3 else None
 
 
 def _check_rank(slot: Parameter, array: ArrayType, rank: int) -> None:
@@ -131,8 +136,8 @@ def in_cpp(spelling: str) -> str:
         wrapper
     ):
         return template.format(in_cpp(inner))
-    if view := _VIEW.fullmatch(spelling):
-        return f"pfo::View<{view[1]}, {view[2]}>"
+    if view := _as_view(spelling):
+        return f"pfo::View<{view[0]}, {view[1]}>"
     if spelling.endswith("[]"):
         return f"pfo::Array<{spelling[:-2]}>"
     return _CPP_SCALARS.get(spelling, spelling)
