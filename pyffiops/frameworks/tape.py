@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -84,19 +82,3 @@ class RecordedCall:
             results = self.call(gradient.op, arguments)
         found = gradients.by_input(results)
         return [place and place.get(found) for place in places]
-
-
-def refuse_to_draw_again(op: Op, recomputing: tuple[str, ...], backward: tuple[str, ...]) -> None:
-    """Checkpointing restores a framework's generators before it recomputes, but not an op's state.
-
-    The tuples end the names of the functions that recompute, and that start a backward pass.
-    """
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        function = frame.f_code.co_qualname
-        if function.endswith(recomputing):
-            raise RuntimeError(
-                f"{op.full_name}(): it keeps its own random state, so checkpointing would "
-                "recompute it with another draw. Call it outside the checkpointed function."
-            )
-        if function.endswith(backward):  # so this is a gradient, drawn only once
-            return

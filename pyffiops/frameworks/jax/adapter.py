@@ -12,21 +12,20 @@ import jax
 
 from pyffiops.calling.op import Op
 from pyffiops.devices import DEVICES
-from pyffiops.frameworks import arguments, gradients, inference, to_jax
+from pyffiops.frameworks import arguments, inference, to_jax
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.jax import (
     autodiff,
     eager,
-    internals,
-    later_builds,
     lowering,
     operands,
     results,
+    stored,
     tracing,
 )
 from pyffiops.signature.model import CALL_KEYWORDS
 
-later_builds.install()
+stored.install()
 
 
 class Function:
@@ -123,14 +122,7 @@ class _Static:
 
 @functools.cache
 def convert(op: Op) -> Function:
-    # An exported program may be run without any op being traced, and may hold gradient ops.
-    chain = [op]
-    while (gradient := gradients.gradient_of(chain[-1])) and gradient.op not in chain:
-        chain.append(gradient.op)
-    for member in chain:
-        lowering.add_kernels(member)
-    if len(results.returned(op)) > 1:
-        internals.read_named_tuple(results.tuple_type(op), results.serialized_name(op))
+    stored.prepare(op)
     return Function(op)
 
 

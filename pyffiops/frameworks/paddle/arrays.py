@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from pyffiops.arrays import kinds, protocols
 from pyffiops.arrays.views import View
 from pyffiops.calling import seeds
 from pyffiops.dtypes import NAMES_BY_CODE
-from pyffiops.frameworks import tape
-from pyffiops.frameworks.paddle import private, recomputing
+from pyffiops.frameworks import replay
+from pyffiops.frameworks.paddle import private
 
 _HAS_GPUS = paddle.is_compiled_with_cuda() or paddle.is_compiled_with_rocm()
 
@@ -64,10 +65,11 @@ def view(tensor: Any, subject: str, role: str, stream: int | None) -> View | Non
 
 
 def before_draw(op: Any) -> None:
-    tape.refuse_to_draw_again(op, private.RECOMPUTING_FUNCTIONS, private.BACKWARD_FUNCTIONS)
+    replay.refuse_to_draw_again(op, private.RECOMPUTING_FUNCTIONS, private.BACKWARD_FUNCTIONS)
 
 
-repeatable = recomputing.repeatable
+def repeatable(subject: str, generator: Any, draw: Callable[[], Any]) -> Any:
+    return replay.repeatable(subject, generator, draw, *private.checkpoints())
 
 
 def before_host_draw(subject: str) -> None:
@@ -95,7 +97,8 @@ def make_seed(given: Any, like: Any) -> Any:
 
 def draw_seed(subject: str, generator: Any, like: Any) -> Any:
     kinds.before_host_draw(subject)
-    return make_seed(recomputing.draw(subject, generator), like)
+    seed = repeatable(subject, generator, lambda: seeds.require_number(generator, subject))
+    return make_seed(int(seed), like)
 
 
 def seed_number(given: Any, subject: str) -> int | None:

@@ -72,6 +72,22 @@ def is_first_run() -> bool:
     return frame is not None
 
 
+def checkpoints() -> tuple[list[Any], Any]:
+    """Return an object for each `recompute` that the caller is in.
+
+    Those that run for the first time are in the list. The other is being recomputed, or is None.
+    """
+    running = []
+    frame: Any = sys._getframe()
+    while frame and (name := frame.f_code.co_qualname) not in BACKWARD_FUNCTIONS:
+        if name in LATER_RUNS:
+            return running, frame.f_locals[LATER_RUNS[name]]
+        if name in FIRST_RUNS:
+            running.append(frame.f_locals[FIRST_RUNS[name]])
+        frame = frame.f_back
+    return running, None
+
+
 def reentrant_inputs() -> list[Any]:
     """Return what the outermost reentrant `recompute` in its first run is differentiated for."""
     given: Any = ()

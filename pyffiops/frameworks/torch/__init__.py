@@ -1,1 +1,18 @@
-"""torch. Its first tensor imports `arrays`, and nothing else."""
+"""Ops in torch. What only some ops need, such as writing or drawing, is imported on use."""
+
+import torch
+
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+"""A call is plain if its tensors are of no subclass, and nothing but autograd is watching."""
+
+
+class RequiresGrad(str):
+    """The reason for a call that only autograd must see: no mode or transform is active."""
+
+
+class Unheard(str):
+    """The reason for a call that began before checkpointing was watched, and must begin again."""
+
+
+def autocast_is_on() -> bool:
+    return torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any
 
 import torch
@@ -11,18 +12,15 @@ from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, inference
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.torch import (
-    autocast,
+    RequiresGrad,
+    Unheard,
+    autocast_is_on,
     autograd,
-    direct,
     kernels,
-    operands,
     operators,
-    outputs,
     private,
     schema,
-    written,
 )
-from pyffiops.frameworks.torch.plain import RequiresGrad, Unheard
 from pyffiops.signature.model import CALL_KEYWORDS
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)
@@ -41,14 +39,27 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
         return op(*args, **kwargs)
     is_kernel = isinstance(op, kernels.DispatchKernel)
     if type(reason) is RequiresGrad and (recorded := op.recorded if is_kernel else op):
-        result = direct.shortcut(recorded)(args, kwargs)
+        result = _shortcut(recorded)(args, kwargs)
         if result is not NotImplemented:
             return result
     if is_kernel:
         return op.otherwise(reason, schema.read(op, args, kwargs))
+    return _call_plain_op(reason, op, args, kwargs)
+
+
+@functools.cache
+def _shortcut(op: Op) -> Any:
+    from pyffiops.frameworks.torch import direct
+
+    return direct.shortcut(op)
+
+
+def _call_plain_op(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from pyffiops.frameworks.torch import autocast, operands
+
     out, stream, like = (kwargs.pop(name, None) for name in CALL_KEYWORDS)
     values = arguments.match(op, args, kwargs)
-    if op.description.autocast and autocast.is_on():
+    if op.description.autocast and autocast_is_on():
         values = autocast.cast(op, values, out)
         with autocast.turned_off():
             return op(**values, out=out, stream=stream, like=like)
@@ -71,6 +82,8 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def _has_marks(out: Any) -> bool:
     """Whether some of its tensors require grad, and all of those only for being marked."""
+    from pyffiops.frameworks.torch import written
+
     tensors = [it for it in private.pytree.tree_leaves(out) if getattr(it, "requires_grad", False)]
     return bool(tensors) and all(map(written.is_marked, tensors))
 
@@ -88,6 +101,8 @@ def _refuse_gradients(op: Op, values: Values) -> None:
 
 
 def _call_operator(reason: str, op: Op, values: Values, out: Any, like: Any) -> Any:
+    from pyffiops.frameworks.torch import operands, outputs
+
     signature = op.description.signature
     if arguments.has_objects(signature):
         raise TypeError(

@@ -5,6 +5,7 @@ This is imported only once a tensor has been given, so torch is already loaded.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,17 +18,34 @@ from pyffiops.calling import seeds
 from pyffiops.calling.op import reroute
 from pyffiops.core import native
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
-from pyffiops.frameworks.torch import autocast, private, probe, rewinding, written
-from pyffiops.frameworks.torch.checkpointing import repeatable as repeatable
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES, RequiresGrad, Unheard
-from pyffiops.frameworks.torch.randomness import before_draw as before_draw
-from pyffiops.frameworks.torch.randomness import before_host_draw as before_host_draw
-from pyffiops.frameworks.torch.randomness import draw_seed as draw_seed
-from pyffiops.frameworks.torch.randomness import make_seed as make_seed
-from pyffiops.frameworks.torch.randomness import seed_number as seed_number
+from pyffiops.frameworks.torch import (
+    PLAIN_TYPES,
+    RequiresGrad,
+    Unheard,
+    autocast_is_on,
+    private,
+    probe,
+    watching,
+)
 
 forward_ad: Any = torch.autograd.forward_ad
 _GPU = ROCM if torch.version.hip else CUDA
+_RANDOM_HOOKS = {
+    "before_draw",
+    "before_host_draw",
+    "draw_seed",
+    "make_seed",
+    "repeatable",
+    "seed_number",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _RANDOM_HOOKS:
+        raise AttributeError(name)
+    from pyffiops.frameworks.torch import randomness
+
+    return globals().setdefault(name, getattr(randomness, name))
 
 
 def reader(kind: type) -> str | None:
@@ -40,7 +58,7 @@ def check_attribute(given: object, subject: str) -> None:
 
 
 def before_autocast(op: Any) -> None:
-    if autocast.is_on() and not hasattr(op, "otherwise"):  # or the dispatcher has had its turn
+    if autocast_is_on() and not hasattr(op, "otherwise"):  # or the dispatcher has had its turn
         raise native.Reroute("torch", f"{op.full_name}(): autocast is on")
 
 
@@ -61,7 +79,7 @@ def view(tensor: Any, subject: str, role: str, stream: int | None) -> View | Non
     _refuse_other_layouts(tensor, subject)
     if reason := _needs_operator(tensor):
         raise native.Reroute("torch", f"{subject} {reason}")
-    if rewinding.missed_calls and rewinding.missed_calls.pop():
+    if watching.missed_calls and watching.missed_calls.pop():
         raise native.Reroute("torch", Unheard())
     if role != "like":
         _consult_autograd(tensor, subject, role)
@@ -145,12 +163,19 @@ def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
         raise TypeError(f"{subject} has a tangent, but ops have no forward-mode derivative.")
     if not (tensor.requires_grad and torch.is_grad_enabled()):
         return
-    if role == "write" and not written.is_marked(tensor):
+    if role == "write" and not _written().is_marked(tensor):
         raise TypeError(
             f"{subject} is written, but requires grad, and autograd cannot follow that. "
             "Make the call under torch.no_grad(), or pass a detached tensor."
         )
     raise native.Reroute("torch", RequiresGrad(f"{subject} requires grad"))
+
+
+@functools.cache
+def _written() -> Any:
+    from pyffiops.frameworks.torch import written
+
+    return written
 
 
 def _check_storage(tensor: torch.Tensor, subject: str) -> None:

@@ -15,10 +15,6 @@ _CAST = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.
 """As in torch's own operators, float64 is left alone."""
 
 
-def is_on() -> bool:
-    return torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
-
-
 def turned_off() -> Any:
     return private.exclude_keys(private.key_set(*private.AUTOCAST_KEYS))
 

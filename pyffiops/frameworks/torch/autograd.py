@@ -13,8 +13,7 @@ from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, inference
 from pyffiops.frameworks.arguments import Place, Values, arrays, from_result, is_mutable
 from pyffiops.frameworks.tape import RecordedCall
-from pyffiops.frameworks.torch import compiler, numbers, private, written
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+from pyffiops.frameworks.torch import PLAIN_TYPES, private
 
 Dispatch = Callable[[Op, Values], Values]
 """Calls an op's operator, and returns its outputs."""
@@ -29,30 +28,45 @@ def run(op: Op, values: Values, dispatch: Dispatch | None) -> Values:
     """
     signature = op.description.signature
     inputs = dict(arrays(signature.parameters, values))
-    writes = any(map(is_mutable, signature.parameters))
-    is_compiled = writes and dispatch and compiler.dynamo_node()
-    if is_compiled and all(isinstance(it, torch.Tensor) for it in inputs.values()):
-        compiler.writes().marks.admit(op, values)
+    if any(map(is_mutable, signature.parameters)):
+        return _run_writing(op, values, inputs, dispatch)
+    if gradient := gradient_for(op, values, inputs):
+        return _record(op, gradient, values, inputs, dispatch)
+    return _run_unrecorded(op, values, dispatch)
+
+
+def _run_unrecorded(op: Op, values: Values, dispatch: Dispatch | None) -> Values:
+    with private.below_autograd() if dispatch else torch.no_grad():
+        return (dispatch or _call_plainly)(op, values)
+
+
+def _run_writing(
+    op: Op, values: Values, inputs: dict[Place, Any], dispatch: Dispatch | None
+) -> Values:
+    from pyffiops.frameworks.torch import written
+
+    signature, graph_marks = op.description.signature, None
+    if dispatch and private.dynamo_node():
+        from pyffiops.frameworks.torch import aliasing
+
+        graph_marks = aliasing.writes().marks
+        if all(isinstance(it, torch.Tensor) for it in inputs.values()):
+            graph_marks.admit(op, values)
     gradient = gradient_for(op, values, inputs)
-    marks = is_compiled or (
-        writes
-        and not private.is_recording()
-        and all(type(it) in PLAIN_TYPES for it in inputs.values())
+    marks = graph_marks or (
+        not private.is_recording() and all(type(it) in PLAIN_TYPES for it in inputs.values())
     )
     carried = written.carried(op, values) if marks else []
     if gradient is None:
-        with private.below_autograd() if dispatch else torch.no_grad():
-            outputs = (dispatch or _call_plainly)(op, values)
-    elif writes:
+        outputs = _run_unrecorded(op, values, dispatch)
+    else:
         prepared = written.prepare(op, gradient, values)
         inputs = dict(arrays(signature.parameters, prepared))
         outputs = _record(op, gradient, prepared, inputs, dispatch)
-    else:
-        return _record(op, gradient, values, inputs, dispatch)
     results = [it for _, it in arrays(gradient.outputs if gradient else signature.outputs, outputs)]
     written.follow(results, carried)
-    if gradient and is_compiled:
-        compiler.writes().marks.made += written.mark(op, gradient, values, ())
+    if gradient and graph_marks:
+        graph_marks.made += written.mark(op, gradient, values, ())
     elif gradient and marks:
         written.mark(op, gradient, values, results)
     return outputs
@@ -95,6 +109,8 @@ def _is_written_again(op: Op, place: Place, tensor: torch.Tensor) -> bool:
     parameters = op.description.signature.parameters
     if not any(p.name == place.name and is_mutable(p) for p in parameters):
         return False
+    from pyffiops.frameworks.torch import written
+
     real = private.real_tensor(tensor)  # as when a module is exported after a forward pass
     return written.is_marked(tensor) or (real is not None and written.is_marked(real))
 
@@ -157,11 +173,29 @@ def _backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | Non
 
     def find(is_last: bool) -> tuple[Any, ...]:
         found = record.backward(saved, cotangent, needed, is_last=is_last)
-        return tuple(map(numbers.summed, found, ctx.shapes) if ctx.shapes else found)
+        return tuple(map(_summed, found, ctx.shapes) if ctx.shapes else found)
 
     record: RecordedCall = ctx.record
     saved, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
     return None, None, *differentiate(record.gradient, find, (*saved, *given))
+
+
+def _summed(gradient: Any, shape: torch.Size) -> Any:
+    """Sum a gradient along each axis of an input whose broadcasting depends on data.
+
+    Autograd sums along the others, but takes a size that it does not know to be more than 1.
+    """
+    if gradient is None or all(isinstance(size, int) for size in shape):
+        return gradient
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    for axis, size in enumerate(shape, gradient.ndim - len(shape)):
+        whole = gradient.shape[axis]
+        if not (guard_or_false(size == 1) or guard_or_false(size == whole)):
+            places = torch.arange(whole, device=gradient.device).clamp(max=size - 1)
+            total = gradient.new_zeros(*gradient.shape[:axis], size, *gradient.shape[axis + 1 :])
+            gradient = total.index_add(axis, places, gradient)
+    return gradient
 
 
 def zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

@@ -14,13 +14,11 @@ from typing import Any
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, recurrence, saving
 from pyffiops.frameworks.arguments import Place, frozen, is_mutable, markable
-from pyffiops.frameworks.torch import autocast, autograd, private, written
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+from pyffiops.frameworks.torch import PLAIN_TYPES, autocast_is_on, autograd, private, written
 
 Items = tuple[Any, ...]
 
 
-@functools.cache
 def shortcut(op: Op) -> Callable[[Items, dict[str, Any]], Any]:
     """Return what makes a call whose arguments C has matched, or gives NotImplemented."""
     gradient = gradients.gradient_of(op)
@@ -112,7 +110,7 @@ class _Function:
                 and not (index in self.markable and written.is_marked(tensor))
             ):
                 return NotImplemented
-        if self.op.description.autocast and autocast.is_on():
+        if self.op.description.autocast and autocast_is_on():
             return NotImplemented
         results = self.apply(*args)
         if self.several:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -175,3 +177,25 @@ def _admits_new_sizes(shapes_and_attributes: Any) -> bool:
         if isinstance(size, torch.SymInt):
             return private.admits_new_sizes(size)
     return False
+
+
+def note_call(node: Any, build: str, arrays: Container[Any]) -> None:
+    """Correct what torch's caches assume of a call, which is `node` in Dynamo's graph.
+
+    `arrays` has the positions and keywords at which a float becomes a tensor.
+    """
+    # The caches know an operator by its name, which a later build of an installed plugin shares.
+    if (tag := f" pyffiops:{build}") not in torch.compiler.config.cache_key_tag:
+        torch.compiler.config.cache_key_tag += tag
+
+    def fixed(key: Any, value: Any) -> Any:
+        return value if key in arrays else torch.fx.node.map_arg(value, _fix_float)
+
+    node.args = tuple(itertools.starmap(fixed, enumerate(node.args)))
+    node.kwargs = {key: fixed(key, value) for key, value in node.kwargs.items()}
+
+
+def _fix_float(node: torch.fx.Node) -> Any:
+    """A float reaches the operator as a constant, but AOTAutograd's cache key would miss that."""
+    value = node.meta.get("example_value")
+    return float(value) if isinstance(value, torch.SymFloat) else node

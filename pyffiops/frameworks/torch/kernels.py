@@ -12,20 +12,14 @@ from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.torch import (
-    autocast,
+    RequiresGrad,
     autograd,
-    batching,
-    compiler,
     fakes,
-    names,
-    outputs,
-    overlap,
     private,
-    randomness,
     schema,
+    stored,
     watching,
 )
-from pyffiops.frameworks.torch.plain import RequiresGrad
 
 _DEFAULT_KEYS = private.key_set("BackendSelect", "ADInplaceOrView")
 
@@ -88,10 +82,12 @@ class Kernels:
         for key in private.AUTOCAST_KEYS if self.op.description.autocast else ():
             library.impl(name, self._autocast, key)
         vmap_key = "FuncTorchVmapMode" if self._is_random else "FuncTorchBatched"
-        library.impl(name, self._batched(batching.under_vmap), vmap_key)
-        library.impl(name, self._batched(batching.under_vectorized_autograd), "Batched")
+        library.impl(name, self._under_vmap, vmap_key)
+        library.impl(name, self._under_vectorized_autograd, "Batched")
         torch.library.register_fake(self.overload, self._fake, lib=library)
         if self._must_save:
+            from pyffiops.frameworks.torch import randomness
+
             randomness.always_save(library, self.overload)
         if self._is_random or self._writes:
             torch.library.register_torch_dispatch(
@@ -125,6 +121,8 @@ class Kernels:
         return lambda *args, **kwargs: kernel("", schema.read(self.op, args, kwargs))
 
     def _autocast(self, /, *args: Any, **kwargs: Any) -> Any:
+        from pyffiops.frameworks.torch import autocast
+
         values = autocast.cast(self.op, schema.read(self.op, args, kwargs))
         with autocast.turned_off():
             return schema.as_result(self.call(values))
@@ -152,19 +150,32 @@ class Kernels:
                 result = self._final(**values)
             if not self._has_scalars:
                 return result
+            from pyffiops.frameworks.torch import outputs
+
             return schema.as_result(outputs.scalars_as_tensors(self.op, result))
 
     def _fake(self, /, *args: Any, **kwargs: Any) -> Any:
         values = schema.read(self.op, args, kwargs)
-        written, library = arguments.mutated(self.op, values), self.op.library
-        overlap.require_disjoint(self.op.full_name, " ".join(written), [*written.values()])
-        if self._writes and not self._is_ordered:  # or inductor reads some old values too late
-            self._is_ordered = private.order_reads_first(self.overload, self._written)
+        if node := private.dynamo_node():  # only a fake kernel sees every call in its graph
+            library = self.op.library
+            build = stored.digest(library) if library.__image__.module else ""
+            fakes.note_call(node, build, self._arrays)
+        if self._writes:
+            self._note_writes(arguments.mutated(self.op, values))
         if any(output.kind == "float" for output in self.signature.outputs):
-            compiler.keep_floats()
-        build = names.digest(library) if library.__image__.module else ""
-        compiler.note_call(self.op.full_name, written, build, self._arrays)
+            from pyffiops.frameworks.torch import precision
+
+            precision.keep_floats()
         return self._fake_result(values)
+
+    def _note_writes(self, written: dict[str, torch.Tensor]) -> None:
+        from pyffiops.frameworks.torch import aliasing, overlap
+
+        overlap.require_disjoint(self.op.full_name, " ".join(written), [*written.values()])
+        if not self._is_ordered:  # or inductor reads some old values too late
+            self._is_ordered = private.order_reads_first(self.overload, self._written)
+        if written and private.dynamo_node():
+            aliasing.watch_inputs(self.op.full_name, written)
 
     def _written(self, args: Any, kwargs: Any) -> list[Any]:
         parameters = self.signature.parameters
@@ -175,10 +186,15 @@ class Kernels:
     def _fake_result(self, values: Values) -> Any:
         return schema.as_result(fakes.outputs(self.op, values))
 
-    def _batched(self, rule: Callable[[Op, Values, batching.Call], Values]) -> Callable[..., Any]:
-        return lambda *args, **kwargs: schema.as_result(
-            rule(self.op, schema.read(self.op, args, kwargs), self.call)
-        )
+    def _under_vmap(self, /, *args: Any, **kwargs: Any) -> Any:
+        from pyffiops.frameworks.torch.batching import under_vmap
+
+        return schema.as_result(under_vmap(self.op, schema.read(self.op, args, kwargs), self.call))
+
+    def _under_vectorized_autograd(self, /, *args: Any, **kwargs: Any) -> Any:
+        from pyffiops.frameworks.torch.batching import under_vectorized_autograd as rule
+
+        return schema.as_result(rule(self.op, schema.read(self.op, args, kwargs), self.call))
 
     def _on_copies(self, kernel: Callable[[str, Values], Any]) -> Callable[..., Any]:
         def copy(tensor: torch.Tensor, *, fortran: bool) -> torch.Tensor:
@@ -200,6 +216,8 @@ class Kernels:
 
     def _functionalize(self, mode: Any, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """Let torch write in place where it does so rightly. It would merge two random calls."""
+        from pyffiops.frameworks.torch import aliasing, overlap, randomness
+
         values = schema.read(self.op, args, kwargs)
         written = arguments.mutated(self.op, values)
         torch.autograd.graph.increment_version(written.values())  # or autograd would not notice
@@ -207,7 +225,7 @@ class Kernels:
             randomness.mark_saved()
         randomness.leave_room_to_save(is_stateful=bool(written and self.signature.outputs))
         is_simple = self._is_regular and not self._is_random
-        if not self._writes or (is_simple and compiler.can_write_in_place(written)):
+        if not self._writes or (is_simple and aliasing.can_write_in_place(written)):
             return mode.__torch_dispatch__(overload, types, args, kwargs)
         with mode:
             overlap.check_views(self.op.full_name, written)

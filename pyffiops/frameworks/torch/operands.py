@@ -16,10 +16,15 @@ from pyffiops.calling import elementwise, seeds
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import autocast, numbers, private, randomness, schema
+from pyffiops.frameworks.torch import autocast, autocast_is_on, fakes, private, randomness, schema
 
 Call = tuple[Any, dict[str, Any]]
 """Positional arguments and keywords."""
+
+_STAND_INS = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+"""A symbol takes the dtype that a number of its kind would."""
+
+_HOLDS_ANY_INT = (torch.int64, torch.bfloat16, torch.float32, torch.float64)
 
 
 def complete(op: Op, values: Values) -> Values:
@@ -40,9 +45,44 @@ def complete(op: Op, values: Values) -> Values:
         values = values | {name: _scalar(op, name, values[name], device) for name in scalars}
     if not op.description.is_elementwise:
         return values | {name: _seed(op, name, values[name], device) for name in names}
-    if op.description.autocast and autocast.is_on():  # a number takes the dtype after the cast
+    if op.description.autocast and autocast_is_on():  # a number takes the dtype after the cast
         values = autocast.cast(op, values)
-    return numbers.as_tensors(op, values, device)
+    return _numbers(op, values, device)
+
+
+def _numbers(op: Op, values: Values, device: torch.device) -> Values:
+    given = arguments.arrays(op.description.signature.parameters, values)
+    symbols = {place.name: it for place, it in given if type(it) in _STAND_INS}
+    values = values | {name: _STAND_INS[type(it)] for name, it in symbols.items()}
+
+    def full(number: Any, dtype: str) -> torch.Tensor:
+        number = float(number) if isinstance(number, int) and "int" not in dtype else number
+        return torch.full((), number, dtype=schema.dtype(op, dtype), device=device)
+
+    values = arguments.replace_numbers(op, values, fakes.device_names(op, device)[0], full)
+    return values | {
+        name: _from_symbol(f"{op.full_name}(): {name}", symbol, values[name].dtype, device)
+        for name, symbol in symbols.items()
+    }
+
+
+def _from_symbol(subject: str, symbol: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """Its range is checked when the program runs, as a guard would restrict the sizes."""
+    if isinstance(symbol, torch.SymBool):
+        return torch.scalar_tensor(symbol, dtype=torch.bool, device=device).to(dtype)  # type: ignore[arg-type]
+    if isinstance(symbol, torch.SymFloat):
+        exact = schema.as_tensors(symbol)
+    elif dtype in _HOLDS_ANY_INT:
+        return torch.full((), symbol, dtype=torch.int64, device=device).to(dtype)
+    else:
+        exact = torch.full((), symbol, dtype=torch.int64, device="cpu")
+    converted = exact.to(dtype)
+    if dtype.is_floating_point or dtype.is_complex:
+        fits = converted.real.double().isfinite() | ~exact.isfinite()
+    else:
+        fits = (exact >= torch.iinfo(dtype).min) & (exact <= min(torch.iinfo(dtype).max, 2**63 - 1))
+    private.assert_at_run_time(fits, f"{subject} is out of range for {dtype}.")
+    return converted.to(device)
 
 
 def _scalar(op: Op, name: str, given: np.generic, device: torch.device) -> Any:
@@ -66,20 +106,14 @@ def _seed(op: Op, name: str, given: Any, device: torch.device) -> Any:
     return randomness.seed_on(device, given)
 
 
-def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call] | None:
-    """Return what turns a call as the op takes it into one that fits the schema, if they differ.
+def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call]:
+    """Return what turns a call as the op takes it into one that fits the schema.
 
     It leaves alone a call that already fits, which is what a graph holds.
     """
     signature = op.description.signature
     names = {schema.identifier(p.name): p.name for p in signature.parameters}
-    is_plain = not (
-        schema.encodes_arguments(signature)
-        or arguments.seeds(signature)
-        or list(names) != list(names.values())
-    )
-    if is_plain and not op.description.is_elementwise:
-        return None
+    is_plain = not schema.differs(signature)
     positions = [index for index, p in enumerate(signature.parameters) if p.array]
 
     def translate(args: Any, kwargs: dict[str, Any]) -> Call:
@@ -93,4 +127,4 @@ def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call] | None:
 
 
 def _is_no_number(value: object) -> bool:
-    return not (elementwise.is_number(value) or isinstance(value, (np.generic, *numbers.STAND_INS)))
+    return not (elementwise.is_number(value) or isinstance(value, (np.generic, *_STAND_INS)))

@@ -1,22 +1,21 @@
-"""Defines a `torch.library` operator for each op, and finds those that stored programs name."""
+"""Defines a `torch.library` operator for each op."""
 
 from __future__ import annotations
 
-import functools
 import types
 from typing import Any
 
 import torch
 
-from pyffiops.calling.op import Op, result_type
+from pyffiops.calling.op import Op
 from pyffiops.forking import setup_lock
 from pyffiops.frameworks import gradients
 from pyffiops.frameworks.arguments import Values, has_objects, is_mutable
-from pyffiops.frameworks.torch import names, operands, private, schema
+from pyffiops.frameworks.torch import private, schema, stored
 from pyffiops.frameworks.torch.kernels import Kernels
 from pyffiops.signature import Signature
 
-_FUNCTIONAL, _TENSOR_FLOATS = "__functional", "__tensor_floats"
+_TENSOR_FLOATS = "__tensor_floats"
 
 _by_op: dict[tuple[Op, str | None, bool], Kernels] = {}
 _by_name: dict[tuple[str, str, bool], Kernels] = {}
@@ -57,7 +56,7 @@ def dispatch(op: Op, values: Values) -> Values:
 
 
 def _claim(op: Op, chosen: str | None, tensor_floats: bool) -> Kernels:
-    for namespace in [chosen] if chosen else names.namespaces(op):
+    for namespace in [chosen] if chosen else stored.namespaces(op):
         key = namespace, op.__name__, tensor_floats
         if key not in _by_name:
             _defining.add(namespace)
@@ -66,7 +65,7 @@ def _claim(op: Op, chosen: str | None, tensor_floats: bool) -> Kernels:
             finally:
                 _defining.remove(namespace)
         owner = _by_name[key].op.library
-        if owner is op.library or names.digest(owner) == names.digest(op.library):
+        if owner is op.library or stored.digest(owner) == stored.digest(op.library):
             return _by_name[key]
     raise ValueError(
         f"torch.ops.{namespace}.{op.__name__} already belongs to {owner.__file__}, and torch "
@@ -104,12 +103,13 @@ def _define(op: Op, namespace: str, tensor_floats: bool) -> Kernels:
     kernels = Kernels(op, define(name, functional=False, has_effect=has_effect), dispatch)
     kernels.register(library, name, tensor_floats=tensor_floats)
     if writes:
-        functional = define(name + _FUNCTIONAL, functional=True, has_effect=is_random)
-        kernels.register_functional(library, name + _FUNCTIONAL, functional)
-    if translate := operands.translator(op):
-        private.translate_calls(kernels.overload, translate)
-    if len(signature.outputs) > 1:
-        _let_export_save(tuple(output.name for output in signature.outputs))
+        functional = define(name + stored.FUNCTIONAL, functional=True, has_effect=is_random)
+        kernels.register_functional(library, name + stored.FUNCTIONAL, functional)
+    if op.description.is_elementwise or schema.differs(signature):
+        from pyffiops.frameworks.torch import operands
+
+        private.translate_calls(kernels.overload, operands.translator(op))
+    stored.prepare(signature)
     return kernels
 
 
@@ -126,33 +126,9 @@ def _is_reserved(scope: types.ModuleType, name: str) -> bool:
     return value is not None and not isinstance(value, private.OpOverloadPacket)
 
 
-@functools.cache
-def _let_export_save(fields: tuple[str, ...]) -> None:
-    name = f"pyffiops.Outputs({','.join(fields)})"  # exported programs hold it
-    private.register_namedtuple(result_type(fields), serialized_type_name=name)
+def _define_stored(op: Op, namespace: str) -> None:
+    if namespace not in _defining and not has_objects(op.description.signature):
+        kernels_of(op, namespace)
 
 
-def _find_operator(namespace: str, name: str) -> Any:
-    """Define an operator that a stored program names, if a registered plugin serves it."""
-    stem = name.removesuffix(_FUNCTIONAL)
-    with setup_lock:
-        op = None if namespace in _defining else names.find(namespace, stem)
-        if op and not has_objects(op.description.signature):
-            kernels_of(op, namespace)
-    raise AttributeError(name)  # torch then looks for itself
-
-
-def _find_namespace(namespace: str) -> Any:
-    if namespace.startswith(names.PREFIX):
-        scope = vars(torch.ops).get(namespace) or type(torch.ops).__getattr__(torch.ops, namespace)
-        vars(scope)["__getattr__"] = functools.partial(_find_operator, namespace)
-        return scope
-    if _earlier_hook:
-        return _earlier_hook(namespace)
-    raise AttributeError(namespace)
-
-
-_earlier_hook = vars(torch.ops).get("__getattr__")
-vars(torch.ops)["__getattr__"] = _find_namespace  # a module asks this before its class
-for _namespace in [name for name in vars(torch.ops) if name.startswith(names.PREFIX)]:
-    _find_namespace(_namespace)
+stored.install(_define_stored)

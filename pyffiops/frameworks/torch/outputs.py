@@ -12,7 +12,7 @@ import torch
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, inference
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import overlap, private
+from pyffiops.frameworks.torch import aliasing, private
 
 Copies = list[tuple[str, torch.Tensor, torch.Tensor]]
 """For each tensor in `out=`: its label, itself, and the result that goes into it."""
@@ -62,7 +62,7 @@ def copy_out(
         raise ValueError(f"{op_name}(): out must give {len(results)} outputs.")
     written = mutated | {label: target for label, target, _ in copies}
     if copies and len(written) > 1:
-        overlap.check(op_name, " ".join(written), list(written.values()), [c[2] for c in copies])
+        aliasing.check(op_name, " ".join(written), list(written.values()), [c[2] for c in copies])
     for _, target, result in copies:
         target.copy_(result)
     return returned

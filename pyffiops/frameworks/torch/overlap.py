@@ -14,8 +14,7 @@ import torch
 
 from pyffiops.arrays import overlap
 from pyffiops.dtypes import DTYPES
-from pyffiops.frameworks.torch import private
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+from pyffiops.frameworks.torch import PLAIN_TYPES, private
 
 _CODES = {getattr(torch, name, None): dtype.code for name, dtype in DTYPES.items()}
 _META_ADDRESS = 4096

@@ -34,7 +34,13 @@ torch.library.register_fake(
 )
 
 
-def keep_floats(module: Any) -> None:
+def keep_floats() -> None:
+    if private.dynamo_node() and not torch.compiler.is_exporting():
+        finalizers = private.graph_finalizers()
+        finalizers += [_rewrite_all] * (_rewrite_all not in finalizers)
+
+
+def _rewrite_all(module: Any) -> None:
     """Rewrite Dynamo's finished graph, and the graphs inside it."""
     for each in module.modules():
         if isinstance(each, torch.fx.GraphModule):

@@ -293,6 +293,11 @@ def real_tensor(fake: Any) -> torch.Tensor | None:
     return next((it for it, at in numbers.items() if converter.tensor_memo.get(at) is fake), None)
 
 
+def dynamo_node() -> Any:
+    """Return the node that Dynamo is running on fake tensors, if it is."""
+    return _self.tracing_context() and _self.current_node()
+
+
 def example_of(symbol: Any) -> Any:
     return 1 if symbol.node.hint is None else symbol.node.hint
 

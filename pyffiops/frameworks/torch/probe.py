@@ -18,8 +18,7 @@ import torch
 
 from pyffiops.core import native
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
-from pyffiops.frameworks.torch import private
-from pyffiops.frameworks.torch.plain import RequiresGrad
+from pyffiops.frameworks.torch import RequiresGrad, private
 
 _LARGEST_IMPL = 26 * 8
 _POINTERS_IN_STORAGE = 8 * 8

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,9 +14,8 @@ from pyffiops.arrays.views import CPU, CUDA, ROCM
 from pyffiops.calling import seeds
 from pyffiops.calling.op import Op
 from pyffiops.core import native
-from pyffiops.frameworks import tape
-from pyffiops.frameworks.torch import checkpointing, private
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+from pyffiops.frameworks import replay
+from pyffiops.frameworks.torch import PLAIN_TYPES, private
 
 _LIMIT = 2**63 - 1
 _HAS_GPUS = bool(torch.version.cuda or torch.version.hip)
@@ -76,14 +76,18 @@ def draw(subject: str, generator: Any, device: torch.device) -> torch.Tensor:
             "this generator. Leave it out, or pass a tensor."
         )
     _refuse_capture(subject)
-    seed = checkpointing.repeatable(
-        subject, generator, functools.partial(_next, subject, generator)
-    )
+    seed = repeatable(subject, generator, functools.partial(_next, subject, generator))
     if not private.in_vmap():
         return seed_on(device, seed)
     # The stream of a generator that torch knows is what obeys vmap's `randomness=`.
     spread = seed_on(device, torch.Generator().manual_seed(int(seed)))
     return spread ^ int(seed)
+
+
+def repeatable(subject: str, generator: Any, draw: Callable[[], Any]) -> Any:
+    running, recomputed = private.checkpoints()
+    backward_pass = None if recomputed is None else private.backward_pass_id()
+    return replay.repeatable(subject, generator, draw, running, recomputed, backward_pass)
 
 
 def _next(subject: str, generator: Any) -> int | torch.Tensor:
@@ -115,7 +119,7 @@ def _refuse_capture(subject: str) -> None:
 
 def before_draw(op: Op) -> None:
     if private.backward_pass_id() >= 0:
-        tape.refuse_to_draw_again(op, private.RECOMPUTING_FUNCTIONS, private.BACKWARD_FUNCTIONS)
+        replay.refuse_to_draw_again(op, private.RECOMPUTING_FUNCTIONS, private.BACKWARD_FUNCTIONS)
 
 
 def always_save(library: Any, overload: Any) -> None:

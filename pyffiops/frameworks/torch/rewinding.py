@@ -14,8 +14,7 @@ from pyffiops.calling.op import Op
 from pyffiops.core import native
 from pyffiops.frameworks import arguments, gradients, recurrence, replay
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import private, watching, written
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+from pyffiops.frameworks.torch import PLAIN_TYPES, private, written
 from pyffiops.signature.model import CALL_KEYWORDS
 
 
@@ -156,29 +155,11 @@ def _mark(op: Op, values: Values, replay: _Replay, sources: list[torch.Tensor]) 
         written.mark_all([(it, (mode, place)) for place, it in tensors.items()], sources, ())
 
 
-def _call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
+def call(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     if torch.compiler.is_dynamo_compiling():
         return Op.__call__(op, *args, **kwargs)
     _note(op, args, kwargs)
     return native.Op.__call__(op, *args, **kwargs)
 
 
-def _is_tracing() -> bool:
-    with contextlib.suppress(ImportError):  # which stops compiled calls, but must not stop others
-        return bool(private.tracing_context())
-    return False
-
-
-def _start() -> None:
-    if _is_tracing():  # Dynamo may trace again, and must then find the same classes
-        private.at_first_checkpoint(_start)
-    else:
-        watching.start(_call)
-
-
-private.hide_from_dynamo(_call)
-private.at_first_checkpoint(_start)
-missed_calls = [True] if private.checkpoints()[0] and not _is_tracing() else []
-"""Not empty if this import came of a call in a checkpoint, which must start again to be heard."""
-if missed_calls:
-    _start()
+private.hide_from_dynamo(call)

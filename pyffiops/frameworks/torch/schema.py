@@ -85,6 +85,13 @@ def encodes_arguments(signature: Signature) -> bool:
     return _lacks_defaults(signature) or bool(kinds & {"complex", "bytes"})
 
 
+def differs(signature: Signature) -> bool:
+    """Whether such a call may need its arguments encoded, drawn or renamed."""
+    return encodes_arguments(signature) or any(
+        _is_seed(p) or identifier(p.name) != p.name for p in signature.parameters
+    )
+
+
 def write(signature: Signature, *, tensor_floats: bool, functional: bool = False) -> str:
     """Return the schema, without the operator's name.
 

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false, has_static_val
 from pyffiops.arrays import dtype_names
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments
-from pyffiops.frameworks.torch import autocast, operators, outputs, private, schema
+from pyffiops.frameworks.torch import autocast_is_on, operators, private, schema
 from pyffiops.loading import registry
 from pyffiops.signature import Parameter
 from pyffiops.signature.model import CALL_KEYWORDS
@@ -125,7 +125,7 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         )
         return op(*args, **kwargs)
     given = [(name, _from_numpy(value, given)) for name, value in given]
-    if out is not None and op.description.autocast and autocast.is_on():
+    if out is not None and op.description.autocast and autocast_is_on():
         return _cast_for_out(op, {**prepared.defaults, **dict(given)}, out, like)
     floats_vary = floats_may_vary and any(
         kinds[name][0] == "varying float" and _varies(value, is_repeat) for name, value in given
@@ -140,6 +140,8 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     result = overload(*spelled[: len(args)], **keywords)
     results = (result,) if prepared.result_type is None else result
     if out is not None:
+        from pyffiops.frameworks.torch import outputs
+
         mutated = arguments.mutated(op, {**prepared.defaults, **dict(given)})
         results = outputs.copy_out(prepared.full_name, results, out, mutated)
     if any(prepared.scalars):
@@ -149,6 +151,8 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _cast_for_out(op: Op, values: dict[str, Any], out: Any, like: Any) -> Any:
     """The operator would cast without knowing of `out=`."""
+    from pyffiops.frameworks.torch import autocast
+
     values = autocast.cast(op, values, out)
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
         return call(op, (), {**values, "out": out, "like": like})

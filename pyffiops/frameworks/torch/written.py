@@ -20,8 +20,7 @@ from pyffiops.frameworks import arguments, recurrence, saving
 from pyffiops.frameworks.arguments import Place, Values, markable
 from pyffiops.frameworks.gradients import Gradient
 from pyffiops.frameworks.recurrence import Origin
-from pyffiops.frameworks.torch import private
-from pyffiops.frameworks.torch.plain import PLAIN_TYPES
+from pyffiops.frameworks.torch import PLAIN_TYPES, private
 from pyffiops.signature import Parameter
 
 _READERS = {

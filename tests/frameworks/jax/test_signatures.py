@@ -298,7 +298,8 @@ def test_an_exported_program_keeps_all_of_these(ops, wide):
 
 
 def test_a_call_states_the_lowest_format_and_a_later_build_can_read_it(ops, wide, monkeypatch):
-    from pyffiops.frameworks.jax import encoding, later_builds
+    from pyffiops.frameworks.jax import encoding
+    from pyffiops.frameworks.jax import stored as opening
 
     def shapes(items):
         return [len(items), *(word for shape in items for word in (len(shape), *shape))]
@@ -317,8 +318,8 @@ def test_a_call_states_the_lowest_format_and_a_later_build_can_read_it(ops, wide
         assert np.frombuffer(call.encoded, np.int64)[0] == version
         head = [1, *shapes(inputs), *shapes([shape for shape, _ in call.results])]
         _, stored = encoding.decode(np.int64(head).tobytes() + call.encoded)
-        monkeypatch.setattr(later_builds, "_installed_op", lambda _, op=call.op: op)
-        assert later_builds.translate(stored, "cpu") == call.encoded
+        monkeypatch.setattr(opening, "_installed_op", lambda _, op=call.op: op)
+        assert opening.translate(stored, "cpu") == call.encoded
         if True in stored.column_major:
             with pytest.raises(ValueError, match="which arrays are Fortran"):
-                later_builds.translate(stored._replace(column_major=[False] * 4), "cpu")
+                opening.translate(stored._replace(column_major=[False] * 4), "cpu")

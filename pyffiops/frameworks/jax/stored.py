@@ -1,4 +1,4 @@
-"""Runs an exported program on a later build of an installed plugin.
+"""Opens exported programs, also on a later build of an installed plugin.
 
 A call names its kernel by the hash of one build. The handler asks here, once, about each call whose
 build it does not know, and is given the same call as the installed build would have written it.
@@ -15,14 +15,26 @@ from typing import Any
 from pyffiops.calling.op import Op
 from pyffiops.core import ffi, lib
 from pyffiops.devices import DEVICES
+from pyffiops.frameworks import gradients
 from pyffiops.frameworks.arguments import Values, arrays
-from pyffiops.frameworks.jax import encoding, lowering, results
+from pyffiops.frameworks.jax import encoding, internals, lowering, results
 from pyffiops.frameworks.jax.encoding import Slot, StoredCall
 from pyffiops.loading import registry, search
 from pyffiops.signature import Parameter, compatibility, parse
 
 _answers: list[Any] = []
 """Kept for good, since the handler remembers their addresses."""
+
+
+def prepare(op: Op) -> None:
+    """A program may be run without any op being traced, and may hold gradient ops."""
+    chain = [op]
+    while (gradient := gradients.gradient_of(chain[-1])) and gradient.op not in chain:
+        chain.append(gradient.op)
+    for member in chain:
+        lowering.add_kernels(member)
+    if len(results.returned(op)) > 1:
+        internals.read_named_tuple(results.tuple_type(op), results.serialized_name(op))
 
 
 def translate(stored: StoredCall, device: str) -> bytes:
