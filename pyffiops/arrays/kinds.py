@@ -35,7 +35,7 @@ from pyffiops.signature.model import MAX_AXES
 if TYPE_CHECKING:
     from pyffiops.arrays.views import View
 
-FRAMEWORKS = {"cupy": "cupy", "jax": "jax", "jaxlib": "jax", "paddle": "paddle", "torch": "torch"}
+FRAMEWORKS = {name: name for name in ("cupy", "dask", "jax", "paddle", "torch")} | {"jaxlib": "jax"}
 """Each package whose types belong to a framework, with that framework's folder."""
 
 IMMUTABLE = frozenset({"mlx", "pyarrow", "tensorflow"})
@@ -140,7 +140,7 @@ def permuted(array: Any, axes: tuple[int, ...]) -> Any:
 
 def reader_of(kind: type) -> str:
     """Name the kind in pyffiops/native/arrays/kinds.h that reads objects of a type."""
-    if issubclass(kind, np.ndarray) and not _is_masked(kind):
+    if issubclass(kind, np.ndarray) and not (_is_masked(kind) or overrides_ufuncs(kind)):
         return "numpy"
     if issubclass(kind, native.DeviceArray):
         return "device_array"
@@ -151,7 +151,17 @@ def _is_masked(kind: type) -> bool:
     return any(base.__name__ in ("MaskedArray", "MaskedNDArray") for base in kind.__mro__)
 
 
-def view(array: Any, prefix: str, label: str, role: str, stream: int | None) -> View:
+def overrides_ufuncs(kind: type) -> bool:
+    """Whether a type is more than its memory, and says itself what an elementwise op does to it."""
+    if getattr(kind, "__array_ufunc__", None) in (None, np.ndarray.__array_ufunc__):
+        return False
+    protocols = "__dlpack__", "__cuda_array_interface__", "__buffer__"
+    return issubclass(kind, np.ndarray) or not any(hasattr(kind, name) for name in protocols)
+
+
+def view(
+    array: Any, prefix: str, label: str, role: str, stream: int | None, is_elementwise: int = 0
+) -> View:
     """Describe an array whose role is `read`, `write` or `like`, or raise.
 
     `stream` is the call's, if that is settled.
@@ -168,6 +178,8 @@ def view(array: Any, prefix: str, label: str, role: str, stream: int | None) -> 
             "Write to a NumPy array, or let the op allocate its output."
         )
     found: View | None = hook(kind, "view")(array, subject, role, stream)
+    if found is None and is_elementwise and role == "read" and overrides_ufuncs(kind):
+        raise native.Reroute("ufuncs", f"{subject} is a {kind.__name__}")
     if found is None:
         from pyffiops.arrays import protocols
 

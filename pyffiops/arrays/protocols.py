@@ -46,6 +46,8 @@ def _kind(array: Any) -> str:
     name = "None" if array is None else type(array).__name__
     if hasattr(array, "toarray"):
         return f"the sparse {name}. Make it dense first, with .toarray()."
+    if type(array).__module__.startswith("xarray."):
+        return f"{name}. Only an elementwise op keeps labels by itself: use xarray.apply_ufunc."
     if isinstance(array, (list, tuple, range, int, float, complex)) or hasattr(array, "__array__"):
         return f"{name}. Convert it first, with np.asarray(..., dtype=...)."
     return f"{name}."

@@ -53,7 +53,7 @@ element: Finds[[Op, str, Any, int], bytes] = lambda: elementwise.element
 
 # Arrays.
 reader_of: Finds[[type], str] = lambda: kinds.reader_of
-view: Finds[[Any, str, str, str, int | None], View] = lambda: kinds.view
+view: Finds[[Any, str, str, str, int | None, int], View] = lambda: kinds.view
 permuted: Finds[[Any, Sizes], Any] = lambda: kinds.permuted
 code_of_numpy: Finds[[Any], int] = lambda: dtype_names.code_of_numpy
 numpy_dtype: Finds[[int], Any] = lambda: dtype_names.numpy_dtype

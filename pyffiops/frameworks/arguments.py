@@ -198,6 +198,32 @@ def with_arrays(parameters: Iterable[Parameter], values: Values, items: Iterable
     return map_arrays(parameters, values, lambda _: next(remaining))
 
 
+def filled(outputs: Values, found: dict[Place, Any]) -> Values:
+    """Return outputs with what was found for each one that is present, or for each of its items."""
+    return {
+        name: [found[Place(name, item)] for item in range(len(value))]
+        if isinstance(value, list)
+        else found.get(Place(name, None))
+        for name, value in outputs.items()
+    }
+
+
+def read_skipped(op: Op, out: Any, reason: str) -> tuple[Any, ...] | None:
+    """Check `out=` where, for this `reason`, it can only leave optional outputs out."""
+    if out is None:
+        return None
+    outputs = op.description.signature.outputs
+    items = tuple(out) if len(outputs) > 1 and isinstance(out, (tuple, list)) else (out,)
+    if any(item is not None and item is not False for item in items):
+        raise ValueError(f"{reason}, and nothing can be written to out=. Use the op's result.")
+    if len(items) != len(outputs):
+        raise ValueError(f"{op.full_name}(): out must have {len(outputs)} items, not {len(items)}.")
+    for output, item in zip(outputs, items, strict=True):
+        if item is False and (output.switch or not output.optional):
+            raise ValueError(f"{op.full_name}(): out= cannot leave {output.name} out.")
+    return items
+
+
 def as_result(op: Op, outputs: Values) -> Any:
     """Return outputs as a plain call does: one as it is, several as a named tuple."""
     if len(outputs) > 1:

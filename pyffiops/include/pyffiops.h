@@ -52,8 +52,14 @@
  * mixed, which is lower only for arrays that must have one dtype and do not. */
 #define PFO_AUTOCAST(op, target) PFO_DECLARE_(1, PFO_RECORD_TRAIT, #op "\0autocast=" #target)
 
-/* Says that items along a run of axes are independent, so that vmap makes one call. */
+/* Says that items along these variadic axes are independent, in the op and in its derivatives. vmap
+ * then makes one call, and a sharded or chunked array is computed piece by piece. */
 #define PFO_BATCHED(op, run) PFO_DECLARE_(1, PFO_RECORD_TRAIT, #op "\0batched=" #run)
+
+/* Says that the op's GPU kernels do nothing but queue work on their stream, which depends only on
+ * the call's arguments. XLA may then record a call in a CUDA graph and replay it. Such a kernel
+ * must not wait for the GPU, allocate, use pfo_scratch, or read or change any state on the host. */
+#define PFO_CAPTURABLE(op) PFO_DECLARE_(1, PFO_RECORD_TRAIT, #op "\0capturable")
 
 /* PFO_TYPE(name, destroy) or PFO_TYPE(name, destroy, documentation) declares a class, whose objects
  * are pointers that kernels give to pfo_set_object. destroy(pointer) is called once for each. */

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from pyffiops.calling.op import Op, result_type
-from pyffiops.frameworks.arguments import Values, is_mutable
+from pyffiops.frameworks.arguments import Values, is_mutable, read_skipped
 from pyffiops.frameworks.inference import SCALAR_DTYPES
 from pyffiops.signature import Parameter
 from pyffiops.signature.model import ArrayType
@@ -54,19 +54,8 @@ def pack(op: Op, values: Values) -> Any:
 
 
 def read_out(op: Op, out: Any) -> tuple[Any, ...] | None:
-    """Check `out=`, which here can only leave optional outputs out."""
-    if out is None:
-        return None
-    outputs = op.description.signature.outputs
-    items = tuple(out) if len(outputs) > 1 and isinstance(out, (tuple, list)) else (out,)
-    if any(item is not None and item is not False for item in items):
-        raise ValueError(
-            f"{op.full_name}(): out is written in place, but JAX arrays are immutable. Under JAX "
-            "an op must return its results."
-        )
-    if len(items) != len(outputs):
-        raise ValueError(f"{op.full_name}(): out must have {len(outputs)} items, not {len(items)}.")
-    for output, item in zip(outputs, items, strict=True):
-        if item is False and (output.switch or not output.optional):
-            raise ValueError(f"{op.full_name}(): out= cannot leave {output.name} out.")
-    return items
+    return (
+        None
+        if out is None
+        else read_skipped(op, out, f"{op.full_name}(): JAX arrays are immutable")
+    )

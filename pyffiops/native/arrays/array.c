@@ -16,7 +16,8 @@ static COLD int read_in_python(Frame *frame, Array *array) {
     PyObject *view =
         !stream ? NULL
                 : frame_hold(frame, call_python(PY_view, array->object, frame->python->prefix,
-                                                label_of(&frame->check, array), role, stream));
+                                                label_of(&frame->check, array), role, stream,
+                                                frame->check.plan->is_elementwise));
     unsigned long long address, own_stream;
     PyObject *shape_tuple, *stride_tuple, *kind, *owner, *on_write, *offset;
     int dtype, flags;

@@ -30,7 +30,7 @@
     X(too_many_arguments, "(On)")                                                                  \
     X(torch_allocator, "(iii)")                                                                    \
     X(unexpected_keyword, "(OO)")                                                                  \
-    X(view, "(OOssO)")                                                                             \
+    X(view, "(OOssOi)")                                                                            \
     X(wrong_class, "(OsOO)")                                                                       \
     X(wrong_out, "(OO)")                                                                           \
     X(wrong_output_dtype, "(OsOii)")                                                               \

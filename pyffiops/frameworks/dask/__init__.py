@@ -1,0 +1,1 @@
+"""Ops on Dask arrays: lazily, and on each chunk where the op allows that."""

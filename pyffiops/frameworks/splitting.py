@@ -1,0 +1,150 @@
+"""Works out along which axes a call may be split, to run on each shard or chunk by itself.
+
+Only an elementwise op and `PFO_BATCHED` promise that. Any other call has no batch axes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pyffiops.calling.op import Op
+from pyffiops.frameworks import arguments, inference
+from pyffiops.frameworks.arguments import Place, Values
+from pyffiops.frameworks.inference import Layout
+from pyffiops.signature.shapes import Bindings
+
+Axes = tuple[int | None, ...]
+"""For each axis of an array, which of the call's batch axes it is, if any."""
+
+
+class Split(NamedTuple):
+    """The batch axes of a call. An input that lacks one is needed whole by every part."""
+
+    sizes: tuple[Any, ...]
+    axes: dict[Place, Axes]
+    """For each input and output that is present."""
+
+
+class Checked(NamedTuple):
+    """A call that has passed the check as a whole, which its parts might pass where it does not."""
+
+    outputs: Values
+    """As `inference.output_layouts` gives them."""
+    split: Split
+
+
+def check(op: Op, values: Values, devices: Sequence[str], out: Any = None) -> Checked:
+    """Check a call whose arrays are `Layout`s, and find its batch axes."""
+    sizes, outputs = _infer(op, values, devices, out)
+    arrays = dict(layouts(op, values, outputs))
+    split = _declared(op, sizes, arrays)
+    if split is None or not holds_for_parts(op, values, outputs, split, devices):
+        split = Split((), {place: (None,) * len(it.shape) for place, it in arrays.items()})
+    return Checked(outputs, split)
+
+
+def layouts(op: Op, values: Values, outputs: Values) -> Iterator[tuple[Place, Layout]]:
+    """Yield the inputs and then the outputs, among which a number is an array with no axes."""
+    yield from arguments.arrays(op.description.signature.parameters, values)
+    for name, found in outputs.items():
+        if isinstance(found, list):
+            yield from ((Place(name, item), layout) for item, layout in enumerate(found))
+        elif found is not None:
+            yield Place(name, None), found
+
+
+def may_split(op: Op) -> bool:
+    """A draw is of the whole array: each part would repeat the same numbers."""
+    description, signature = op.description, op.description.signature
+    is_random = "random" in description.traits or arguments.seeds(signature)
+    has_state = any(parameter.mutable_object for parameter in signature.parameters)
+    is_dynamic = any(output.array and output.array.dynamic for output in signature.outputs)
+    is_declared = description.is_elementwise or description.batched is not None
+    return is_declared and not (is_random or has_state or is_dynamic)
+
+
+def holds_for_parts(
+    op: Op, values: Values, outputs: Values, split: Split, devices: Sequence[str]
+) -> bool:
+    """Whether a part is a valid call that differs from the whole in its batch axes alone.
+
+    A condition, a shape function or the presence of an output may depend on their sizes.
+    """
+    signature = op.description.signature
+    written = arguments.arrays(filter(arguments.is_mutable, signature.parameters), values)
+    if any(not has_every_axis(split, place) for place, _ in written):
+        return False
+    out = tuple(False if it is None else None for it in outputs.values())
+    named = inference.bind_sizes(op, values).axis_sizes()
+    for size in (0, 1, 2) if signature.conditions else (1,):
+        wanted = {
+            place: Layout(it.dtype, resized(it.shape, split.axes[place], [size] * len(split.sizes)))
+            for place, it in layouts(op, values, outputs)
+        }
+        inputs = [wanted[place] for place, _ in arguments.arrays(signature.parameters, values)]
+        part = arguments.with_arrays(signature.parameters, values, inputs)
+        try:
+            sizes, found = _infer(op, part, devices, out)
+        except ValueError:
+            return False
+        if dict(layouts(op, part, found)) != wanted or sizes.axis_sizes() != named:
+            return False
+    return True
+
+
+def has_every_axis(split: Split, place: Place) -> bool:
+    return sum(axis is not None for axis in split.axes[place]) == len(split.sizes)
+
+
+def resized(shape: Sequence[Any], axes: Axes, sizes: Sequence[Any]) -> tuple[Any, ...]:
+    """Return a shape with other sizes for its batch axes."""
+    return tuple(n if axis is None else sizes[axis] for n, axis in zip(shape, axes, strict=True))
+
+
+def _infer(op: Op, values: Values, devices: Sequence[str], out: Any) -> tuple[Bindings, Values]:
+    kernel, sizes = inference.choose_kernel(op, values, devices), inference.bind_sizes(op, values)
+    if op.description.signature.needs_shape_function:
+        shapes = inference.computed_shapes(op, kernel, values)
+    else:
+        shapes = inference.stated_shapes(op, sizes)
+    return sizes, inference.output_layouts(op, kernel, shapes, out)
+
+
+def _declared(op: Op, sizes: Bindings, arrays: Mapping[Place, Layout]) -> Split | None:
+    if not may_split(op):
+        return None
+    return _broadcast(arrays) if op.description.is_elementwise else _batched(op, sizes, arrays)
+
+
+def _broadcast(arrays: Mapping[Place, Layout]) -> Split:
+    rank = max(len(layout.shape) for layout in arrays.values())
+    padded = [(1,) * (rank - len(it.shape)) + tuple(it.shape) for it in arrays.values()]
+    sizes = tuple(next((n for n in column if n != 1), 1) for column in zip(*padded, strict=True))
+    axes = {
+        place: tuple(
+            axis if n == sizes[axis] else None
+            for axis, n in enumerate(layout.shape, rank - len(layout.shape))
+        )
+        for place, layout in arrays.items()
+    }
+    return Split(sizes, axes)
+
+
+def _batched(op: Op, sizes: Bindings, arrays: Mapping[Place, Layout]) -> Split | None:
+    signature, run = op.description.signature, op.description.batched
+    if run in dict(signature.item_runs):  # each item of a list has a batch of its own
+        return None
+    declared = {slot.name: slot.array.axes for slot in signature.slots if slot.array}
+    batch, axes = None, {}
+    for place, layout in arrays.items():
+        starts = [i for i, axis in enumerate(declared[place.name]) if axis.value == run]
+        if len(starts) > 1:
+            return None
+        axes[place] = found = (None,) * len(layout.shape)
+        if starts:
+            *before, own = declared[place.name][: starts[0] + 1]
+            start = sum(len(sizes.evaluate(it, place.item)) if it.is_run else 1 for it in before)
+            batch = sizes.evaluate(own)
+            axes[place] = (*found[:start], *range(len(batch)), *found[start + len(batch) :])
+    return None if batch is None else Split(batch, axes)
