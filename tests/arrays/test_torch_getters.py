@@ -14,7 +14,7 @@ pytestmark = pytest.mark.posix  # elsewhere every test goes this way
 @pytest.mark.parametrize(
     ("files", "marks"),
     [
-        (["test_torch_tensors.py"], "not gpu"),
+        (["test_torch_tensors.py", "../calling/test_new_shapes.py"], "not gpu"),
         pytest.param(
             ["test_torch_tensors.py", "test_gpu_streams.py", "test_gpu_arrays.py"],
             "gpu",
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.posix  # elsewhere every test goes this way
     ],
 )
 def test_without_the_probed_layout(files, marks):
-    paths = [Path(__file__).with_name(name) for name in files]
+    paths = [Path(__file__).parent / name for name in files]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-m", marks, "-k", "not both_paths", *paths],
         capture_output=True,

@@ -95,15 +95,15 @@ static int read_device_array(Frame *frame, Array *array) {
                       object->shape, strides, 1);
 }
 
-static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCall *call,
-                           UNUSED int hints) {
+static void *dense_data(PyObject *object, int dtype, const PfoCall *call, UNUSED int hints,
+                        Extents *shape) {
     const DeviceArray *array = (DeviceArray *)object;
-    bool is_alike = Py_TYPE(object) == public_type && !array->pending && !array->offset &&
-                    !array->is_permuted && array->device->type == call->device &&
-                    array->device->index == call->device_index &&
-                    array->dtype == (int)value->dtype && array->ndim == value->ndim &&
-                    same_sizes(array->shape, value->shape, array->ndim);
-    return is_alike ? array->data : NULL;
+    if (Py_TYPE(object) != public_type || array->pending || array->offset || array->is_permuted ||
+        array->device->type != call->device || array->device->index != call->device_index ||
+        array->dtype != dtype)
+        return NULL;
+    *shape = (Extents){array->ndim, array->shape};
+    return array->data;
 }
 
 static uint64_t hash(PyObject *object) {
@@ -349,9 +349,6 @@ static PyTypeObject DeviceArrayType = {
 
 static int install(PyObject *module) { return PyModule_AddType(module, &DeviceArrayType); }
 
-const ArrayKind device_array_kind = {"device_array",
-                                     .allocate = allocate,
-                                     .install = install,
-                                     .read = read_device_array,
-                                     .data_if_alike = data_if_alike,
-                                     .hash = hash};
+const ArrayKind device_array_kind = {"device_array",           .allocate = allocate,
+                                     .install = install,       .read = read_device_array,
+                                     .dense_data = dense_data, .hash = hash};

@@ -18,6 +18,11 @@ enum {
     HINT_NEW = 4,   /* `allocate` has just returned it */
 };
 
+typedef struct Extents {
+    int ndim;
+    const int64_t *sizes;
+} Extents;
+
 /* Only `name` and `allocate` are needed. */
 struct ArrayKind {
     const char *name;
@@ -30,9 +35,10 @@ struct ArrayKind {
     int (*stream)(int device, int index, void **stream);
     /* Tells the framework that a kernel will write an array that `read` accepted. */
     void (*note_write)(PyObject *object);
-    /* For the memo: the data of a dense array that `read` would accept, with the dtype and shape
-     * of `value`, on the call's device. Otherwise NULL, with no error. */
-    void *(*data_if_alike)(PyObject *object, const PfoValue *value, const PfoCall *call, int hints);
+    /* For the memo: the data and shape of a dense array that `read` would accept, with this dtype,
+     * on the call's device. Otherwise NULL, with no error. */
+    void *(*dense_data)(PyObject *object, int dtype, const PfoCall *call, int hints,
+                        Extents *shape);
     /* For finding a memo: the hash_layout of such an array. For any other object, 0. */
     uint64_t (*hash)(PyObject *object);
     /* Whether an object is of this kind, and its memory is from the framework's own allocator. */

@@ -29,6 +29,7 @@ struct Memo {
     const ArrayKind *kind;
     int same_count, size_count, array_position;
     bool allocates, reads_arrays, writes, can_adapt;
+    bool has_one_shape; /* every array is T[*S], so a new shape needs no check but equality */
     Slot *end, slots[MAX_SLOTS];
     const PfoValue *values[MAX_SLOTS];
     PfoValue *checked[2 * MAX_SLOTS]; /* the same for the check, which has type[Q]s among them */
@@ -78,6 +79,7 @@ static bool keep_array(Memo *memo, Slot *slot, const Array *array) {
     }
     slot->bytes = array->high - array->low;
     slot->alignment_mask = array->handle ? 0 : dtype_info[array->value.dtype].itemsize - 1;
+    memo->can_adapt &= !array->handle;
     slot->written = array->flags & WRITTEN;
     slot->numpy_flags = NPY_ARRAY_C_CONTIGUOUS | (slot->written ? NPY_ARRAY_WRITEABLE : 0);
     memo->writes |= slot->written && slot->position != ALLOCATED;
@@ -114,15 +116,22 @@ static bool keep_parameter(Memo *memo, const Frame *frame, int index, Slot *slot
     return is_immutable && keep_same(memo, position, object);
 }
 
+static bool is_whole_shape(const Plan *plan, const Parameter *array) {
+    return array->axis_count == 1 &&
+           plan->nodes[plan->axes[array->first_axis].node].action == NODE_RUN;
+}
+
 static bool keep_call(Memo *memo, const Frame *frame) {
     const Plan *plan = frame->check.plan;
     static PfoValue some_type = {.kind = KIND_TYPE};
     Slot *slot = memo->slots, unused;
     int count = plan->parameter_count + plan->output_count;
-    memo->can_adapt = memo->kind == &numpy_kind && !frame->has_numbers &&
-                      !plan->has_unusual_outputs && count <= 2 * MAX_SLOTS;
+    memo->can_adapt = !frame->has_numbers && !plan->has_unusual_outputs && count <= 2 * MAX_SLOTS;
+    memo->has_one_shape = plan->name_count == 1 && !plan->has_late_checks;
     for (int i = 0; i < count; i++) {
         bool is_type = plan->parameters[i].kind == KIND_TYPE;
+        if (plan->parameters[i].kind == PFO_KIND_ARRAY)
+            memo->has_one_shape &= is_whole_shape(plan, &plan->parameters[i]);
         if (memo->can_adapt) memo->checked[i] = is_type ? &some_type : &slot->value;
         if (!keep_parameter(memo, frame, i, is_type ? &unused : slot++)) return false;
     }
@@ -154,7 +163,7 @@ NOINLINE Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keyword
     const Plan *plan = frame->check.plan;
     if (!frame->python->takes_memo || plan->slot_count > MAX_SLOTS ||
         plan->name_count > MAX_NAMES || !frame->check.first ||
-        (frame->check.first->kind != &numpy_kind && !frame->check.first->kind->data_if_alike) ||
+        (frame->check.first->kind != &numpy_kind && !frame->check.first->kind->dense_data) ||
         (plan->is_random && !is_built_in(frame->check.first->kind)) || frame->stream ||
         frame->like || (frame->out && PyTuple_Check(frame->out)) ||
         (frame->check.written_count && frame->check.invocation.device &&
@@ -202,28 +211,34 @@ static inline bool reshape(Memo *memo, Slot *slot, int ndim, const int64_t *shap
     return true;
 }
 
-/* The data of a NumPy array that is plain and dense, whose shape the slot then takes; or NULL. */
-static inline void *data_of_any_shape(Memo *memo, Slot *slot, PyObject *object) {
-    PyArrayObject *array = (PyArrayObject *)object;
-    bool fits = is_plain_numpy(slot, object) &&
-                !((uintptr_t)PyArray_DATA(array) & slot->alignment_mask) &&
-                reshape(memo, slot, PyArray_NDIM(array), numpy_shape(array));
-    return fits ? PyArray_DATA(array) : NULL;
-}
-
-/* The data of an array that is plain, dense and like the slot's, or NULL. */
-static inline void *data_if_alike(const Memo *memo, const Slot *slot, PyObject *object) {
+/* The data and shape of an array that is plain, dense and of the slot's dtype; or NULL. */
+static inline void *dense_data(const Memo *memo, const Slot *slot, PyObject *object,
+                               Extents *shape) {
     void *data;
     if (LIKELY(memo->kind == &numpy_kind)) {
+        if (!is_plain_numpy(slot, object)) return NULL;
         PyArrayObject *array = (PyArrayObject *)object;
-        if (!is_plain_numpy(slot, object) || PyArray_NDIM(array) != slot->value.ndim ||
-            !same_sizes(numpy_shape(array), slot->value.shape, slot->value.ndim))
-            return NULL;
+        *shape = (Extents){PyArray_NDIM(array), numpy_shape(array)};
         data = PyArray_DATA(array);
     } else {
-        data = memo->kind->data_if_alike(object, &slot->value, &memo->invocation.call, slot->hints);
+        data = memo->kind->dense_data(object, slot->value.dtype, &memo->invocation.call,
+                                      slot->hints, shape);
     }
     return (uintptr_t)data & slot->alignment_mask ? NULL : data;
+}
+
+static inline void *data_of_any_shape(Memo *memo, Slot *slot, PyObject *object) {
+    Extents shape;
+    void *data = dense_data(memo, slot, object, &shape);
+    return data && reshape(memo, slot, shape.ndim, shape.sizes) ? data : NULL;
+}
+
+static inline void *data_if_alike(const Memo *memo, const Slot *slot, PyObject *object) {
+    Extents shape;
+    void *data = dense_data(memo, slot, object, &shape);
+    bool is_alike = data && shape.ndim == slot->value.ndim &&
+                    same_sizes(shape.sizes, slot->value.shape, shape.ndim);
+    return is_alike ? data : NULL;
 }
 
 static inline bool same_keywords(PyObject *these, PyObject *those) {
@@ -375,11 +390,27 @@ static PfoValue *reshape_output(Check *check, int output, UNUSED int64_t item, U
     return reshape(memo, slot, ndim, shape) ? &slot->value : NULL;
 }
 
+static inline bool share_one_shape(Memo *memo) {
+    const PfoValue *first = NULL;
+    for (Slot *slot = memo->slots; slot < memo->end; slot++) {
+        PfoValue *value = &slot->value;
+        if (!slot->bytes) continue;
+        if (!first) first = value;
+        if (slot->position == ALLOCATED ? !reshape(memo, slot, first->ndim, first->shape)
+                                        : value->ndim != first->ndim ||
+                                              !same_sizes(value->shape, first->shape, first->ndim))
+            return false;
+    }
+    memo->bindings[0].value = first->ndim;
+    return true;
+}
+
 bool memo_adapt(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords) {
     if (!memo->can_adapt || count != memo->count || !same_keywords(keywords, memo->keywords))
         return false;
     memo->size_count = 0;
     if (!read_alike(memo, given, true) || (memo->writes && overlaps(memo, given))) return false;
+    if (memo->has_one_shape) return share_one_shape(memo);
     static const Host host = {.allocate = reshape_output};
     const Plan *plan = memo->plan;
     Check check;

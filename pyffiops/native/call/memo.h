@@ -13,10 +13,10 @@ typedef struct Memo Memo;
 Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keywords);
 void memo_free(Memo *memo);
 
-/* Whether a call is like the memo's. It notes the call's data, so a memo serves one at a time. */
+/* Whether a call is like the memo's. It notes the call's data, so a memo handles one at a time. */
 bool memo_matches(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords);
 
-/* The same for NumPy arrays of any shapes, which it checks. The memo's own shapes are then lost, so
+/* The same for arrays of any shapes, which it checks. The memo's own shapes are then lost, so
  * memo_matches must never be given it again. */
 bool memo_adapt(Memo *memo, PyObject *const *given, Py_ssize_t count, PyObject *keywords);
 

@@ -8,22 +8,21 @@ enum {
     /* Making a memo costs more than a call. So once an op has made its fill of them, it
      * makes one only after this many calls on the full path. */
     CALLS_BETWEEN_MEMOS = 64,
-    /* After this many vain searches in a row, an op searches no more until a shape comes back. */
+    /* After this many misses in a row, an op searches no more until a shape comes back. */
     PATIENCE = 4,
-    /* A call that the retired memo serves is cheap, so this many count as one on the full path. */
+    /* A call that the retired memo handles is cheap, so this many count as one on the full path. */
     ADAPTED_PER_CALL = 4,
     CACHE_LINES = 128,
 };
 
 typedef struct Lane {
-    atomic_bool is_taken;
-    int last; /* the place of the memo that served last */
+    atomic_bool is_locked;
+    int last; /* the place of the memo that was used last */
     Memo *expected;
-    Memo *retired;         /* the last to lose its place. It serves shapes that no memo has. */
+    Memo *retired;         /* the last to lose its place. It handles shapes that no memo has. */
     const ArrayKind *kind; /* of the arrays whose shapes go into a key, besides NumPy's */
-    int vain_searches, count, oldest, attempts, calls_to_skip;
-    unsigned adapted,
-        misfits; /* calls that `retired` has served, and those in a row that it has not */
+    int misses, count, oldest, attempts, calls_to_skip;
+    unsigned adapted, misfits; /* calls that `retired` has handled, and its failures in a row */
     uint8_t next[CAPACITY];
     uint32_t keys[CAPACITY];
     Memo *memos[CAPACITY];
@@ -35,21 +34,21 @@ static int lane_number(void) {
     static _Thread_local int number = -1;
     return LIKELY(number >= 0) ? number : (number = (int)(threads++ % LANE_COUNT));
 }
-static bool take(Lane *lane) {
-    return !atomic_exchange_explicit(&lane->is_taken, true, memory_order_acquire);
+static bool try_lock(Lane *lane) {
+    return !atomic_exchange_explicit(&lane->is_locked, true, memory_order_acquire);
 }
 #else
 static int lane_number(void) { return 0; }
 /* The GIL makes this safe, which saves a locked instruction. */
-static bool take(Lane *lane) {
-    bool was_taken = atomic_load_explicit(&lane->is_taken, memory_order_relaxed);
-    atomic_store_explicit(&lane->is_taken, true, memory_order_relaxed);
-    return !was_taken;
+static bool try_lock(Lane *lane) {
+    bool was_locked = atomic_load_explicit(&lane->is_locked, memory_order_relaxed);
+    atomic_store_explicit(&lane->is_locked, true, memory_order_relaxed);
+    return !was_locked;
 }
 #endif
 
-static void give_back(Lane *lane) {
-    atomic_store_explicit(&lane->is_taken, false, memory_order_release);
+static void unlock(Lane *lane) {
+    atomic_store_explicit(&lane->is_locked, false, memory_order_release);
 }
 
 /* Equal for arguments that one memo takes. */
@@ -89,10 +88,10 @@ static NOINLINE FLATTEN Memo *search(Lane *lane, PyObject *const *given, Py_ssiz
                                      PyObject *keywords) {
     int place = place_of(lane, key_of(lane, given, count, keywords));
     if (place < 0 || !memo_matches(lane->memos[place], given, count, keywords)) {
-        lane->vain_searches++;
+        lane->misses++;
         return NULL;
     }
-    lane->vain_searches = 0;
+    lane->misses = 0;
     lane->next[lane->last] = (uint8_t)place;
     return lane->memos[place];
 }
@@ -110,18 +109,19 @@ static NOINLINE FLATTEN PyObject *call_with_new_shapes(Lane *lane, PyObject *con
 FLATTEN PyObject *repeat_call(MemoCache *cache, PyObject *const *given, Py_ssize_t count,
                               PyObject *keywords) {
     Lane *lane = atomic_load_explicit(&cache->lanes[lane_number()], memory_order_acquire);
-    if (!lane || !take(lane)) return NULL;
-    Memo *memo = lane->expected;
+    if (!lane || !try_lock(lane)) return NULL;
+    bool can_adapt = lane->retired && lane->misfits < PATIENCE;
+    Memo *memo = UNLIKELY(lane->misses >= PATIENCE) && can_adapt ? NULL : lane->expected;
     if (memo && UNLIKELY(!memo_matches(memo, given, count, keywords)))
-        memo = lane->vain_searches < PATIENCE ? search(lane, given, count, keywords) : NULL;
+        memo = lane->misses < PATIENCE ? search(lane, given, count, keywords) : NULL;
     PyObject *result = NULL;
     if (LIKELY(memo)) {
         note_use(lane, lane->next[lane->last]);
         result = memo_run(memo, given);
-    } else if (lane->retired && lane->misfits < PATIENCE) {
+    } else if (can_adapt) {
         result = call_with_new_shapes(lane, given, count, keywords);
     }
-    give_back(lane);
+    unlock(lane);
     return result;
 }
 
@@ -136,7 +136,7 @@ static COLD Lane *new_lane(_Atomic(Lane *) *place) {
 static COLD void add(Lane *lane, Memo *memo, uint32_t key) {
     int place = place_of(lane, key);
     if (place >= 0)
-        lane->vain_searches = 0;
+        lane->misses = 0;
     else
         place =
             lane->count < CAPACITY ? lane->count++ : (lane->oldest = (lane->oldest + 1) % CAPACITY);
@@ -156,7 +156,7 @@ void remember_call(MemoCache *cache, const Frame *frame, PyObject *const *given,
                    PyObject *keywords) {
     _Atomic(Lane *) *place = &cache->lanes[lane_number()];
     Lane *lane = atomic_load_explicit(place, memory_order_acquire);
-    if ((!lane && !(lane = new_lane(place))) || !take(lane)) return;
+    if ((!lane && !(lane = new_lane(place))) || !try_lock(lane)) return;
     if (lane->calls_to_skip-- == 0) {
         lane->calls_to_skip =
             lane->attempts < CAPACITY ? (lane->attempts++, 0) : CALLS_BETWEEN_MEMOS;
@@ -164,7 +164,7 @@ void remember_call(MemoCache *cache, const Frame *frame, PyObject *const *given,
         if (memo && frame->check.first->kind != &numpy_kind) lane->kind = frame->check.first->kind;
         if (memo) add(lane, memo, key_of(lane, given, count, keywords));
     }
-    give_back(lane);
+    unlock(lane);
 }
 
 void forget_calls(MemoCache *cache) {

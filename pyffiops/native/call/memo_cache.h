@@ -6,8 +6,8 @@
 
 #include "steps.h"
 
-/* A lane serves one call at a time. Without a GIL, threads spread over many, and so write no memory
- * in common. A thread that finds its lane taken takes the full path. */
+/* A lane handles one call at a time. Without a GIL, threads spread over many, and so write no
+ * memory in common. A thread that finds its lane locked takes the full path. */
 #ifdef Py_GIL_DISABLED
 enum { LANE_COUNT = 64 };
 #else
@@ -18,7 +18,7 @@ typedef struct MemoCache {
     _Atomic(struct Lane *) lanes[LANE_COUNT];
 } MemoCache;
 
-/* Returns the result, or NULL with an error, or NULL with none if no memo serves. */
+/* Returns the result, or NULL with an error, or NULL with none if no memo fits. */
 PyObject *repeat_call(MemoCache *cache, PyObject *const *given, Py_ssize_t count,
                       PyObject *keywords);
 

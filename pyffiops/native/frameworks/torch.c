@@ -150,18 +150,18 @@ static uint64_t hash(PyObject *object) {
     return hash_layout(place << 16 | view.code << 8 | view.bits, view.ndim, view.shape);
 }
 
-static void *data_if_alike(PyObject *object, const PfoValue *value, const PfoCall *call,
-                           int hints) {
+static void *dense_data(PyObject *object, int dtype, const PfoCall *call, int hints,
+                        Extents *shape) {
     DlTensor view;
     if (!(view_if_plain_tensor(object, &view) || view_by_getters(object, hints, &view)) ||
-        view.device_type != call->device || view.ndim != value->ndim ||
+        view.device_type != call->device ||
         (call->device != PFO_CPU && view.device_id != call->device_index) ||
-        dtype_of_dlpack(view.code, view.bits, view.lanes) != (int)value->dtype)
+        dtype_of_dlpack(view.code, view.bits, view.lanes) != dtype)
         return NULL;
-    for (int i = 0; i < view.ndim; i++)
-        if (view.shape[i] != value->shape[i] ||
-            (view.strides && view.shape[i] > 1 && view.strides[i] != value->strides[i]))
-            return NULL;
+    uint64_t stride = 1;
+    for (int i = view.ndim - 1; view.strides && i >= 0; stride *= (uint64_t)view.shape[i--])
+        if (view.shape[i] > 1 && (uint64_t)view.strides[i] != stride) return NULL;
+    *shape = (Extents){view.ndim, view.shape};
     return (char *)view.data + view.byte_offset;
 }
 
@@ -337,6 +337,6 @@ const ArrayKind torch_kind = {"torch",
                               .read = read_tensor,
                               .stream = current_stream,
                               .note_write = bump_version,
-                              .data_if_alike = data_if_alike,
+                              .dense_data = dense_data,
                               .hash = hash,
                               .owns_memory = owns_storage};
