@@ -42,7 +42,7 @@ enter_copy() {
 }
 
 # `use_environment NAME`, after `enter_copy`, puts that Python first on PATH, and builds the core for
-# it. libquant is built once, without CUDA, since its abi3 build serves every later Python.
+# it. libquant is built once, without CUDA, since its abi3 build works on every later Python.
 use_environment() {
     export PATH=$environments/$1/bin:$PATH
     python build_cffi.py core >/dev/null

@@ -50,7 +50,7 @@ def is_plain(path: str) -> bool:
 
 
 def flags_for(language: str, flags: Sequence[str]) -> list[str]:
-    """Drop the other language's standard, since extra_cflags serve both C and C++."""
+    """Drop the other language's standard, since extra_cflags apply to both C and C++."""
     is_cxx = language == "c++"
     return [f for f in flags if not f.startswith(("-std=", "/std:")) or ("++" in f) == is_cxx]
 

@@ -55,49 +55,49 @@ def resolve(shared: Sequence[str], toolchain: Toolchain, place: Placement) -> De
     for device, toolkit in toolkits.items():
         own = [f[2:] for f in ldflags if f.startswith("-l") and f[2:] in gpus()[device].libraries]
         names = toolkit.with_runtime([*names, *own], is_shipped=place.site is not None)
-    carried, flags, runpath, outside = list(shared), [], [], []
+    bundled, flags, runpath, outside = list(shared), [], [], []
     tried = [path for name in names for path in libraries.candidates(name, options.library_dirs)]
     for name in names:
         path = libraries.find(name, folders)
         in_toolkit = os.path.dirname(path or "") in toolkit_dirs
         if path and place.project and belongs_to(place.project, path) and not in_toolkit:
-            carried.append(path)
+            bundled.append(path)
             continue
         flags.append(linker.library_flag(name, path))
         ldflags = [flags[-1] if f == linker.library_flag(name, None) else f for f in ldflags]
         if path:
             runpath += _homes(name, path, in_toolkit, toolchain, place)
             outside += [path] * (not in_toolkit)
-    carried += libraries.needed_beside(carried, place.vendored is not None, tried)
-    kept = [*carried, *_needed_indirectly(outside, carried, options.library_dirs, tried)]
-    watched = _watched(names, [*carried, *outside], toolchain, toolkit_dirs, tried)
-    vendored = libraries.by_name(carried)
+    bundled += libraries.needed_beside(bundled, place.vendored is not None, tried)
+    kept = [*bundled, *_needed_indirectly(outside, bundled, options.library_dirs, tried)]
+    watched = _watched(names, [*bundled, *outside], toolchain, toolkit_dirs, tried)
+    vendored = libraries.by_name(bundled)
     if place.vendored is None:
         runpath[:0] = libraries.folders_of(vendored)
-    elif carried:
+    elif bundled:
         runpath.insert(0, place.vendored)
     if place.site is None:
         runpath += options.library_dirs  # for the libraries that extra_ldflags name
     runpath[:0] = options.runtime_library_dirs
     command = [*linker.library_flags(folders, kept), *flags, *ldflags, *linker.rpath_flags(runpath)]
     absent = [path for path in tried if not os.path.exists(path)]
-    others = [] if place.site else [*outside, *kept[len(carried) :]]
-    in_place = [] if place.vendored else carried, others
-    watched = [path for path in watched if path not in carried]
+    others = [] if place.site else [*outside, *kept[len(bundled) :]]
+    in_place = [] if place.vendored else bundled, others
+    watched = [path for path in watched if path not in bundled]
     vendored = vendored if place.vendored else {}
     if place.site is not None and system.HAS_MSVC and toolchain.host("c").is_msvc:
         from pyffiops.toolchains import visual_studio
 
         vendored = visual_studio.redistributables(toolchain.host("c").command[0]) | vendored
-    return Dependencies(command, vendored, carried, absent, in_place, watched)
+    return Dependencies(command, vendored, bundled, absent, in_place, watched)
 
 
 def _needed_indirectly(
-    outside: Sequence[str], carried: Sequence[str], folders: Sequence[str], tried: list[str]
+    outside: Sequence[str], bundled: Sequence[str], folders: Sequence[str], tried: list[str]
 ) -> list[str]:
-    """Return the libraries that others need and would not find. A plugin's rpath does not serve
+    """Return the libraries that others need and would not find. A plugin's rpath does not apply to
     its libraries, so it has to need those itself."""
-    known, queue = list(carried), [*carried, *outside]
+    known, queue = list(bundled), [*bundled, *outside]
     folders = [f for f in folders if not any(is_within(f, own) for own in system.LIBRARY_FOLDERS)]
     for path in queue:
         own: list[str] = []
@@ -110,7 +110,7 @@ def _needed_indirectly(
         tried += own
         known += found
         queue += found
-    return known[len(carried) :]
+    return known[len(bundled) :]
 
 
 def _watched(

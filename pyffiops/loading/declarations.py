@@ -37,7 +37,7 @@ def _check_batched(signature: Signature, run: str | None) -> None:
     axes = [axis for each in everything if each.array for axis in each.array.axes]
     uses = [e for e in (*axes, *signature.conditions) if any(n.value == run for n in e.leaves())]
     if not uses or any(each.name == run for each in signature.parameters):
-        raise LoadError(f"PFO_BATCHED names {run}, but no array has the run of axes *{run}.")
+        raise LoadError(f"PFO_BATCHED names {run}, but no array has the variadic axes *{run}.")
     for use in uses:
         if use.operator != "run":
             raise LoadError(f"PFO_BATCHED needs *{run} to stand alone, but it is in {use.text}.")

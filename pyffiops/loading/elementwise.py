@@ -21,7 +21,7 @@ _C_MACROS = {_READ: "PFO_IN", _WRITTEN: "PFO_OUT", _READ | _WRITTEN: "PFO_INOUT"
 
 
 def adapt(signature: Signature) -> Signature:
-    """Return the signature with every array `Strided`, or say why no loop could serve it."""
+    """Return the signature with every array `Strided`, or say why no loop could run it."""
     slots = signature.slots
     if len(slots) > MAX_OPERANDS:
         raise LoadError(f"an elementwise op has at most {MAX_OPERANDS} parameters and outputs.")
@@ -160,7 +160,7 @@ def _runs(slot: Parameter, axes: tuple[Expr, ...]) -> set[str]:
     runs = _broadcast_runs(axes[0]) if len(axes) == 1 else set()
     if not runs:
         raise LoadError(
-            f"the shape of {slot.name}: {slot.annotation} must be a run, such as [*S] or "
+            f"the shape of {slot.name}: {slot.annotation} must be variadic axes alone, such as [*S] or "
             "[*broadcast(A, B)], since the op is elementwise."
         )
     return runs

@@ -1,4 +1,4 @@
-"""Works out which dtypes a kernel serves, and checks it against its op's signature."""
+"""Works out which dtypes a kernel is for, and checks it against its op's signature."""
 
 from __future__ import annotations
 

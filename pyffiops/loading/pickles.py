@@ -1,7 +1,7 @@
 """How libraries and ops travel in pickles.
 
-An installed plugin is known by its name, and any build serves whose ops take the same calls. Any
-other plugin is known by its bytes, which the pickle carries.
+An installed plugin is known by its name, and any build whose signatures are backward compatible
+will do. Any other plugin is known by its bytes, which are embedded in the pickle.
 """
 
 from collections.abc import Callable

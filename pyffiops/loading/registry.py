@@ -123,9 +123,9 @@ def _load(
     description = from_records(declared, alias or path, checked=checked)
     loader.check(file, may_be_damaged=not checked)
     image = Image(path, descriptor, module, None if module else data[:])
-    is_its = partial(table.has_records, declared)
+    matches_file = partial(table.has_records, declared)
     runtime.prepare_for(file.needed)
-    loaded = loader.load(file, descriptor, is_its, detach=not (stable or module))
+    loaded = loader.load(file, descriptor, matches_file, detach=not (stable or module))
     code = table.read_code(loaded, description)
     for name, record in description.devices.items():
         runtime.add(name, code.get(record, 0), description.path)

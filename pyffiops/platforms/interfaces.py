@@ -101,7 +101,7 @@ class Loader(Protocol):
 
     def check(self, file: Any, *, may_be_damaged: bool) -> None: ...
     def load(
-        self, file: Any, descriptor: int, is_its: Callable[[Any], bool], *, detach: bool
+        self, file: Any, descriptor: int, matches_file: Callable[[Any], bool], *, detach: bool
     ) -> Any: ...
 
 
@@ -112,7 +112,7 @@ class Processes(Protocol):
     TIMED_OUT: int
     BAD_ACCESS: int
 
-    def is_taken(self, descriptor: int) -> bool: ...
+    def try_lock(self, descriptor: int) -> bool: ...
     def folder_lock(self, folder: str, *, wait: bool) -> AbstractContextManager[bool]: ...
     def start_worker(
         self, module: str, handle: int, path: str, environment: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""Translates gcc's options for MSVC, so that one build script serves every system.
+"""Translates gcc's options for MSVC, so that one build script works on every system.
 
 MSVC's own options pass as they are. Of gcc's `-f` and `-m` options, which may change what a program
 means, those that are not known here are refused.

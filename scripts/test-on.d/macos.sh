@@ -1,5 +1,14 @@
 # Builds for macOS with clang and Apple's linker, and inspects the results. Nothing built here runs.
-# In the place of Apple's SDK, the C library's headers and stub come from zig's wheel.
+# In the place of Apple's SDK, the C library's headers and stub come from zig's wheel. The linker
+# is conda-forge's Linux build of ld64, and sigtool stands in for codesign. Xcode's own compiler and
+# its newer linker have not been tried.
+#
+# - The core, libquant and an example build as arm64 wheels, without optimisation. LLVM's tools check
+#   their exports, dependencies, install names, deployment target and signatures.
+# - Declarations survive -dead_strip, full and thin LTO, and strip. `describe` reads dylibs and bundles
+#   for arm64, arm64e and x86-64, and universal ones, with and without chained fixups.
+#
+# What `register` refuses is tested by tests/platforms/test_mach_o.py, with a stand-in for dyld.
 zig=ziglang==0.15.2
 
 # Fills $1 with an SDK, the tools under the names that a Mac has, and its Python's settings.

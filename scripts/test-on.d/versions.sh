@@ -17,7 +17,7 @@ make_torch_oldest() {
 test_oldest() {
     make_torch_oldest
     use_environment torch-oldest
-    # The same build of the core serves NumPy 1.26.
+    # The same build of the core works with NumPy 1.26.
     local old=$environments/numpy-1.26
     [ -d "$old" ] || quietly python -m pip install --no-deps --target "$old" 'numpy==1.26.*'
     PYTHONPATH=$old:$PYTHONPATH run_tests -k 'not torch and not jax' \

@@ -1,5 +1,18 @@
 # Windows, under wine: installs pyffiops with pip, and tests that installation. The compilers are
-# Debian's MinGW and clang, which tests/platforms/windows/launcher.c runs, and the clang in zig's wheel.
+# Debian's MinGW and clang, which tests/platforms/windows/launcher.c runs, and the clang in zig's
+# wheel. Python is conda-forge's, and NumPy and torch are PyPI's Windows wheels. wine only imitates
+# Windows' loader and file locking, and its timings mean nothing.
+#
+# - With MinGW: installing, calls, threads, loading, libquant's formats (built without optimisation),
+#   autograd, pickling, the cache, wrapping, `check` and wheels.
+# - Declarations survive garbage collection, LTO and stripping, with GNU ld and both modes of lld.
+# - Paths with drive letters, spaces and non-Latin characters, with clang-cl.exe and lld-link.exe.
+# - Finding Visual Studio, choosing a toolset and passing options, against stand-ins for vswhere,
+#   vcvarsall.bat and cl that follow Microsoft's documentation.
+# - In clang's MSVC mode, with MinGW's headers and no GNU C: the core, C plugins and wrapped calls
+#   are built and tested. The C++ headers and libquant's CPU code are only compiled.
+# - NVIDIA's nvcc.exe accepts our commands in a dry run, and its static runtime links and answers
+#   calls, with a stand-in for the driver.
 
 windows_packages=(pip setuptools numpy cffi cloudpickle ml_dtypes "${test_packages[@]}" colorama
     scipy onnx onnxruntime pyyaml filelock fsspec jinja2 networkx sympy typing_extensions ziglang==0.15.2)

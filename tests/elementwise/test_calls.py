@@ -7,8 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.building import compile_text, run_python
-from support.pages import code
+from support.building import compile_text
 
 import pyffiops
 from pyffiops.calling import elementwise
@@ -151,7 +150,7 @@ def test_the_description(on_cpu):
 
 UNARY = "(x: T[*S]) -> (y: T[*S])"
 FAULTS = {
-    "must be a run": "(x: T[N]) -> (y: T[N])",
+    "must be variadic axes": "(x: T[N]) -> (y: T[N])",
     "shape must be [*broadcast(A, B)]": "(a: T[*A], b: T[*B]) -> (y: T[*A])",
     "cannot have x: list[T[*S]]": "(x: list[T[*S]]) -> (y: list[T[*S]])",
     "cannot have b: T[*S] | None": "(a: T[*S], b: T[*S] | None) -> (y: T[*S])",
@@ -198,10 +197,3 @@ def test_an_ordinary_kernel_cannot_join_in(tmp_path):
     """
     with pytest.raises(pyffiops.LoadError, match="only some of its kernels are elementwise"):
         pyffiops.describe(compile_text(tmp_path / "libmixed.so", source))
-
-
-def test_the_manual(tmp_path):
-    page = "docs/elementwise.md"
-    for language in ("c", "cpp"):
-        (tmp_path / f"ops.{language}").write_text("".join(code(page, language)))
-    run_python("".join(code(page, "python")), cwd=tmp_path)

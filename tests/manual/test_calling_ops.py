@@ -12,11 +12,12 @@ from support.pages import ROOT, blocks, code
 import pyffiops
 from pyffiops.signature import parse
 
+PAGES = ("writing-ops", "signatures", "arrays", "loading", "objects", "elementwise")
+
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md"]
-    + [f"docs/{it}.md" for it in ("writing-ops", "signatures", "arrays", "loading", "objects")],
+    ["README.md", *(f"docs/{name}.md" for name in PAGES)],
 )
 def test_the_python_runs(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)

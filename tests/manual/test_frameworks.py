@@ -35,3 +35,10 @@ def test_the_manual(tmp_path, monkeypatch):
         "\n".join([*code("docs/torch.md", "python"), *code("docs/frameworks.md", "python")])
     )
     runpy.run_path(str(script))
+
+
+def test_the_page_on_paddle(tmp_path):
+    pytest.importorskip("paddle")
+    script = tmp_path / "manual.py"
+    script.write_text("\n".join(code("docs/paddle.md", "python")))
+    runpy.run_path(str(script))

@@ -1,4 +1,4 @@
-"""An installed plugin is known by its name, and a carried one by its bytes."""
+"""An installed plugin is known by its name, and an embedded one by its bytes."""
 
 import itertools
 import pickle

@@ -62,22 +62,22 @@ def test_a_later_op_may_not_change_what_a_call_means(edits, reason):
 
 
 def test_sizes_from_attributes_and_optional_arrays():
-    def serves(stored, current):
+    def is_compatible(stored, current):
         return difference(parse(stored), parse(current)) is None
 
     fixed = "(x: T[N]) -> (y: T[N, 4])"
-    assert serves(fixed, "(x: T[N], k: int = 4) -> (y: T[N, k])")
-    assert not serves(fixed, "(x: T[N], k: int = 5) -> (y: T[N, k])")
-    assert serves(fixed, "(x: T[N], k: list[int] = [4]) -> (y: T[N, *k])")
-    assert not serves("(m: int, n: int) -> (y: int8[m])", "(m: int, n: int) -> (y: int8[n])")
-    assert serves("(x: T[N], b: T[N])", "(x: T[N], b: T[N] | None = None)")
-    assert not serves("(x: T[N], b: T[N] | None)", "(x: T[N], b: T[N])")
-    assert not serves("(x: T[*S])", "(x: T[N])")
-    assert not serves("(k: int)", "(k: float)")
+    assert is_compatible(fixed, "(x: T[N], k: int = 4) -> (y: T[N, k])")
+    assert not is_compatible(fixed, "(x: T[N], k: int = 5) -> (y: T[N, k])")
+    assert is_compatible(fixed, "(x: T[N], k: list[int] = [4]) -> (y: T[N, *k])")
+    assert not is_compatible("(m: int, n: int) -> (y: int8[m])", "(m: int, n: int) -> (y: int8[n])")
+    assert is_compatible("(x: T[N], b: T[N])", "(x: T[N], b: T[N] | None = None)")
+    assert not is_compatible("(x: T[N], b: T[N] | None)", "(x: T[N], b: T[N])")
+    assert not is_compatible("(x: T[*S])", "(x: T[N])")
+    assert not is_compatible("(k: int)", "(k: float)")
 
 
 @pytest.mark.parametrize(
-    ("later", "serves"),
+    ("later", "fits"),
     [
         ("(x: T[R, 32*K], by: float = 1.0, *, axis: int = 0) -> (y: int8[R, K])", True),
         (
@@ -91,6 +91,6 @@ def test_sizes_from_attributes_and_optional_arrays():
         (STORED.replace("by", "scale"), False),
     ],
 )
-def test_a_key_finds_the_signatures_that_serve_it(later, serves):
+def test_a_key_finds_the_signatures_that_are_compatible(later, fits):
     assert key(parse(STORED)) == "b94deaab"
-    assert ("b94deaab" in earlier(parse(later))) == serves
+    assert ("b94deaab" in earlier(parse(later))) == fits

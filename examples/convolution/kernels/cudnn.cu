@@ -28,7 +28,7 @@ static int narrow(int64_t number) {
 }
 
 // The handle of the call's GPU, on the call's stream. Handles are slow to make, so each is kept.
-// One serves a thread at a time, so it stays locked while the call queues its work.
+// Only one thread may use it, so it stays locked while the call queues its work.
 class Handle {
   public:
     explicit Handle(pfo::Context context) {

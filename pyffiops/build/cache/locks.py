@@ -29,7 +29,7 @@ def held(store: Store, key: str, waiting: Callable[[], None]) -> Iterator[None]:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             deadline, pause = time.monotonic() + _PATIENCE_S, 0.01
-            while processes.is_taken(descriptor) and time.monotonic() < deadline:
+            while not processes.try_lock(descriptor) and time.monotonic() < deadline:
                 waiting()
                 time.sleep(pause)
                 pause = min(pause * 1.5, 0.1)

@@ -82,7 +82,7 @@ def _of_layout(translator: Expressions, name: str, node: Node, arguments: Sequen
         return code(f"(+pfo_count_{subject})")
     if name in ("len", "prod"):
         if subject not in scope.runs or (each and each.kind != "list[int]"):
-            raise node.error(f"{name} takes a run of axes or a list of ints, not {written}.")
+            raise node.error(f"{name} takes variadic axes or a list of ints, not {written}.")
         product = translator.dialect.temporary("PfoWide_")
         is_exact = f"pfo_product_({OWN}{subject}, pfo_count_{subject}, &{product})"
         check = f"PFO_UNLESS_({is_exact}, PFO_TOO_LARGE_, {literal(node.written)})"

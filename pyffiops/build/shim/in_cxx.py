@@ -322,8 +322,8 @@ class Cxx(Dialect):
         if error := self.scope.op.error:
             words = f"{error}(pfo_status)"
         elif gpu and gpu in known:
-            is_its = f"pfo_::is<decltype(pfo_status), {gpu.language}Error_t>"
-            words = f"{is_its} ? pfo_{gpu.name}_words_(int(pfo_status)) : nullptr"
+            is_gpu_error = f"pfo_::is<decltype(pfo_status), {gpu.language}Error_t>"
+            words = f"{is_gpu_error} ? pfo_{gpu.name}_words_(int(pfo_status)) : nullptr"
         describe = self.temporary(
             "auto", f"[](auto pfo_status) {{ return (void)pfo_status, {words}; }}"
         )

@@ -135,4 +135,6 @@ def _check_elementwise(op: Op, kernel: Kernel) -> None:
                 "and objects that it only reads, and gives arrays. Use cpu=."
             )
         if each.array and (len(each.array.axes) != 1 or not each.array.axes[0].is_run):
-            raise BuildError(f"with each=, the shape of {each.name} is one run, such as [*S].")
+            raise BuildError(
+                f"with each=, the shape of {each.name} must be variadic axes alone, as in [*S]."
+            )

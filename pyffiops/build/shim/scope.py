@@ -179,7 +179,7 @@ class Scope:
                 self._declare("const int64_t", count, f"{value}->ndim - {len(axes) - 1}", "")
                 self.runs.add(axis.value)
                 self.pointers[axis.value] = Pointer(
-                    axis.value, "int64", "a run of int64", True, False, ("0", count)
+                    axis.value, "int64", "a list of int64", True, False, ("0", count)
                 )
             elif axis.operator == "axis":  # quicker than asking the host for it by name
                 place = index - len(axes) if runs and index > runs[0] else index

@@ -174,8 +174,10 @@ class _Writer:
                 dtypes.add(each.array.dtype_in(call.kernel.dtypes) if each.array else each.kind)
             needed |= {"complex" for dtype in dtypes if dtype.startswith("complex")}
             for dtype in dtypes.intersection(NARROW_FLOATS):
-                is_its = gpu and dtype in gpu.narrow_floats
-                needed.add(gpu.narrow_floats[dtype][1] if gpu and is_its else "pyffiops/floats.hpp")
+                is_native = gpu and dtype in gpu.narrow_floats
+                needed.add(
+                    gpu.narrow_floats[dtype][1] if gpu and is_native else "pyffiops/floats.hpp"
+                )
         return (f"#include <{name}>" for name in sorted(needed))
 
     def preprocessed(self, preprocess: Callable[[File], str]) -> str:

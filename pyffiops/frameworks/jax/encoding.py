@@ -9,7 +9,7 @@ one NUL and padded to whole words:
     each name that pfo_axis knows, as a text and a size
     the plugin's module if it is installed, the signature and the kernel's dtypes, as texts
 
-The handler does not read the last line, which tells whether a later build serves. pyffiops 0.1.0
+The handler does not read the last line, which tells whether a newer build will do. pyffiops 0.1.0
 did not write it.
 
 A value is its `PfoKind`, and then: nothing if absent; the `PfoDType` of an array, which is the

@@ -68,7 +68,7 @@ def _installed_op(stored: StoredCall) -> Op:
             return op
     raise ValueError(
         f"{stored.name}(): this program was made with a build of the plugin that this process has "
-        "not given to pyffiops.to_jax. Another build serves only if both are installed plugins, "
+        "not given to pyffiops.to_jax. Another build works only if both are installed plugins, "
         "registered by name."
     )
 

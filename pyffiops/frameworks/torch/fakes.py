@@ -85,7 +85,7 @@ def outputs(op: Op, values: Values) -> Values:
 
 
 def device_names(op: Op, device: torch.device) -> list[str]:
-    """Name the devices whose kernels may serve. A meta tensor may stand for any."""
+    """Name the devices whose kernels may be called. A meta tensor may stand for any."""
     offered = {kernel.device for kernel in op.description.kernels}
     any_device = sorted(DEVICES, key=lambda name: name not in offered)
     return {"cpu": ["cpu"], "cuda": [_GPU]}.get(device.type, any_device)

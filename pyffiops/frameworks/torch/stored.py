@@ -1,4 +1,4 @@
-"""Opens stored programs: the names that they hold, whose forms never change, and what serves each.
+"""Opens stored programs: the names that they hold, whose forms never change, and the op behind each.
 
 An installed plugin's namespace is `pyffiops_<module>_<key of the op's calls>`, which a later
 build shares. Any other plugin's is `pyffiops_<plugin>_<content hash>`, as all were in 0.1.0.
@@ -44,7 +44,7 @@ def namespaces(op: Op) -> Iterator[str]:
 
 
 def _find(namespace: str, name: str) -> Op | None:
-    """Return the registered op that serves a name in a stored program."""
+    """Return the registered op behind a name in a stored program."""
     ops = [
         op for op in _usable_ops() if identifier(op.__name__) in (name, name.removesuffix("_op"))
     ]
@@ -110,7 +110,7 @@ def _name_outputs(fields: tuple[str, ...]) -> None:
 
 
 def install(define: Callable[[Op, str], None]) -> None:
-    """Have `torch.ops` call `define(op, namespace)` for a name that a registered plugin serves."""
+    """Have `torch.ops` call `define(op, namespace)` for a name that a registered plugin can provide."""
     earlier_hook = vars(torch.ops).get("__getattr__")
 
     def find_operator(namespace: str, name: str) -> Any:

@@ -203,7 +203,7 @@ template <template <auto> class Device, auto... Functions> struct ElementwiseKer
         return Table<Made, sizeof...(Functions)>{{record<Made, decltype(Functions)>(prefix)...}};
     }
 
-    // They have no identity, since one __host__ __device__ function may serve both.
+    // They have no identity, since one __host__ __device__ function may be used for both.
     template <class Records> static constexpr auto entries(const Records &records) {
         size_t index = 0;
         return Table<PfoEntry, sizeof...(Functions)>{

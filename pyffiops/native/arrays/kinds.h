@@ -27,7 +27,7 @@ typedef struct Extents {
 struct ArrayKind {
     const char *name;
     PyObject *(*allocate)(const Invocation *invocation, int dtype, int ndim, const int64_t *shape);
-    bool has_host_arrays; /* whether `allocate` also serves the Host outputs of a device's call */
+    bool has_host_arrays; /* whether `allocate` also makes the Host outputs of a device's call */
     int (*install)(PyObject *module);
     /* Sets the array's device and flags, and calls set_layout. */
     int (*read)(Frame *frame, Array *array);

@@ -1,5 +1,5 @@
 /* Gives a CPU loop dense runs of every operand. What is not dense passes through a buffer that
- * stays in the first-level cache, so that one vectorised loop serves all strides. */
+ * stays in the first-level cache, so that one vectorised loop handles all strides. */
 #include <string.h>
 
 #include "elementwise.h"

@@ -29,8 +29,10 @@ def check(file: ElfFile, *, may_be_damaged: bool) -> None:
         integrity.check(file)
 
 
-def load(file: ElfFile, descriptor: int, is_its: Callable[[Any], bool], *, detach: bool) -> Any:
-    """Load the file and return its table, which `is_its` compares with the file.
+def load(
+    file: ElfFile, descriptor: int, matches_file: Callable[[Any], bool], *, detach: bool
+) -> Any:
+    """Load the file and return its table, which `matches_file` compares with the file.
 
     To `detach` it is to move it to private memory, so that its file may be overwritten.
     """
@@ -45,7 +47,7 @@ def load(file: ElfFile, descriptor: int, is_its: Callable[[Any], bool], *, detac
         isolation.open_plugin(file, path, lambda each: _open(each, file, path))
     handle = _open(path, file, path)
     symbols.note_loaded(file)
-    table = loader.table_of(handle, file.name, descriptor, is_its)
+    table = loader.table_of(handle, file.name, descriptor, matches_file)
     # A library that something has already run, or that started threads, may be running now.
     if detach and not was_open and system.thread_count() <= threads:
         lib.pfo_library_detach(handle, descriptor)

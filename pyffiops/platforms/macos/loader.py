@@ -35,8 +35,10 @@ def check(file: MachOFile, *, may_be_damaged: bool) -> None:
         signing.check(file)
 
 
-def load(file: MachOFile, descriptor: int, is_its: Callable[[Any], bool], *, detach: bool) -> Any:
-    """Load the file and return its table, which `is_its` compares with the file.
+def load(
+    file: MachOFile, descriptor: int, matches_file: Callable[[Any], bool], *, detach: bool
+) -> Any:
+    """Load the file and return its table, which `matches_file` compares with the file.
 
     It cannot be detached, since code runs only from pages that a signature covers.
     """
@@ -44,7 +46,7 @@ def load(file: MachOFile, descriptor: int, is_its: Callable[[Any], bool], *, det
     spelling = loader.fresh_spelling(file.name)
     handle = loader.open_library(spelling, lambda error: _explain(file.name, os.fsdecode(error)))
     _brought_by_plugins.update(brought)
-    return loader.table_of(handle, file.name, descriptor, is_its)
+    return loader.table_of(handle, file.name, descriptor, matches_file)
 
 
 def _check_dependencies(plugin: MachOFile) -> dict[str, tuple[str, bytes]]:

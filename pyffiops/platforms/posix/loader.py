@@ -31,9 +31,9 @@ def open_library(path: bytes, explain: Callable[[bytes], str]) -> Any:
     raise LoadError(explain(ffi.string(error)))
 
 
-def table_of(handle: Any, path: str, descriptor: int, is_its: Callable[[Any], bool]) -> Any:
+def table_of(handle: Any, path: str, descriptor: int, matches_file: Callable[[Any], bool]) -> Any:
     table = lib.pfo_library_table(handle)
-    if not table or not is_its(table) or not _is_at(descriptor, path):
+    if not table or not matches_file(table) or not _is_at(descriptor, path):
         raise LoadError(
             f"{path} is not what the dynamic linker has in memory: it was changed during "
             "loading, or overwritten in place after something else had loaded it. Register it "

@@ -15,13 +15,16 @@ TIMED_OUT: int = -signal.SIGALRM
 """Exit statuses."""
 
 
-def is_taken(descriptor: int) -> bool:
-    """Lock a file unless another process has. The lock dies with this one, and is not inherited."""
+def try_lock(descriptor: int) -> bool:
+    """Lock a file, or return False if another process has. Where locks do not work, go on.
+
+    The lock ends with this process, and is not inherited.
+    """
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        return error.errno in (errno.EACCES, errno.EAGAIN)
-    return False
+        return error.errno not in (errno.EACCES, errno.EAGAIN)
+    return True
 
 
 @contextlib.contextmanager

@@ -38,8 +38,10 @@ def check(file: PeFile, *, may_be_damaged: bool) -> None:
         file.check_integrity()
 
 
-def load(file: PeFile, descriptor: int, is_its: Callable[[Any], bool], *, detach: bool) -> Any:
-    """Load the file and return its table, which `is_its` compares with the file.
+def load(
+    file: PeFile, descriptor: int, matches_file: Callable[[Any], bool], *, detach: bool
+) -> Any:
+    """Load the file and return its table, which `matches_file` compares with the file.
 
     To `detach` it is to load a copy, so that its file may be overwritten.
     """
@@ -53,7 +55,7 @@ def load(file: PeFile, descriptor: int, is_its: Callable[[Any], bool], *, detach
             path = system.private_file(os.path.basename(path), file.renamed(names))
     table = lib.pfo_library_table(_open(path, file.name))
     _opened_in_place.add(os.path.normcase(path))
-    if not table or not is_its(table):
+    if not table or not matches_file(table):
         raise LoadError(
             f"{file.name} is not what Windows has in memory: it was changed during loading, or "
             "replaced after something else had loaded it. Register it again, or use a new process."
@@ -80,7 +82,7 @@ def _provide(dependency: Dependency, names: Mapping[str, str], plugin: str) -> s
 
 
 def _may_share(dependency: Dependency, plugin: str) -> bool:
-    """Return whether the loaded DLL of that name serves. A version in a name promises that any
+    """Return whether the loaded DLL of that name will do. A version in a name promises that any
     copy will, and a GPU's runtime must be loaded only once."""
     import _winapi
 

@@ -33,13 +33,16 @@ _NO_DIALOGS = 3
 _timers: list[Any] = []
 
 
-def is_taken(descriptor: int) -> bool:
-    """Lock a file unless another process has. The lock dies with this one, and is not inherited."""
+def try_lock(descriptor: int) -> bool:
+    """Lock a file, or return False if another process has. Where locks do not work, go on.
+
+    The lock ends with this process, and is not inherited.
+    """
     try:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
     except OSError as error:
-        return error.errno == errno.EACCES
-    return False
+        return error.errno != errno.EACCES
+    return True
 
 
 def start_worker(

@@ -174,7 +174,7 @@ def test_grad_names_the_gradient_op(ops):
     ("signature", "given", "complaint"),
     [
         ("(xs: list[int8[N]])", {"cpu": "f(xs)"}, r"xs is a list\[array\]"),
-        ("(x: int8[N]) -> (y: int8[N])", {"each": "x"}, "the shape of x is one run"),
+        ("(x: int8[N]) -> (y: int8[N])", {"each": "x"}, "x must be variadic axes"),
         ("(x: int8[*S]) -> (y: int)", {"each": "x"}, "y is int, but each="),
         (
             "(h: Mut[Counter], x: int8[*S]) -> (y: int8[*S])",

@@ -1,13 +1,11 @@
 import gc
 import inspect
 import pickle
-import runpy
 import weakref
 
 import numpy as np
 import pytest
 from frameworks import cases
-from support.pages import code
 
 import pyffiops
 
@@ -276,12 +274,6 @@ def test_a_call_runs_on_paddles_current_stream(ops):
         x = paddle.ones([4096, 4096], device="gpu:0")
         q = ops.quantize(x @ x / 4096, 0.5)
         assert q.place.is_gpu_place() and (q.astype("int32") == 2).all().item()
-
-
-def test_the_manual(tmp_path):
-    script = tmp_path / "manual.py"
-    script.write_text("\n".join(code("docs/paddle.md", "python")))
-    runpy.run_path(str(script))
 
 
 WIDER = """
