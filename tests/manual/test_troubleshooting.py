@@ -1,5 +1,6 @@
 """The errors by which docs/troubleshooting.md is searched are still worded that way."""
 
+import itertools
 import re
 
 import pytest
@@ -11,7 +12,7 @@ HEADINGS = re.findall(r"(?m)^### `(.*)`$", (ROOT / "docs/troubleshooting.md").re
 def phrases(text):
     """Return each two words in a row. A message's literals may be split over several lines."""
     words = re.findall(r"[\w+-]+", re.sub(r'"\s+f?"', "", text))
-    return set(zip(words, words[1:], strict=False))
+    return set(itertools.pairwise(words))
 
 
 @pytest.fixture(scope="module")
