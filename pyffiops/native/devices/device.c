@@ -34,6 +34,11 @@ int device_type_named(const char *name) {
     return 0;
 }
 
+bool device_type_has_handles(int type) {
+    const DeviceKind *kind = kind_of(type);
+    return kind && kind->table.flags & PFO_DEVICE_HANDLES;
+}
+
 /* The copy has NULL for whatever an older table lacks. */
 const char *pfo_device_add(const char *name, const PfoDeviceTable *given) {
     PfoDeviceTable table = {0};

@@ -32,6 +32,9 @@ const char *pfo_device_add(const char *name, const PfoDeviceTable *table);
 /* 0 for a name that is not known yet. */
 int device_type_named(const char *name);
 
+/* Whether its memory is a handle and an offset. False for a type that is not known. */
+bool device_type_has_handles(int type);
+
 int device_enter(DeviceScope *scope, int type, int index);
 
 static inline void device_leave(DeviceScope *scope) {
