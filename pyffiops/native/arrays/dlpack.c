@@ -4,6 +4,19 @@
 
 static const char LEGACY[] = "dltensor", VERSIONED[] = "dltensor_versioned";
 
+int dlpack_read(Frame *frame, Array *array, const DlTensor *view) {
+    int dtype = dtype_of_dlpack(view->code, view->bits, view->lanes);
+    if (dtype == PFO_NO_DTYPE || view->ndim > PFO_MAX_AXES) return DECLINED;
+    if (view->device_type == PFO_CUDA || view->device_type == PFO_ROCM) {
+        array->device = view->device_type;
+        array->device_index = view->device_id;
+    } else if (view->device_type != PFO_CPU) {
+        return DECLINED;
+    }
+    return set_layout(&frame->check, array, (void *)((uintptr_t)view->data + view->byte_offset),
+                      dtype, view->ndim, view->shape, view->strides, dtype_info[dtype].itemsize);
+}
+
 /* A capsule that still has its first name owns its tensor. A deleter may run Python code. */
 static void destroy_capsule(PyObject *capsule) {
     PyObject *type, *error, *traceback;

@@ -47,16 +47,7 @@ static int read_tensor(Frame *frame, Array *array) {
         PyErr_Clear(); /* Python meets the same failure, and explains it */
         return DECLINED;
     }
-    int dtype = dtype_of_dlpack(view.code, view.bits, view.lanes);
-    if (dtype == PFO_NO_DTYPE || view.ndim > PFO_MAX_AXES) return DECLINED;
-    if (view.device_type == PFO_CUDA || view.device_type == PFO_ROCM) {
-        array->device = view.device_type;
-        array->device_index = view.device_id;
-    } else if (view.device_type != PFO_CPU) {
-        return DECLINED;
-    }
-    return set_layout(&frame->check, array, (void *)((uintptr_t)view.data + view.byte_offset),
-                      dtype, view.ndim, view.shape, view.strides, dtype_info[dtype].itemsize);
+    return dlpack_read(frame, array, &view);
 }
 
 /* Only for tensors of the fast path: Python gives the others their stream. */

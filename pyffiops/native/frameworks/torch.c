@@ -217,17 +217,7 @@ static int read_tensor(Frame *frame, Array *array) {
     DlTensor view;
     int result =
         plain_count ? read_by_layout(frame, array, &view) : read_by_getters(frame, array, &view);
-    if (result) return result;
-    int dtype = dtype_of_dlpack(view.code, view.bits, view.lanes);
-    if (dtype == PFO_NO_DTYPE) return DECLINED;
-    if (view.device_type == PFO_CUDA || view.device_type == PFO_ROCM) {
-        array->device = view.device_type;
-        array->device_index = view.device_id;
-    } else if (view.device_type != PFO_CPU) {
-        return DECLINED;
-    }
-    return set_layout(&frame->check, array, (void *)((uintptr_t)view.data + view.byte_offset),
-                      dtype, view.ndim, view.shape, view.strides, dtype_info[dtype].itemsize);
+    return result ? result : dlpack_read(frame, array, &view);
 }
 
 /* Only for tensors of the fast path: Python gives the others their stream. */
