@@ -126,9 +126,12 @@ def _result_of(op: Any) -> str:
 
 
 def before_first_call() -> None:
-    """Paddle's `to_static` translates all Python that runs, until its adapter has excluded ours."""
+    # Paddle's `to_static` translates all Python that runs, until its adapter has excluded ours.
     if sys.modules.get("paddle") is not None:
         importlib.import_module("pyffiops.frameworks.paddle.private")
+    # torch's profiler also shows calls on other arrays. At exit, nothing can be imported.
+    if hasattr(sys.modules.get("torch"), "profiler") and sys.meta_path:
+        importlib.import_module("pyffiops.frameworks.torch.profiling")
 
 
 def permuted(array: Any, axes: tuple[int, ...]) -> Any:

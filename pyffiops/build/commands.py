@@ -99,6 +99,11 @@ class Commands:
         found = [(f"PFO_WITH_{device.upper()}", "1") for device in self.toolkits]
         if source.language in ("c", "c++"):
             found += [macro for toolkit in self.toolkits.values() for macro in toolkit.host_macros]
+        if self.options.is_debug:
+            found += [
+                ("PFO_DEBUG", "1"),
+                *[("_GLIBCXX_ASSERTIONS", "1")] * (source.language == "c++"),
+            ]
         return [*found, *self.options.define_macros]
 
     def awkward_macros(self, source: Source) -> str:
@@ -117,13 +122,19 @@ class Commands:
         compiler = self.tools(language)[0]
         if compiler.family == "gcc":
             host_flags.append(KEEP_LINKS)
+        is_debug, user_flags = self.options.is_debug, self.user_flags(source)
+        # A sanitizer's report is of little use without lines.
+        if is_debug or any("-fsanitize=address" in flag for flag in user_flags):
+            host_flags.append("-g")
+        level = "-Og" if is_debug else "-O3"
         if toolkit := self.toolkits.get(language):
             host_flags = _for(toolkit.host, host_flags, language)
             flags = [*toolkit.compile_flags(host_flags), *toolkit.architecture_flags]
+            flags += ["-lineinfo"] * (is_debug and language == "cuda" and "-G" not in user_flags)
         elif language == "c++":
-            flags = ["-O3", "-std=c++17", *host_flags, "-fvisibility-inlines-hidden"]
+            flags = [level, "-std=c++17", *host_flags, "-fvisibility-inlines-hidden"]
         else:
-            flags = ["-O3", "-std=gnu11", *host_flags, "-Werror=implicit-function-declaration"]
+            flags = [level, "-std=gnu11", *host_flags, "-Werror=implicit-function-declaration"]
         flags += [f"-I{spell(folder)}" for folder in self.include_dirs(source)]
         if language in ("c", "c++") and not compiler.is_msvc:
             first = os.path.join(pyffiops.get_include(), "pyffiops", "no_pch.h")
@@ -133,5 +144,5 @@ class Commands:
         if on_host:
             flags += [f"-isystem{spell(folder)}" for folder in self.toolkit_include_dirs()]
         flags += [f"-D{n}={b}" for n, b in self.macros(source) if on_host or _survives(n + b)]
-        command = [*compiler.command, *_for(compiler, [*flags, *self.user_flags(source)], language)]
+        command = [*compiler.command, *_for(compiler, [*flags, *user_flags], language)]
         return [_LISTING_ALL.get(word, word) for word in command]

@@ -42,7 +42,7 @@ def build_at(
     inputs = [*recipe.sources, *recipe.objects]
     Output(path, folder, entry_point, inputs, store).require_replaceable()
     with pipeline.build_context(recipe, store, pipeline.lock_key(recipe), target) as context:
-        product, needed, toolchain = pipeline.build(recipe, context, target, shim)
+        product, needed, toolchain, _ = pipeline.build(recipe, context, target, shim)
         description = _checked(product.path, path) if target.is_plugin else None
         if source := folder == os.path.dirname(path) and needed.get(os.path.basename(path)):
             raise BuildError(f"{path} is also the name of {source}. Rename the plugin.")
@@ -51,6 +51,8 @@ def build_at(
         built = Path(product.path).read_bytes()
         output.write(files := libraries.copies(path, built, folder, needed, output.is_our_copy))
     notes = [*toolchain.notes, *toolchain.driver_notes()]
+    if recipe.options.debug is None and recipe.options.is_debug:
+        notes.append("PYFFIOPS_DEBUG=1 made this a debug build, which is slow.")
     return Installed(list(reversed(files)), description, notes)
 
 

@@ -36,11 +36,13 @@ def load(
         name: The plugin's name.
         sources: The files to compile. Paths are relative to the working folder.
         objects: Precompiled `.o`, `.a` and `.so` files to link.
-        build_directory: A folder to use in place of the user's cache.
+        build_directory: A folder to use in place of the user's cache. It also gets a
+            `compile_commands.json`, for editors.
         **options: `extra_cflags`, `extra_cuda_cflags`, `extra_hip_cflags`, `extra_ldflags`,
             `extra_include_paths`, `define_macros`, `libraries`, `library_dirs`,
             `runtime_library_dirs`, `cuda_archs`, `default_cuda_archs`, `rocm_archs`,
-            `default_rocm_archs`, `with_cuda`, `with_rocm` and `verbose`.
+            `default_rocm_archs`, `with_cuda`, `with_rocm`, `verbose` and `debug`. With
+            `debug=True`, a bad index or axis is a `KernelError` that names the array and the line.
 
     Raises:
         BuildError: Compiling or linking failed.
@@ -142,8 +144,13 @@ def library_for(
         finally:
             if thread.ident:
                 thread.join()
-    elif recipe.options.verbose:
-        print(f"pyffiops: {recipe.name} is up to date: {store.path(variant['output'])}")
+    else:
+        if recipe.options.verbose:
+            print(f"pyffiops: {recipe.name} is up to date: {store.path(variant['output'])}")
+        if store.compile_commands and os.access(store.root, os.W_OK):
+            from pyffiops.build import compile_commands
+
+            compile_commands.write(store.compile_commands, variant.get("commands", ()))
     for note in variant["notes"]:
         warnings.warn(f"{recipe.name}: {note}", stacklevel=4)
     return store.path(variant["output"]), variant.get("checked", False)

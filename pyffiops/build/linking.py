@@ -136,7 +136,7 @@ def link(job: Link, commands: Commands, context: BuildContext) -> Product:
 
 
 def _compiling_flags(commands: Commands) -> list[str]:
-    compiling = [*commands.options.extra_cflags]
+    compiling = [*commands.options.extra_cflags, *["-g"] * commands.options.is_debug]
     compiling += [f for name in ("CFLAGS", "CXXFLAGS", "FFLAGS") for f in from_environment(name)]
     for flag in (flag for toolkit in commands.toolkits.values() for flag in toolkit.options.flags):
         compiling += re.findall(r"-fopenmp\b|-fsanitize=\w+", flag)
@@ -251,6 +251,8 @@ def _advice(output: str, job: Link) -> Iterator[str]:
                 )
             else:
                 yield f"{os.path.basename(owners[0])} defines {name} with other parameter types."
+                if "pfo::v1::" in wanted:
+                    yield "A debug build's arrays are other types: compile all files in one mode."
         else:
             yield f"Nothing defines {wanted}. Add its file to sources, objects or libraries."
     yield from linker.advice(output)

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from pyffiops.devices.gpus import Gpu, GpuOptions, gpus
+from pyffiops.errors import BuildError
 from pyffiops.toolchains.variables import split
 
 StrPath = str | os.PathLike[str]
+DEBUG_SWITCH = "PYFFIOPS_DEBUG"
 
 if TYPE_CHECKING:
     Paths = StrPath | Iterable[StrPath]
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
         with_cuda: bool | None
         with_rocm: bool | None
         verbose: bool
+        debug: bool | None
 
 
 class Options(NamedTuple):
@@ -45,8 +48,17 @@ class Options(NamedTuple):
     library_dirs: tuple[str, ...] = ()
     runtime_library_dirs: tuple[str, ...] = ()
     verbose: bool = False
+    debug: bool | None = None
     of_gpus: tuple[tuple[str, Any], ...] = ()
     """Each GPU option that was given, by its name."""
+
+    @property
+    def is_debug(self) -> bool:
+        """Whether to build in debug mode. The environment decides if the option was not given."""
+        text = os.environ.get(DEBUG_SWITCH, "").strip() if self.debug is None else ""
+        if text not in ("", "0", "1"):
+            raise BuildError(f"{DEBUG_SWITCH} is {text!r}. Set it to 0 or 1, or unset it.")
+        return self.debug or text == "1"
 
     def for_gpu(self, gpu: Gpu) -> GpuOptions:
         given = dict(self.of_gpus)

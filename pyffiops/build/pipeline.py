@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pyffiops.build import compiling, dependencies, fortran, linking, objects
+from pyffiops.build import compile_commands, compiling, dependencies, fortran, linking, objects
 from pyffiops.build.cache import cleanup, locks, requests, snapshots
 from pyffiops.build.cache.store import Store, key_of
 from pyffiops.build.commands import Commands, Source, is_plain
@@ -27,6 +27,7 @@ from pyffiops.errors import BuildError, LoadError
 from pyffiops.platforms import system
 from pyffiops.platforms.files import TABLE_SYMBOL
 from pyffiops.toolchains import discovery
+from pyffiops.toolchains.host import KEEP_LINKS
 
 if TYPE_CHECKING:
     from pyffiops.build.shim.generator import Shim
@@ -52,6 +53,8 @@ class Target(NamedTuple):
     glue: PythonGlue | None = None
     is_plugin: bool = True
     force: bool = False
+    compile_commands: str | None = None
+    """Where to list the commands, for editors."""
 
 
 class Built(NamedTuple):
@@ -59,6 +62,8 @@ class Built(NamedTuple):
     """Its snapshot covers the whole build, and its path lasts as long as the context."""
     vendored: dict[str, str]
     toolchain: Toolchain
+    commands: list[str]
+    """The entries that went into `compile_commands`."""
 
 
 class _Parts(NamedTuple):
@@ -119,7 +124,8 @@ def build_request(
         if variant := requests.look_up(store, key):  # the last holder of the lock built it
             context.used |= {variant["output"], f"record.{key}.bin"}
             return variant
-        product, _, toolchain = build(recipe, context, Target(), shim)
+        target = Target(compile_commands=store.compile_commands)
+        product, _, toolchain, commands = build(recipe, context, target, shim)
         asked_gpus = any(toolkit.asked_gpus for toolkit in toolchain.toolkits.values())
         variant = {
             "output": product.entry,
@@ -127,6 +133,7 @@ def build_request(
             "tools": toolchain.consulted,
             "gpus": fingerprint() if asked_gpus else None,
             "notes": toolchain.notes,
+            "commands": commands,
             "checked": _passes_describe(store.path(product.entry)),
         }
         context.remember(key, variant)
@@ -166,6 +173,7 @@ def _build(
         sources.append(source._replace(own_flags=glue.flags, include_dirs=glue.include_dirs))
         exports.append(glue.entry_point)
     commands = Commands(toolchain, context.tracker.roots)
+    listed = _list_commands(sources, commands, target.compile_commands)
     compiled = [
         *fortran.compile_all(
             recipe.name, [each for each in sources if each.language == "fortran"], commands, context
@@ -203,7 +211,23 @@ def _build(
             "<pyffiops.hpp>. Declare ops with PFO_OP, or wrap functions with Plugin.op."
         )
     whole = snapshots.merge([seen, *(each.snapshot for each in (*compiled, product))])
-    return Built(product._replace(snapshot=whole), needed.vendored, toolchain)
+    return Built(product._replace(snapshot=whole), needed.vendored, toolchain, listed)
+
+
+def _list_commands(sources: Sequence[Source], commands: Commands, path: str | None) -> list[str]:
+    """This comes before compiling, since an editor is most use on code that does not compile."""
+    if not path:
+        return []
+    entries = [
+        # clangd complains of this flag of gcc's, which changes no code.
+        compile_commands.entry(
+            each.path, [word for word in commands.compile(each, str) if KEEP_LINKS not in word]
+        )
+        for each in sources
+        if each.language not in ("assembler", "fortran")
+    ]
+    compile_commands.write(path, entries)
+    return entries
 
 
 def _choose_parts(

@@ -120,11 +120,15 @@ class Plugin:
         """
         self._shim.add_class(name, destroy, doc)
 
-    def load(self, *, build_directory: StrPath | None = None) -> Library:
-        """Build the plugin in the cache, unless it is there already, and register it."""
+    def load(self, *, build_directory: StrPath | None = None, debug: bool | None = None) -> Library:
+        """Build the plugin in the cache, unless it is there already, and register it.
+
+        The arguments are those of `pyffiops.load`.
+        """
         from pyffiops.build import jit
 
-        return jit.load_recipe(self._recipe, build_directory, self._shim)
+        options = build_options.merge(self._recipe.options, build_options.read({"debug": debug}))
+        return jit.load_recipe(self._recipe._replace(options=options), build_directory, self._shim)
 
     def build(self, folder: StrPath = ".") -> Path:
         """Write a library that needs no Python into `folder`, and return its path."""

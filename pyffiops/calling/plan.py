@@ -97,6 +97,7 @@ def make(
         "conditions": tables.new("Condition[]", conditions),
         "kernels": tables.new("Kernel[]", kernels),
         "names": tables.new("char *[]", names),
+        "slot_names": tables.new("char *[]", [tables.text(each.name) for each in signature.slots]),
         "shape_function": ffi.cast("PfoFunction", shape_function),
     }
     objects = list(map(tables.python_parameter, (*signature.parameters, *signature.outputs)))

@@ -37,6 +37,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
             action=argparse.BooleanOptionalAction,
             help="require the toolkit, or leave its files out",
         )
+    add(
+        "--debug",
+        action=argparse.BooleanOptionalAction,
+        help="check every index, and add debugging information",
+    )
+    add(
+        "--compile-commands", metavar="PATH", help="also write a compile_commands.json, for editors"
+    )
     add("-v", "--verbose", action="store_true", help="show each command, and why it runs")
 
 
@@ -53,7 +61,11 @@ def run(arguments: argparse.Namespace) -> int:
     name = re.sub(r"\W", "_", plugin_name(file_name), flags=re.ASCII)[:100]
     files = sort_files(options.paths("sources", arguments.files))
     recipe = Recipe(name, *files, options.read(given))
-    _, description, notes = install.build_at(recipe, options.absolute(arguments.output))
+    database = arguments.compile_commands and options.absolute(arguments.compile_commands)
+    if database and (os.path.isdir(database) or arguments.compile_commands.endswith(("/", os.sep))):
+        database = os.path.join(database, "compile_commands.json")
+    target = install.BESIDE._replace(compile_commands=database)
+    _, description, notes = install.build_at(recipe, options.absolute(arguments.output), target)
     for note in notes:
         print(f"pyffiops: {note}", file=sys.stderr)
     assert description is not None

@@ -48,6 +48,7 @@ bool pfo_library_detach(void *handle, int descriptor);
 void pfo_openmp_before_fork(void);
 int pfo_pool_size(void);
 void pfo_pool_resize(int threads);
+void pfo_guard_scratch(int fill);
 
 typedef struct {
     int32_t dlpack_type;

@@ -30,10 +30,12 @@ LAYOUTS = {
         "size 0 kind 4 data 8 count 16 shape 24 strides 32 ndim 40 dtype 44 scalar 48 offset 56",
     ),
     "PfoHost": (
-        96,
+        112,
         "size 0 abi_version 4 fail 8 parallel_for 16 num_threads 24 scratch 32 axis 40 set_dim 48 "
-        "allocate 56 set_object 64 for_each_run 72 for_each_piece 80 set_bytes 88",
+        "allocate 56 set_object 64 for_each_run 72 for_each_piece 80 set_bytes 88 debug 96 "
+        "bad_index 104",
     ),
+    "PfoBadIndex": (304, "size 0 kind 4 value 8 index 16 low 24 high 32 axis 40 line 44 file 48"),
     "PfoCall": (40, "size 0 slot_count 4 slots 8 host 16 stream 24 device 32 device_index 36"),
     "PfoDeviceTable": (
         168,

@@ -51,7 +51,7 @@ def implicit_inputs(flags: Iterable[str], tracker: FileTracker) -> list[object]:
 
 def key_for(recipe: Recipe, wrapped: object = None) -> str:
     """Return the key of all that the caller chose. Files and tools are compared on look-up."""
-    options = recipe.options._replace(verbose=False)
+    options = recipe.options._replace(verbose=False, debug=recipe.options.is_debug)
     flags = [flag for name in FLAG_VARIABLES for flag in variables.from_environment(name)]
     flags += (*options.compiler_flags, *options.extra_ldflags)
     return key_of(

@@ -71,6 +71,8 @@ class Store:
     def __init__(self, root: str | None = None) -> None:
         self.root = root or default_root()
         self.folder = os.path.join(self.root, FORMAT)
+        self.compile_commands = root and os.path.join(root, "compile_commands.json")
+        """Where `load` lists its commands, if the user chose this folder."""
         self._require_private()
 
     def _require_private(self) -> None:

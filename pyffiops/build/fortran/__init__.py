@@ -45,7 +45,7 @@ def _compile(
     flags = [f"-I{folder}" for folder in options.extra_include_paths]
     flags += [f"-D{macro}={body}" for macro, body in options.define_macros]
     flags += [flag for flag in variables.from_environment("FFLAGS") if flag != "-w"]
-    flags += stacks.FLAGS
+    flags += [*stacks.FLAGS, *["-g"] * options.is_debug]
     ordered = units.in_order([units.Unit(each, compiler.command, flags) for each in sources])
     # Run-time errors name a source as the command does, and a wheel names no folder of its builder.
     names = [os.path.join(os.curdir, unit.source.label) for unit in ordered]

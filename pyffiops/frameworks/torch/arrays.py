@@ -25,6 +25,7 @@ from pyffiops.frameworks.torch import (
     autocast_is_on,
     private,
     probe,
+    profiling,  # noqa: F401
     watching,
 )
 

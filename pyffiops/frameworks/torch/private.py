@@ -83,6 +83,10 @@ FEATURES = {
         "is_jit_tracing": "_C:_is_tracing",
         "_transforms": "_C._functorch:get_interpreter_stack",
     },
+    "the profiler": {
+        "ProfilerRange": "_C._profiler:_RecordFunctionFast",
+        "_profiler": "autograd.profiler:",
+    },
     "vmap": {
         "current_transform": "_functorch.pyfunctorch:retrieve_current_functorch_interpreter",
         "is_batched": "_C._functorch:is_batchedtensor",
@@ -348,6 +352,20 @@ def hide_from_dynamo(*functions: Any) -> None:
         skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
         for function in functions:
             frames.set_code_exec_strategy(function.__code__, skip)
+
+
+@_explained("the profiler")
+def follow_profiler(listener: Callable[[bool], None]) -> None:
+    """Tell `listener` whether the profiler is recording: now, and whenever that changes."""
+    profiler = _self._profiler
+    original = profiler._set_is_profiler_enabled
+
+    def set_enabled(enable: bool) -> None:
+        original(enable)
+        listener(enable)
+
+    profiler._set_is_profiler_enabled = set_enabled
+    listener(profiler._is_profiler_enabled)
 
 
 def storage_id(tensor: torch.Tensor) -> int:

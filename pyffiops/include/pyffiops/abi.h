@@ -153,6 +153,23 @@ typedef struct PfoPiece {
 
 typedef int (*PfoLaunch)(const PfoCall *call, const PfoPiece *piece);
 
+/* An access that a debug build refused. */
+enum PfoBadIndexKind {
+    PFO_BAD_OFFSET = 1, /* from the first element of an array or a list */
+    PFO_BAD_INDEX = 2,  /* along `axis` */
+    PFO_BAD_AXIS = 3    /* `index` is an axis, and `high` the rank */
+};
+
+typedef struct PfoBadIndex {
+    uint32_t size;
+    uint32_t kind;            /* a PfoBadIndexKind, or 0 while there has been none */
+    const PfoValue *value;    /* a slot or a list's item, which is only compared; may be NULL */
+    int64_t index, low, high; /* it should be in [low, high) */
+    int32_t axis;
+    int32_t line; /* 0 if it is not known */
+    char file[256];
+} PfoBadIndex;
+
 /* The host's services. <pyffiops.h> documents each at its pfo_ wrapper. An older host's table ends
  * sooner: all have `fail`, and nothing beyond `size` may be read. */
 typedef struct PfoHost {
@@ -176,6 +193,12 @@ typedef struct PfoHost {
                           PfoLaunch launch);
     /* From version 3. */
     int (*set_bytes)(const PfoCall *call, const PfoValue *output, const void *data, size_t length);
+    /* A debug build calls `debug` before its kernel, and may do so again. The host then guards
+     * scratch memory, and waits for the device after the kernel. The result is in the GPU's memory,
+     * for the first thread with a bad index to fill in, or NULL where the host cannot read it. */
+    PfoBadIndex *(*debug)(const PfoCall *call);
+    /* Fails the call. Returns nonzero once there have been so many that it may never end. */
+    int (*bad_index)(const PfoCall *call, const PfoBadIndex *bad);
 } PfoHost;
 
 struct PfoCall {

@@ -55,6 +55,10 @@ PFO_INLINE_ const char *pfo_take_rocm_error_(void) {
 #endif
 
 PFO_INLINE_ int pfo_run_cpu_(const PfoCall *call, PfoFunction kernel) {
+#ifdef PFO_DEBUG
+    if (!PFO_NEED_(call, debug)) return PFO_RUNTIME_ERROR;
+    call->host->debug(call);
+#endif
     return PFO_GUARDED_(call, kernel(call));
 }
 
@@ -80,6 +84,5 @@ PFO_INLINE_ int pfo_run_rocm_(const PfoCall *call, PfoFunction kernel) {
 #define PFO_RUN_ON_rocm_ ~, pfo_run_rocm_
 #define PFO_RUNNER_(...) PFO_EXPAND_(PFO_SECOND_(__VA_ARGS__, pfo_run_cpu_, ~))
 #define PFO_SECOND_(first, second, ...) second
-#define PFO_EXPAND_(...) __VA_ARGS__ /* MSVC would pass __VA_ARGS__ on as one argument */
 
 #endif

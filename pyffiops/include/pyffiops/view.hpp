@@ -2,10 +2,12 @@
 #ifndef PYFFIOPS_VIEW_HPP
 #define PYFFIOPS_VIEW_HPP
 
-#include "floats.hpp"
+#include "bounds.hpp"
 
 namespace pfo {
 inline namespace v1 {
+
+PFO_BEGIN_ARRAYS_
 
 // An array with `Rank` axes, which a kernel may take in place of a pfo::Array. T is const, unless
 // the array is an output or Mut. It holds its own shape and strides, so it goes to a __global__
@@ -24,18 +26,24 @@ template <class T, int Rank> class View {
         }
     }
 
+    // A view of an array of the call, whose rank is `Rank`.
+    PFO_HOST_DEVICE explicit View(const PfoValue *value)
+        : View(static_cast<T *>(value->data), value->shape, value->strides) {
+#ifdef PFO_DEBUG
+        origin_.value = value;
+#endif
+    }
+
     template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, T>>>
     PFO_HOST_DEVICE View(const View<Mutable, Rank> &other)
-        : View(other.data_, other.shape_, other.strides_) {}
+        : View(other.data_, other.shape_, other.strides_) {
+#ifdef PFO_DEBUG
+        origin_ = other.origin_, first_axis_ = other.first_axis_;
+#endif
+    }
 
     PFO_HOST_DEVICE T *data() const { return data_; }
     PFO_HOST_DEVICE static constexpr int ndim() { return Rank; }
-
-    // A negative axis counts from the end. Strides count elements.
-    PFO_HOST_DEVICE int64_t dim(int axis) const { return shape_[axis < 0 ? axis + Rank : axis]; }
-    PFO_HOST_DEVICE int64_t stride(int axis) const {
-        return strides_[axis < 0 ? axis + Rank : axis];
-    }
 
     // The number of elements.
     PFO_HOST_DEVICE int64_t size() const {
@@ -44,35 +52,86 @@ template <class T, int Rank> class View {
         return count;
     }
 
+#if !defined(PFO_DEBUG)
+    // A negative axis counts from the end, and one that is missing fails the call. Strides count
+    // elements.
+    PFO_HOST_DEVICE int64_t dim(int axis) const { return shape_[detail::axis_among(axis, Rank)]; }
+    PFO_HOST_DEVICE int64_t stride(int axis) const {
+        return strides_[detail::axis_among(axis, Rank)];
+    }
+
     // The element x(i, j), given an index for each axis.
     template <class... Index> PFO_HOST_DEVICE T &operator()(Index... index) const {
         static_assert(sizeof...(Index) == Rank, "a pfo::View takes one index for each axis");
         int64_t offset = 0;
         int axis = 0;
-        ((offset += offset_along(axis++, index)), ...);
+        ((offset += static_cast<int64_t>(index) * strides_[axis++]), ...);
         return data_[offset];
     }
 
     // x[i] is a view with one axis less, or the element if there is only one axis.
     PFO_HOST_DEVICE decltype(auto) operator[](int64_t index) const {
         if constexpr (Rank == 1)
-            return data_[offset_along(0, index)];
+            return data_[index * strides_[0]];
         else
-            return View<T, Rank - 1>(data_ + offset_along(0, index), shape_ + 1, strides_ + 1);
+            return View<T, Rank - 1>(data_ + index * strides_[0], shape_ + 1, strides_ + 1);
     }
+#else
+    PFO_HOST_DEVICE int64_t dim(detail::Located axis) const {
+        int index = origin_.axis_among(axis, Rank);
+        return index < 0 ? 0 : shape_[index];
+    }
+    PFO_HOST_DEVICE int64_t stride(detail::Located axis) const {
+        int index = origin_.axis_among(axis, Rank);
+        return index < 0 ? 0 : strides_[index];
+    }
+
+    template <class... Index>
+    PFO_HOST_DEVICE T &operator()(detail::Located at, Index... rest) const {
+        static_assert(sizeof...(Index) + 1 == Rank, "a pfo::View takes one index for each axis");
+        const int64_t indices[] = {at.value, static_cast<int64_t>(rest)...};
+        int64_t offset = 0;
+        for (int axis = 0; axis < Rank; ++axis) {
+            at.value = indices[axis];
+            if (!admits(at, axis)) return *origin_.template spare<T>();
+            offset += at.value * strides_[axis];
+        }
+        return data_[offset];
+    }
+
+    PFO_HOST_DEVICE decltype(auto) operator[](detail::Located at) const {
+        if constexpr (Rank == 1) {
+            return (*this)(at);
+        } else {
+            const int64_t zeros[Rank] = {};
+            bool is_valid = admits(at, 0);
+            View<T, Rank - 1> part(is_valid ? data_ + at.value * strides_[0]
+                                            : origin_.template spare<T>(),
+                                   shape_ + 1, is_valid ? strides_ + 1 : zeros);
+            part.origin_ = origin_, part.first_axis_ = first_axis_ + 1;
+            return part;
+        }
+    }
+#endif
 
   private:
     template <class, int> friend class View;
 
-    PFO_HOST_DEVICE int64_t offset_along(int axis, int64_t index) const {
-        return index * strides_[axis];
-    }
-
-    // A launch with no host code writes these three itself, so their order is part of the ABI.
+    // A launch with no host code writes the members itself, so their order is part of the ABI.
     T *data_;
     int64_t shape_[Rank];
     int64_t strides_[Rank];
+#ifdef PFO_DEBUG
+    detail::Origin origin_ = detail::Origin::of(nullptr);
+    int first_axis_ = 0; // of the array that this is a part of
+
+    PFO_HOST_DEVICE bool admits(detail::Located at, int axis) const {
+        return origin_.admits(PFO_BAD_INDEX, at, first_axis_ + axis, 0, shape_[axis]);
+    }
+#endif
 };
+
+PFO_END_ARRAYS_
 
 } // namespace v1
 } // namespace pfo

@@ -15,6 +15,66 @@
 namespace pfo {
 inline namespace v1 {
 
+namespace detail {
+// A signature with variadic axes leaves the rank to each call.
+template <class T, int Rank> View<T, Rank> view_of(const PfoValue *value) {
+    if (value->ndim != Rank) {
+        char message[96];
+        snprintf(message, sizeof message, "an array has %d axes, but the kernel's pfo::View has %d",
+                 static_cast<int>(value->ndim), Rank);
+        throw std::invalid_argument(message);
+    }
+    return View<T, Rank>(value);
+}
+
+// Pointers would visit the wrong elements of an array that is not row-major and dense.
+inline void require_dense(const PfoValue *value) {
+    int64_t step = 1;
+    for (int axis = value->ndim - 1; axis >= 0 && value->count; step *= value->shape[axis--])
+        if (value->shape[axis] > 1 && value->strides[axis] != step)
+            refuse("begin() and end() need a dense row-major array, but axis %lld has the stride "
+                   "%lld. Use a pfo::View, or data().",
+                   axis, value->strides[axis]);
+}
+
+// Over the items of a list, which it gives by value.
+template <class List, class Item> struct ListIterator {
+    using iterator_category = std::random_access_iterator_tag;
+    using value_type = Item;
+    using difference_type = ptrdiff_t;
+    using pointer = void;
+    using reference = Item;
+    using Self = ListIterator;
+
+    List list{nullptr};
+    difference_type index = 0;
+
+    Item operator*() const { return list[index]; }
+    Item operator[](difference_type step) const { return list[index + step]; }
+    Self &operator+=(difference_type step) { return index += step, *this; }
+    Self &operator-=(difference_type step) { return index -= step, *this; }
+    Self &operator++() { return *this += 1; }
+    Self &operator--() { return *this -= 1; }
+    Self operator++(int) { return {list, index++}; }
+    Self operator--(int) { return {list, index--}; }
+    friend Self operator+(Self at, difference_type step) { return at += step; }
+    friend Self operator+(difference_type step, Self at) { return at += step; }
+    friend Self operator-(Self at, difference_type step) { return at -= step; }
+    friend difference_type operator-(Self a, Self b) { return a.index - b.index; }
+    friend bool operator==(Self a, Self b) { return a.index == b.index; }
+    friend bool operator!=(Self a, Self b) { return a.index != b.index; }
+    friend bool operator<(Self a, Self b) { return a.index < b.index; }
+    friend bool operator>(Self a, Self b) { return a.index > b.index; }
+    friend bool operator<=(Self a, Self b) { return a.index <= b.index; }
+    friend bool operator>=(Self a, Self b) { return a.index >= b.index; }
+};
+
+template <class> constexpr bool is_view = false;
+template <class T, int Rank> constexpr bool is_view<View<T, Rank>> = true;
+} // namespace detail
+
+PFO_BEGIN_ARRAYS_
+
 // An array on the call's device. T is const, unless the array is an output or Mut.
 // GPU code may take one by value and use data(), size() and []; the shape stays on the host.
 template <class T> class Array {
@@ -25,18 +85,45 @@ template <class T> class Array {
         : data_(static_cast<T *>(value->data)), size_(value->count), value_(value) {}
 
     template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, T>>>
-    Array(const Array<Mutable> &other) : Array(other.value_) {}
+    Array(const Array<Mutable> &other) : Array(other.value_) {
+#ifdef PFO_DEBUG
+        origin_ = other.origin_;
+#endif
+    }
 
     PFO_HOST_DEVICE T *data() const { return data_; }
     PFO_HOST_DEVICE int64_t size() const { return size_; }
 
+    int ndim() const { return value_->ndim; }
+
+    // Pointers for the standard algorithms, and for Thrust. They are for host code, and fail the
+    // call if the array is not dense and row-major, as one that is Strided or Fortran may not be.
+    T *begin() const { return detail::require_dense(value_), data_; }
+    T *end() const { return begin() + size_; }
+
+#if !defined(PFO_DEBUG)
     // The element at an offset from data(). For a Strided array, build the offset from stride().
     PFO_HOST_DEVICE T &operator[](int64_t offset) const { return data_[offset]; }
 
-    // A negative axis counts from the end. Strides count elements.
-    int ndim() const { return value_->ndim; }
-    int64_t dim(int axis) const { return value_->shape[axis < 0 ? axis + ndim() : axis]; }
-    int64_t stride(int axis) const { return value_->strides[axis < 0 ? axis + ndim() : axis]; }
+    // A negative axis counts from the end, and one that is missing fails the call. Strides count
+    // elements.
+    int64_t dim(int axis) const { return value_->shape[detail::axis_among(axis, ndim())]; }
+    int64_t stride(int axis) const { return value_->strides[detail::axis_among(axis, ndim())]; }
+#else
+    PFO_HOST_DEVICE T &operator[](detail::Located at) const {
+        bool is_valid = origin_.admits(PFO_BAD_OFFSET, at, 0, low_, high_);
+        return is_valid ? data_[at.value] : *origin_.template spare<T>();
+    }
+
+    int64_t dim(detail::Located axis) const {
+        int index = origin_.axis_among(axis, ndim());
+        return index < 0 ? 0 : value_->shape[index];
+    }
+    int64_t stride(detail::Located axis) const {
+        int index = origin_.axis_among(axis, ndim());
+        return index < 0 ? 0 : value_->strides[index];
+    }
+#endif
 
     // Where data() is a handle, the bytes before the first element. See pfo_offset.
     int64_t byte_offset() const { return pfo_value_offset(value_); }
@@ -46,23 +133,20 @@ template <class T> class Array {
     T *data_;
     int64_t size_;
     const PfoValue *value_;
-};
+#ifdef PFO_DEBUG
+    detail::Origin origin_ = detail::Origin::of(value_);
+    int64_t low_ = size_ ? reach(-1) : 0, high_ = size_ ? reach(1) + 1 : 0;
 
-namespace detail {
-// A signature with variadic axes leaves the rank to each call.
-template <class T, int Rank> View<T, Rank> view_of(const PfoValue *value) {
-    if (value->ndim != Rank) {
-        char message[96];
-        snprintf(message, sizeof message, "an array has %d axes, but the kernel's pfo::View has %d",
-                 static_cast<int>(value->ndim), Rank);
-        throw std::invalid_argument(message);
+    // The offset of the furthest element in one direction.
+    int64_t reach(int sign) const {
+        int64_t offset = 0;
+        for (int axis = 0; axis < value_->ndim; ++axis)
+            if (sign * value_->strides[axis] > 0)
+                offset += (value_->shape[axis] - 1) * value_->strides[axis];
+        return offset;
     }
-    return {static_cast<T *>(value->data), value->shape, value->strides};
-}
-
-template <class> constexpr bool is_view = false;
-template <class T, int Rank> constexpr bool is_view<View<T, Rank>> = true;
-} // namespace detail
+#endif
+};
 
 // A Shape[T[...]]: an array's sizes, without its elements. They stay on the host.
 template <class T> class Shape {
@@ -76,10 +160,20 @@ template <class T> class Shape {
 
     // A negative axis counts from the end.
     int ndim() const { return value_->ndim; }
-    int64_t dim(int axis) const { return Array<const T>(value_).dim(axis); }
+#if !defined(PFO_DEBUG)
+    int64_t dim(int axis) const { return value_->shape[detail::axis_among(axis, ndim())]; }
+#else
+    int64_t dim(detail::Located axis) const {
+        int index = origin_.axis_among(axis, ndim());
+        return index < 0 ? 0 : value_->shape[index];
+    }
+#endif
 
   private:
     const PfoValue *value_;
+#ifdef PFO_DEBUG
+    detail::Origin origin_ = detail::Origin::of(value_);
+#endif
 };
 
 // An output that the kernel allocates, once, when it knows the size.
@@ -125,21 +219,28 @@ template <class T> class New {
 // A list, in host memory, of Array<T>, View<T, Rank>, int64_t, double or std::string_view.
 template <class Item> class List {
   public:
-    struct Iterator {
-        const PfoValue *list;
-        int64_t index;
-        Item operator*() const { return List(list)[index]; }
-        Iterator &operator++() { return ++index, *this; }
-        bool operator!=(const Iterator &other) const { return index != other.index; }
-    };
+    // For the standard algorithms.
+    using Iterator = detail::ListIterator<List, Item>;
 
     explicit List(const PfoValue *value) : value_(value) {}
 
     int64_t size() const { return value_->count; }
-    Iterator begin() const { return {value_, 0}; }
-    Iterator end() const { return {value_, size()}; }
+    Iterator begin() const { return {*this, 0}; }
+    Iterator end() const { return {*this, static_cast<ptrdiff_t>(size())}; }
 
-    Item operator[](int64_t index) const {
+#if !defined(PFO_DEBUG)
+    Item operator[](int64_t index) const { return item(index); }
+#else
+    Item operator[](detail::Located at) const {
+        PfoCurrentCall_ current(origin_.call);
+        if (origin_.admits(PFO_BAD_OFFSET, at, 0, 0, size())) return item(at.value);
+        if (size() == 0) detail::refuse("index %lld is not below %lld", at.value, 0);
+        return item(0);
+    }
+#endif
+
+  private:
+    Item item(int64_t index) const {
         if constexpr (std::is_arithmetic_v<Item>) {
             return static_cast<const Item *>(value_->data)[index];
         } else {
@@ -153,9 +254,13 @@ template <class Item> class List {
         }
     }
 
-  private:
     const PfoValue *value_;
+#ifdef PFO_DEBUG
+    detail::Origin origin_ = detail::Origin::of(value_);
+#endif
 };
+
+PFO_END_ARRAYS_
 
 // What stream() returns: it converts to cudaStream_t, hipStream_t or void *.
 struct Stream {

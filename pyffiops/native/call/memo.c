@@ -153,6 +153,7 @@ static void prepare_invocation(Memo *memo, const PfoCall *call) {
     invocation->call = *call;
     invocation->call.slots = memo->values;
     invocation->names = memo->plan->names;
+    invocation->slot_names = memo->plan->slot_names;
     invocation->name_count = memo->plan->name_count;
     invocation->bindings = memo->bindings;
     memo->end = memo->slots + call->slot_count;

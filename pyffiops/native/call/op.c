@@ -4,6 +4,7 @@
 #include "elementwise.h"
 #include "memo_cache.h"
 #include "objects.h"
+#include "ranges.h"
 
 typedef struct Op {
     PyObject_HEAD
@@ -113,10 +114,14 @@ static COLD PyObject *reroute(PyObject *op, PyObject *const *given, Py_ssize_t c
     return result;
 }
 
+static COLD PyObject *call_in_range(PyObject *self, PyObject *const *given, Py_ssize_t count,
+                                    PyObject *keywords);
+
 static NOINLINE FLATTEN PyObject *call_in_full(PyObject *self, PyObject *const *given,
                                                Py_ssize_t count, PyObject *keywords) {
     const PythonPlan *plan = ((Op *)self)->plan;
-    if (UNLIKELY(!plan) && !(plan = make_plan((Op *)self))) return NULL;
+    /* Making the plan is what finds a profiler that is already recording. */
+    if (UNLIKELY(!plan)) return call_in_range(self, given, count, keywords);
     PyObject *result = NULL;
     Frame frame;
     frame_begin(&frame, self, plan, &host);
@@ -129,11 +134,27 @@ static NOINLINE FLATTEN PyObject *call_in_full(PyObject *self, PyObject *const *
     return result;
 }
 
+static PyObject *call_now(PyObject *self, PyObject *const *given, Py_ssize_t count,
+                          PyObject *keywords) {
+    PyObject *result = repeat_call(&((Op *)self)->memos, given, count, keywords);
+    return result || PyErr_Occurred() ? result : call_in_full(self, given, count, keywords);
+}
+
+static COLD PyObject *call_in_range(PyObject *self, PyObject *const *given, Py_ssize_t count,
+                                    PyObject *keywords) {
+    const PythonPlan *plan = ((Op *)self)->plan;
+    if (!plan && !(plan = make_plan((Op *)self))) return NULL;
+    Range range = range_begin(plan->plan.name, given, count);
+    PyObject *result = call_now(self, given, count, keywords);
+    range_end(range);
+    return result;
+}
+
 static FLATTEN PyObject *call(PyObject *self, PyObject *const *given, size_t count_and_flag,
                               PyObject *keywords) {
     Py_ssize_t count = PyVectorcall_NARGS(count_and_flag);
-    PyObject *result = repeat_call(&((Op *)self)->memos, given, count, keywords);
-    return result || PyErr_Occurred() ? result : call_in_full(self, given, count, keywords);
+    return UNLIKELY(is_profiling()) ? call_in_range(self, given, count, keywords)
+                                    : call_now(self, given, count, keywords);
 }
 
 static PyObject *imported_modules; /* sys.modules */
@@ -228,5 +249,6 @@ static PyTypeObject OpType = {
 
 int op_install(PyObject *module) {
     imported_modules = Py_NewRef(PyImport_GetModuleDict());
-    return objects_install(module) < 0 ? -1 : PyModule_AddType(module, &OpType);
+    if (objects_install(module) < 0 || ranges_install(module) < 0) return -1;
+    return PyModule_AddType(module, &OpType);
 }

@@ -132,6 +132,7 @@ typedef struct Plan {
     Solution *solutions;
     Kernel *kernels;
     const char **names;
+    const char **slot_names; /* for the messages of debug builds; may be NULL */
     PfoFunction shape_function;
 } Plan;
 

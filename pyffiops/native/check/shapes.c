@@ -134,6 +134,7 @@ int check_shapes(Check *check) {
     if (!(check->bindings = check_take(check, plan->name_count * sizeof(Binding)))) return -1;
     check->invocation.bindings = check->bindings;
     check->invocation.names = plan->names;
+    check->invocation.slot_names = plan->slot_names;
     check->invocation.name_count = plan->name_count;
     return bind_names(check) && (!plan->has_late_checks || late_checks_pass(check)) ? 0 : -1;
 }

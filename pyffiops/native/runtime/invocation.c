@@ -91,6 +91,8 @@ void invocation_end(Invocation *invocation) {
 int invocation_run(Invocation *invocation, PfoFunction function) {
     if (atomic_load(&invocation->status) == PFO_OK) {
         int status = function(&invocation->call);
+        Epilogue *epilogue = atomic_load_explicit(&invocation->epilogue, memory_order_relaxed);
+        if (UNLIKELY(epilogue)) epilogue->run(invocation);
         if (status != PFO_OK)
             invocation_fail(invocation, status, "the kernel returned status %d, with no message.",
                             status);

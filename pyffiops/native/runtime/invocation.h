@@ -20,6 +20,11 @@ typedef struct OutputMaker {
     int (*set_bytes)(Invocation *invocation, const PfoValue *slot, const void *data, size_t length);
 } OutputMaker;
 
+/* Work to do once the kernel has returned, which may still fail the call. It removes itself. */
+typedef struct Epilogue {
+    void (*run)(Invocation *invocation);
+} Epilogue;
+
 struct Invocation {
     PfoCall call;         /* first, so that the services find the rest */
     const Device *device; /* current while the kernel runs; NULL on the CPU */
@@ -27,6 +32,8 @@ struct Invocation {
     int name_count;
     const char *const *names; /* for pfo_axis; NULL for a name that is a run */
     const Binding *bindings;
+    const char *const *slot_names; /* may be NULL */
+    _Atomic(Epilogue *) epilogue;
     const OutputMaker *maker; /* NULL if the op has no such output */
     _Atomic(struct Scratch *) scratch;
     atomic_int status;

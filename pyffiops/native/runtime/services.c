@@ -1,6 +1,7 @@
 /* The PfoHost: what a kernel may ask for while it runs. */
 #include <string.h>
 
+#include "debugging.h"
 #include "elementwise.h"
 #include "pool.h"
 
@@ -18,7 +19,7 @@ static void *host_scratch(const PfoCall *call, size_t bytes) {
     Invocation *invocation = (Invocation *)call;
     DeviceScope scope = {0};
     if (invocation->device) device_enter(&scope, call->device, call->device_index);
-    void *memory = invocation_scratch(invocation, bytes);
+    void *memory = kernel_scratch(invocation, bytes);
     device_leave(&scope);
     return memory;
 }
@@ -91,7 +92,7 @@ static int host_set_bytes(const PfoCall *call, const PfoValue *slot, const void 
 static const PfoHost host = {
     sizeof host,  PFO_ABI_VERSION, host_fail,      pool_run,      host_num_threads,
     host_scratch, host_axis,       host_set_dim,   host_allocate, host_set_object,
-    for_each_run, for_each_piece,  host_set_bytes,
+    for_each_run, for_each_piece,  host_set_bytes, debug_call,    report_bad_index,
 };
 
 void invocation_begin(Invocation *invocation) {
@@ -99,7 +100,9 @@ void invocation_begin(Invocation *invocation) {
     invocation->device = NULL;
     invocation->shaping = false;
     invocation->name_count = 0;
+    invocation->slot_names = NULL;
     invocation->maker = NULL;
+    atomic_init(&invocation->epilogue, NULL);
     atomic_init(&invocation->scratch, NULL);
     atomic_init(&invocation->status, PFO_OK);
 }

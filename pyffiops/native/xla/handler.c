@@ -249,6 +249,7 @@ static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words
     invocation_begin(&invocation);
     invocation.call.device = device;
     invocation.call.slot_count = (int32_t)slots;
+    invocation.slot_names = known->plan->slot_names;
     DeviceScope scope = {0};
     XlaError *error = device == PFO_CPU ? NULL : enter_device(frame, &invocation, &scope);
     if (!error) {

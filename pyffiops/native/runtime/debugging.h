@@ -1,0 +1,19 @@
+/* The host's part of debug mode: it words bad indices, guards scratch memory, and waits for a
+ * device after each kernel, so that a fault is reported by the op that made it. */
+#ifndef PFO_DEBUGGING_H
+#define PFO_DEBUGGING_H
+
+#include "invocation.h"
+
+/* PfoHost's `debug` and `bad_index`. */
+PfoBadIndex *debug_call(const PfoCall *call);
+int report_bad_index(const PfoCall *call, const PfoBadIndex *bad);
+
+/* pfo_scratch, with guard bytes around the memory where those are wanted. */
+void *kernel_scratch(Invocation *invocation, size_t bytes);
+
+/* Given a byte, fills and surrounds the scratch memory of every kernel with it. A sanitizer must
+ * see the memory's true bounds, so -1 turns guards off even in debug builds. */
+void pfo_guard_scratch(int fill);
+
+#endif
