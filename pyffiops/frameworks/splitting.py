@@ -34,14 +34,71 @@ class Checked(NamedTuple):
     split: Split
 
 
+class Source(NamedTuple):
+    """The call that a gradient or tangent op differentiates."""
+
+    op: Op
+    values: Values
+    """With a `Layout` for each array."""
+    names: Mapping[str, str]
+    """For each array of the derivative, the parameter or output of `op` that has its shape."""
+
+
 def check(op: Op, values: Values, devices: Sequence[str], out: Any = None) -> Checked:
     """Check a call whose arrays are `Layout`s, and find its batch axes."""
     sizes, outputs = _infer(op, values, devices, out)
     arrays = dict(layouts(op, values, outputs))
     split = _declared(op, sizes, arrays)
     if split is None or not holds_for_parts(op, values, outputs, split, devices):
-        split = Split((), {place: (None,) * len(it.shape) for place, it in arrays.items()})
+        split = _whole(arrays)
     return Checked(outputs, split)
+
+
+def of_derivative(
+    op: Op, values: Values, devices: Sequence[str], out: Any, source: Source
+) -> Split:
+    """Give a gradient or tangent op the batch axes of the call that it differentiates.
+
+    An output that lacks one, such as the gradient of a weight, is the sum of those of the parts.
+    """
+    if not (may_split(source.op) and passes_on(source.op, op)):
+        return Split((), {})
+    _, outputs = _infer(op, values, devices, out)
+    arrays = dict(layouts(op, values, outputs))
+    whole = _whole(arrays)
+    sizes, known = check(source.op, source.values, devices).split
+    axes = {
+        place: known.get(Place(source.names.get(place.name, ""), place.item), none)
+        for place, none in whole.axes.items()
+    }
+    for place, layout in arrays.items():
+        shape, own = tuple(layout.shape), axes[place]
+        if len(own) != len(shape) or resized(shape, own, sizes) != shape:
+            return whole
+    split = Split(sizes, axes)
+    return split if holds_for_parts(op, values, outputs, split, devices) else whole
+
+
+def shapes_from(op: Op) -> dict[str, str]:
+    """Return the `Source.names` of an op's gradient op."""
+    names = [slot.name for slot in op.description.signature.slots]
+    return {f"d_{name}": name for name in names} | {name: name for name in names}
+
+
+def passes_on(op: Op, derivative: Op) -> bool:
+    """Whether the derivative of an op that may be split may be split too.
+
+    A true derivative's items are as independent as the op's. One that is made up need not be.
+    """
+    if may_split(derivative) or not _is_repeatable(derivative):
+        return may_split(derivative)
+    others = op.library.__description__.ops.values()
+    return "straight_through" not in op.description.traits or any(
+        other.gradient == derivative.__name__
+        and other.batched
+        and "straight_through" not in other.traits
+        for other in others
+    )
 
 
 def layouts(op: Op, values: Values, outputs: Values) -> Iterator[tuple[Place, Layout]]:
@@ -55,13 +112,17 @@ def layouts(op: Op, values: Values, outputs: Values) -> Iterator[tuple[Place, La
 
 
 def may_split(op: Op) -> bool:
-    """A draw is of the whole array: each part would repeat the same numbers."""
-    description, signature = op.description, op.description.signature
-    is_random = "random" in description.traits or arguments.seeds(signature)
+    is_declared = op.description.is_elementwise or op.description.batched is not None
+    return is_declared and _is_repeatable(op)
+
+
+def _is_repeatable(op: Op) -> bool:
+    """Each part would draw the same numbers, change its own object, or choose its own size."""
+    signature = op.description.signature
+    is_random = "random" in op.description.traits or arguments.seeds(signature)
     has_state = any(parameter.mutable_object for parameter in signature.parameters)
-    is_dynamic = any(output.array and output.array.dynamic for output in signature.outputs)
-    is_declared = description.is_elementwise or description.batched is not None
-    return is_declared and not (is_random or has_state or is_dynamic)
+    is_sized = all(output.array and not output.array.dynamic for output in signature.outputs)
+    return is_sized and not (is_random or has_state)
 
 
 def holds_for_parts(
@@ -109,6 +170,10 @@ def _infer(op: Op, values: Values, devices: Sequence[str], out: Any) -> tuple[Bi
     else:
         shapes = inference.stated_shapes(op, sizes)
     return sizes, inference.output_layouts(op, kernel, shapes, out)
+
+
+def _whole(arrays: Mapping[Place, Layout]) -> Split:
+    return Split((), {place: (None,) * len(layout.shape) for place, layout in arrays.items()})
 
 
 def _declared(op: Op, sizes: Bindings, arrays: Mapping[Place, Layout]) -> Split | None:

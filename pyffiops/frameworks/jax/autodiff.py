@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import gradients, inference, saving
+from pyffiops.frameworks import gradients, inference, saving, splitting
 from pyffiops.frameworks.arguments import Place, Values, arrays, map_arrays, with_arrays
 from pyffiops.frameworks.gradients import Gradient
 from pyffiops.frameworks.jax import lowering, results, uncompiled
@@ -21,11 +22,15 @@ _Zero = jax.custom_derivatives.SymbolicZero
 
 
 def apply(
-    op: Op, values: Values, refusal: str | None = None, out: tuple[Any, ...] | None = None
+    op: Op,
+    values: Values,
+    refusal: str | None = None,
+    out: tuple[Any, ...] | None = None,
+    source: splitting.Source | None = None,
 ) -> Values:
     """Return an op's results. With a `refusal`, differentiating them raises it."""
     signature, gradient = op.description.signature, gradients.gradient_of(op)
-    emit = lowering.emit
+    emit: Any = functools.partial(lowering.emit, source=source)
     if lowering.obstacle(op):
         uncompiled.require_only_arrays(op)
         emit = uncompiled.emit
@@ -35,6 +40,7 @@ def apply(
     types = [jax.typeof(operand) for operand in operands]
     # The rules below may outlive this trace, so they must not hold its tracers.
     attributes = map_arrays(signature.parameters, values, lambda array: array.shape)
+    described = lowering.layouts(op, values)
     versions = saving.object_versions(op, gradient, values) if gradient else {}
 
     # JAX remembers one structure of residuals for a traced call, whichever inputs later passes
@@ -70,7 +76,8 @@ def apply(
         _refuse_saved_scalars(op, gradient)
         dense = map_arrays(gradient.outputs, cotangents, _as_gradient)
         with saving.objects_unchanged(op, gradient, attributes, versions):
-            found = _by_input(gradient, attributes | saved, dense, needed)
+            origin = splitting.Source(op, described, splitting.shapes_from(op))
+            found = _by_input(gradient, attributes | saved, dense, needed, origin)
         is_broadcast = op.description.is_elementwise or gradient.op.description.is_elementwise
         return tuple(
             _as_cotangent(place.get(found), kind, is_broadcast) if place.name in found else None
@@ -134,7 +141,13 @@ def _refuse_lost_cotangents(op: Op, cotangents: Values) -> None:
                 )
 
 
-def _by_input(gradient: Gradient, saved: Values, cotangents: Values, needed: set[str]) -> Values:
+def _by_input(
+    gradient: Gradient,
+    saved: Values,
+    cotangents: Values,
+    needed: set[str],
+    source: splitting.Source,
+) -> Values:
     """Run the gradient op, and return the gradients that are needed."""
     op, given = gradient.op, gradient.arguments(saved, cotangents)
     for place, array in arrays(op.description.signature.parameters, given):
@@ -150,7 +163,7 @@ def _by_input(gradient: Gradient, saved: Values, cotangents: Values, needed: set
                 "immutable, and a gradient cannot return it. Write it in an op of its own."
             )
     refusal = gradient.no_second_derivative
-    found = apply(op, given, refusal, gradient.out_for(needed) if refusal else None)
+    found = apply(op, given, refusal, gradient.out_for(needed) if refusal else None, source)
     outputs = {output.name: found[output.name] for output in op.description.signature.outputs}
     pairs = gradients.by_input(outputs).items()
     return {name: value for name, value in pairs if name in needed and value is not None}

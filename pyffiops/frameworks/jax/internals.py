@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -89,6 +90,27 @@ def is_partitioned(context: Any) -> bool:
         manual = {*getattr(axes, "manual_axes", ()), *mesh.manual_axes}
         return any(size > 1 for name, size in mesh.shape.items() if name not in manual)
     return bool(getattr(axes, "num_devices", 1) > 1)
+
+
+def is_partly_manual(context: Any) -> bool:
+    return bool(getattr(context.module_context.axis_context, "manual_axes", None))
+
+
+def for_partitioning() -> Any:
+    """Return the names that `partitioning.py` needs as attributes, or None if JAX lacks one."""
+    wanted = {
+        "_src.xla_bridge": "register_plugin_callbacks",
+        "extend.mlir": "lower_with_sharding_in_types",
+        "interpreters.mlir": "dtype_to_ir_type ir ir_constant make_ir_context module_to_bytecode",
+    }
+    try:
+        found = {name: _find(at, name) for at, names in wanted.items() for name in names.split()}
+        for name in ("HloSharding", "OpSharding", "register_custom_call_partitioner"):
+            found[name] = getattr(_find("_src.lib", "xla_client"), name)
+        stable = _find("_src.export._export", "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE")
+    except (ImportError, AttributeError):
+        return None
+    return types.SimpleNamespace(**found, stable_targets=stable)
 
 
 def is_exporting(context: Any) -> bool:

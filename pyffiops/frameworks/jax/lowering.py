@@ -13,8 +13,8 @@ from pyffiops.calling.op import Op
 from pyffiops.core import lib
 from pyffiops.devices import DEVICES
 from pyffiops.dtypes import DTYPES
-from pyffiops.frameworks import inference
-from pyffiops.frameworks.arguments import Values, arrays, map_arrays, seeds, with_arrays
+from pyffiops.frameworks import inference, splitting
+from pyffiops.frameworks.arguments import Place, Values, arrays, map_arrays, seeds, with_arrays
 from pyffiops.frameworks.inference import Layout
 from pyffiops.frameworks.jax import encoding, primitive, results
 from pyffiops.signature import Parameter
@@ -111,7 +111,9 @@ def prepare(
     return returned, encoding.encode(op, kernel, known, sizes.axis_sizes())
 
 
-def emit(op: Op, values: Values, out: tuple[Any, ...] | None) -> Values:
+def emit(
+    op: Op, values: Values, out: tuple[Any, ...] | None, source: splitting.Source | None = None
+) -> Values:
     """Run an op as far as JAX is concerned, and return its results."""
     signature = op.description.signature
     for place, array in arrays(signature.parameters, values):
@@ -120,7 +122,8 @@ def emit(op: Op, values: Values, out: tuple[Any, ...] | None) -> Values:
                 f"{op.full_name}(): {place} has the symbolic shape {array.shape}, but under JAX "
                 "an op needs fixed sizes."
             )
-    made, encoded = prepare(op, layouts(op, values), likely_devices(), out)
+    described, devices = layouts(op, values), likely_devices()
+    made, encoded = prepare(op, described, devices, out)
     returned, types = results.traced(op), []
     scalars = {output.name for output in results.scalars(op)}
     for place, layout in arrays(returned, made):
@@ -131,5 +134,26 @@ def emit(op: Op, values: Values, out: tuple[Any, ...] | None) -> Values:
         types.append((tuple(layout.shape), dtype))
     declared = declared_arrays(signature.parameters, values), declared_arrays(returned, made)
     operands = [array for _, array in arrays(signature.parameters, values)]
-    found = primitive.bind(primitive.Call(op, encoded, tuple(types), *declared), operands)
-    return with_arrays(returned, made, found)
+    places = [
+        place for place, _ in (*arrays(signature.parameters, values), *arrays(returned, made))
+    ]
+    derived = None
+    if source and not splitting.may_split(op):
+        derived = _in_order(splitting.of_derivative(op, described, devices, out, source), places)
+    own = functools.partial(_own_axes, op, described, out, places)
+    call = primitive.Call(op, encoded, tuple(types), *declared, derived, own)
+    return with_arrays(returned, made, primitive.bind(call, operands))
+
+
+def _own_axes(
+    op: Op, values: Values, out: Any, places: list[Place], operands: Sequence[Any]
+) -> tuple[splitting.Axes, ...] | None:
+    """`vmap` may have given the operands more axes than `values` has."""
+    if not splitting.may_split(op):
+        return None
+    values = layouts(op, with_arrays(op.description.signature.parameters, values, operands))
+    return _in_order(splitting.check(op, values, likely_devices(), out).split, places)
+
+
+def _in_order(split: splitting.Split, places: list[Place]) -> tuple[splitting.Axes, ...] | None:
+    return tuple(split.axes[place] for place in places) if split.sizes else None

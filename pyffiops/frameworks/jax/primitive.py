@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,19 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyffiops.calling.op import Op
-from pyffiops.core import lib
-from pyffiops.devices import DEVICES
-from pyffiops.frameworks.jax import batching, internals, results
+from pyffiops.frameworks.jax import batching, internals, partitioning, results, targets
+from pyffiops.frameworks.splitting import Axes
 from pyffiops.signature.model import MAX_AXES, ArrayType
 
-TARGET = "pyffiops_call"
-"""Exported programs name this, so it stays as it is in every release."""
-
 _jax: Any = jax  # much of what is used here has no annotations
-
-for _device, _platform in (("cpu", "cpu"), ("cuda", "CUDA"), ("rocm", "ROCM")):
-    _handler = ctypes.c_void_p(lib.pfo_xla_handler(DEVICES[_device]))
-    jax.ffi.register_ffi_target(TARGET, _jax.ffi.pycapsule(_handler), platform=_platform)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +43,23 @@ class Call:
     """The shape and dtype of each output array, and then of each `Mut` one."""
     declared_operands: tuple[ArrayType, ...]
     declared_results: tuple[ArrayType, ...]
+    derived_axes: tuple[Axes, ...] | None
+    """The batch axes that it has for being the derivative of another op."""
+    own_axes: Callable[[Sequence[Any]], tuple[Axes, ...] | None] = dataclasses.field(compare=False)
+    """Finds those that the op declares, given the operands. Only several devices need them."""
 
     def __repr__(self) -> str:
         return self.op.full_name
+
+    def batch_axes(self, operands: Sequence[Any]) -> tuple[Axes, ...] | None:
+        """Return those of each operand and then of each result, if the call has any."""
+        return self.derived_axes or self.own_axes(operands)
+
+    @property
+    def aliases(self) -> dict[int, int]:
+        """The result of each operand that is written."""
+        written = [index for index, array in enumerate(self.declared_operands) if array.mutable]
+        return {index: at for at, index in enumerate(written, len(self.results) - len(written))}
 
     @property
     def is_random(self) -> bool:
@@ -74,29 +80,35 @@ def _layouts(declared: Sequence[ArrayType], arrays: Sequence[Any]) -> list[Any]:
     return [tuple(reversed(range(array.ndim))) if each.fortran else None for each, array in pairs]
 
 
-def _custom_call(*operands: Any, call: Call) -> list[Any]:
+def _custom_call(*operands: Any, call: Call, target: str = targets.PLAIN) -> list[Any]:
     placement = {}
     if operands and (first := jax.typeof(operands[0])).mat.varying:
         # Under `shard_map`, a result varies between devices as the operands do.
         sharding = jax.NamedSharding(first.sharding.mesh, _jax.P())
         placement = {"sharding": sharding, "manual_axis_type": first.mat}
     types = [_jax.ShapeDtypeStruct(*result, **placement) for result in call.results]
-    written = [index for index, array in enumerate(call.declared_operands) if array.mutable]
-    operands = tuple(  # so that XLA need neither keep nor compute the elements of a Shape
+    buffers = tuple(  # so that XLA need neither keep nor compute the elements of a Shape
         jnp.zeros((0, *operand.shape), operand.dtype) if array.shape_only else operand
         for array, operand in zip(call.declared_operands, operands, strict=True)
     )
     function = jax.ffi.ffi_call(
-        TARGET,
+        target,
         types,
         has_side_effect=call.has_effect,
-        input_layouts=_layouts(call.declared_operands, operands),
+        input_layouts=_layouts(call.declared_operands, buffers),
         output_layouts=_layouts(call.declared_results, types),
-        input_output_aliases={
-            index: at for at, index in enumerate(written, len(types) - len(written))
-        },
+        input_output_aliases=call.aliases,
     )
-    return list(function(*operands, call=np.frombuffer(call.encoded, np.int64)))
+    made = list(function(*buffers, call=np.frombuffer(call.encoded, np.int64)))
+    shardings = [jax.typeof(operand).sharding for operand in operands]
+    if not any(any(sharding.spec) for sharding in shardings):
+        return made
+    axes = call.batch_axes(operands)
+    typed = partitioning.with_explicit_sharding(operands, made, axes) if axes else made
+    for index, at in call.aliases.items():
+        if not shardings[index].mesh.empty:
+            typed[at] = _jax.reshard(made[at], shardings[index])
+    return typed
 
 
 def _abstract_eval(*types: Any, call: Call) -> tuple[list[Any], frozenset[Any]]:
@@ -116,7 +128,25 @@ def _lower(context: Any, *operands: Any, call: Call) -> Any:
         )
     if internals.is_exporting(context) and len(results.returned(call.op)) > 1:
         internals.write_named_tuple(results.tuple_type(call.op), results.serialized_name(call.op))
-    return internals.lower_fun(_custom_call)(context, *operands, call=call)
+    is_capturable = (
+        "cuda" in context.module_context.platforms
+        and not internals.is_exporting(context)
+        and targets.is_capturable(call.op, (*context.avals_in, *context.avals_out))
+    )
+    may_split = internals.is_partitioned(context) and not internals.is_partly_manual(context)
+    if may_split and partitioning.is_available and (axes := call.batch_axes(context.avals_in)):
+        declared = *call.declared_operands, *call.declared_results
+        site = partitioning.Site(
+            np.frombuffer(call.encoded, np.int64).tolist(),
+            [(None,) * it.shape_only + own for it, own in zip(declared, axes, strict=True)],
+            [array.fortran for array in declared],
+            list(call.aliases.items()),
+            is_capturable,
+        )
+        return partitioning.lower(context, operands, call.declared_operands, site)
+    target = targets.CAPTURABLE if is_capturable else targets.PLAIN
+    emit = functools.partial(_custom_call, target=target)
+    return internals.lower_fun(emit)(context, *operands, call=call)
 
 
 def _batch(axis: Any, operands: Any, dims: Any, *, call: Call) -> tuple[list[Any], list[Any]]:
@@ -124,15 +154,26 @@ def _batch(axis: Any, operands: Any, dims: Any, *, call: Call) -> tuple[list[Any
     if all(dim is None for dim in dims) and not call.is_random:
         return bind(call, operands), [None] * len(call.results)
     has_room = all(len(shape) < MAX_AXES for shape, _ in call.results)
-    if has_room and not call.is_random and not internals.sharded_over(axis):
+    if has_room and not call.is_random:
         declared = call.declared_operands, call.declared_results
         if joined := batching.join(call.op, *declared, operands, dims, axis.size):
             grown = tuple(
                 ((*shape[:dim], axis.size, *shape[dim:]), dtype)
                 for (shape, dtype), dim in zip(call.results, joined.dims, strict=True)
             )
-            return bind(dataclasses.replace(call, results=grown), joined.operands), joined.dims
+            whole = dataclasses.replace(call, results=grown)
+            if _stays_sharded(axis, whole, joined):
+                return bind(whole, joined.operands), joined.dims
     return _each_item(axis, operands, dims, call)
+
+
+def _stays_sharded(axis: Any, call: Call, joined: batching.Joined) -> bool:
+    """Whether one call's results would have the explicit mesh axes of the mapped axis, if any."""
+    if not (names := internals.sharded_over(axis)):
+        return True
+    types, _ = _abstract_eval(*map(jax.typeof, joined.operands), call=call)
+    specs = [kind.sharding.spec[dim] for kind, dim in zip(types, joined.dims, strict=True)]
+    return all(names in (entry, (entry,)) for entry in specs)
 
 
 def _each_item(axis: Any, operands: Any, dims: Any, call: Call) -> tuple[list[Any], list[Any]]:
@@ -162,7 +203,7 @@ def _each_item(axis: Any, operands: Any, dims: Any, call: Call) -> tuple[list[An
     return each(*given), [0] * len(call.results)
 
 
-_primitive = internals.Primitive(TARGET)
+_primitive = internals.Primitive(targets.PLAIN)
 _primitive.multiple_results = True
 _primitive.def_impl(_custom_call)
 _primitive.def_effectful_abstract_eval(_abstract_eval)
