@@ -24,6 +24,7 @@ SHARED_WITH_PYTHON = (
     "check/plan.h",
     "check/regions.h",
     "frame/python_plan.h",
+    "numba/host.h",
 )
 
 # Used when no GPU is visible and none is asked for. Each further architecture adds minutes to the

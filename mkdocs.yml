@@ -55,6 +55,7 @@ nav:
       - torch.md
       - frameworks.md
       - paddle.md
+      - numba.md
       - devices.md
       - migrating.md
       - libquant.md

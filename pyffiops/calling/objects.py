@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any, NoReturn, Self
 
+from pyffiops.calling.op import numba_type
 from pyffiops.core import native
 
 
@@ -39,6 +40,10 @@ class Object(native.Object):  # type: ignore[misc]
         return (
             f"<{'closed ' * self.closed}{self.__module__}.{type(self).__name__} at {id(self):#x}>"
         )
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba_type(self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(

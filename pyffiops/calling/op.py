@@ -96,6 +96,10 @@ class Op(native.Op):  # type: ignore[misc]
             self.__prepare_scriptable__()
         return self._signature
 
+    @property
+    def _numba_type_(self) -> Any:
+        return numba_type(self)
+
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
         from pyffiops.calling.introspection import python_signature
@@ -124,6 +128,13 @@ class Op(native.Op):  # type: ignore[misc]
         """
         shapes: list[Any] = self._output_shapes(runtime.KINDS[device].type, *args, **kwargs)
         return shapes
+
+
+def numba_type(value: object) -> Any:
+    """Return the type of an op or an object in Numba, whose compiler asks for it."""
+    if sys.modules.get("numba") is None:
+        raise AttributeError("_numba_type_")
+    return importlib.import_module("pyffiops.frameworks.numba.adapter").type_of(value)
 
 
 @functools.cache

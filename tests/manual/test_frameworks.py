@@ -5,6 +5,7 @@ import runpy
 import sys
 
 import pytest
+from support.building import run_python
 from support.pages import ROOT, code
 
 
@@ -42,3 +43,11 @@ def test_the_page_on_paddle(tmp_path):
     script = tmp_path / "manual.py"
     script.write_text("\n".join(code("docs/paddle.md", "python")))
     runpy.run_path(str(script))
+
+
+def test_the_page_on_numba(tmp_path, monkeypatch):
+    pytest.importorskip("numba")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ops.cpp").write_text("\n".join(code("docs/numba.md", "cpp")))
+    (tmp_path / "manual.py").write_text("\n".join(code("docs/numba.md", "python")))
+    run_python("import manual", cwd=tmp_path)  # Numba's threads would not survive a later fork
