@@ -16,6 +16,7 @@ _COMMANDS = {
     "inspect": "list a plugin's ops without running its code",
     "build": "compile sources and objects into a plugin",
     "check": "test a plugin with calls generated from its signatures",
+    "export": "write a library of a plugin's ops for programs without Python",
     "stubs": "print a .pyi file for a plugin",
     "new": "write a small package to start from",
     "quantize": "quantize a model for transformers, llama.cpp or libquant",

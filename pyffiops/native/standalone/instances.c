@@ -89,7 +89,8 @@ Instance *instance_new(Call *call, const Parameter *output, void *pointer) {
         return instance;
     }
     after_work_on(device, output->destroy, pointer);
-    call_fail(call, PFO_MEMORY_ERROR, "out of memory for its output %s.", output->name);
+    invocation_fail(&call->check.invocation, PFO_MEMORY_ERROR, "out of memory for its output %s.",
+                    output->name);
     return NULL;
 }
 

@@ -57,12 +57,12 @@ def _needed_first(names: Sequence[str], left: dict[str, Dependency]) -> Iterator
             yield dependency
 
 
-def root(plugin: ElfFile, paths: Sequence[bytes]) -> bytes:
+def root(plugin: ElfFile, paths: Sequence[bytes], rpath: bytes = b"") -> bytes:
     """Return a library for the plugin's architecture that does nothing but need these files."""
     names, tags = b"\0", []
-    for path in paths:
-        tags.append((elf.DT_NEEDED, len(names)))
-        names += path + b"\0"
+    for tag, text in (*((elf.DT_NEEDED, p) for p in paths), *[(elf.DT_RPATH, rpath)] * bool(rpath)):
+        tags.append((tag, len(names)))
+        names += text + b"\0"
     tags_at = elf.HEADER.size + 3 * elf.SEGMENT.size
     symbols_at = tags_at + elf.TAG.size * (len(tags) + 4)
     names_at = symbols_at + elf.SYMBOL.size

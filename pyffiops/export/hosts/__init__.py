@@ -1,0 +1,6 @@
+"""The kinds of program that an exported library serves. Each is a folder here: see `parts.Host`."""
+
+HOSTS = {
+    "C": "c",
+}
+"""Each host's title, and its folder."""

@@ -1,0 +1,88 @@
+/* Reads DLTensors, and makes them for outputs. */
+#include "host.h"
+
+enum { ALIGNMENT = 64 };
+
+/* An output. On the CPU, its elements follow in the same block. */
+typedef struct Owned {
+    DLTensor tensor;
+    const Device *device;
+    void *memory;    /* on the device */
+    int64_t sizes[]; /* the shape, and then the strides */
+} Owned;
+
+int dtype_of_dlpack(DLDataType type) {
+    unsigned bytes = (unsigned)type.bits * type.lanes / 8;
+    if (type.code >= DLPACK_CODES || bytes > LARGEST_ELEMENT) return PFO_NO_DTYPE;
+    int dtype = dtypes_by_dlpack[type.code][bytes];
+    DLDataType known = dlpack_types[dtype];
+    return known.bits == type.bits && known.lanes == type.lanes ? dtype : PFO_NO_DTYPE;
+}
+
+/* Pinned memory is the CPU's, and managed memory the GPU's. */
+int device_of_dlpack(DLDevice device) {
+    if (device.device_type == kDLCUDAHost || device.device_type == kDLROCMHost) return PFO_CPU;
+    return device.device_type == kDLCUDAManaged ? PFO_CUDA : (int)device.device_type;
+}
+
+void describe_tensor(const DLTensor *given, Tensor *tensor) {
+    *tensor = (Tensor){.data = given->data,
+                       .offset = (int64_t)given->byte_offset,
+                       .dtype = dtype_of_dlpack(given->dtype),
+                       .ndim = given->ndim,
+                       .shape = given->shape,
+                       .strides = given->strides,
+                       .device = device_of_dlpack(given->device),
+                       .device_index = given->device.device_id,
+                       .object = (void *)given};
+}
+
+static COLD int out_of_memory(Call *call, int output, size_t bytes) {
+    return call_fail(call, PFO_MEMORY_ERROR, "out of memory for the %zu bytes of its output %s.",
+                     bytes, call->check.plan->parameters[output].name);
+}
+
+int allocate_tensor(Call *call, int output, UNUSED int64_t item, Tensor *tensor) {
+    int ndim = tensor->ndim;
+    size_t head = sizeof(Owned) + 2 * ndim * sizeof(int64_t), bytes = dtype_sizes[tensor->dtype];
+    for (int i = 0; i < ndim; i++) bytes *= (size_t)tensor->shape[i];
+    const Device *device = tensor->device == PFO_CPU ? NULL : call->scope.device;
+    Owned *owned = malloc(device ? head : head + ALIGNMENT + bytes);
+    if (!owned) return out_of_memory(call, output, bytes);
+    owned->device = device;
+    owned->memory = NULL;
+    int error = device && bytes ? device_allocate(device, call->stream, bytes, &owned->memory) : 0;
+    if (error) {
+        free(owned);
+        invocation_device_failed(&call->check.invocation, "allocating an output", error);
+        return -1;
+    }
+    int64_t *shape = owned->sizes, *strides = shape + ndim, count = 1;
+    for (int i = ndim - 1; i >= 0; i--) {
+        shape[i] = tensor->shape[i];
+        strides[i] = tensor->strides ? tensor->strides[i] : count;
+        count *= shape[i] ? shape[i] : 1;
+    }
+    char *end = (char *)owned + head;
+    tensor->data = device ? owned->memory : end + (-(uintptr_t)end & (ALIGNMENT - 1));
+    tensor->object = &owned->tensor;
+    owned->tensor = (DLTensor){.data = tensor->data,
+                               .device = {(DLDeviceType)tensor->device, tensor->device_index},
+                               .ndim = ndim,
+                               .dtype = dlpack_types[tensor->dtype],
+                               .shape = shape,
+                               .strides = strides};
+    return 0;
+}
+
+void free_tensor(DLTensor *tensor, void *stream) {
+    Owned *owned = (Owned *)tensor;
+    if (owned && owned->memory) {
+        const Device *device = owned->device;
+        DeviceScope scope;
+        if (device_enter(&scope, device->type, device->index) == 0)
+            device->table->free(device->index, device_stream(device, stream), owned->memory);
+        device_leave(&scope);
+    }
+    free(owned);
+}
