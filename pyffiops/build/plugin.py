@@ -91,6 +91,8 @@ class Plugin:
         scratch: Mapping[str, str] | None = None,
         grad: str | None = None,
         error: str | None = None,
+        batched: str | None = None,
+        capturable: bool = False,
     ) -> None:
         """Declare an op whose kernels call existing functions.
 
@@ -109,9 +111,21 @@ class Plugin:
             scratch: Workspace for the call, by name, as in `{"work": "float32[N]"}`.
             grad: The name of its gradient op.
             error: The name of a C function that turns a status into a message.
+            batched: The variadic axes along which items are independent, as for `PFO_BATCHED`.
+            capturable: Whether XLA may replay its GPU calls from a graph, as for `PFO_CAPTURABLE`.
         """
         calls = {"cpu": cpu, "cuda": cuda, "rocm": rocm, "each": each}
-        self._shim.add_op(name, signature, doc, calls, scratch, grad, error)
+        self._shim.add_op(
+            name,
+            signature,
+            doc,
+            calls,
+            scratch,
+            grad,
+            error,
+            batched=batched,
+            capturable=capturable,
+        )
 
     def type(self, name: str, destroy: str, doc: str = "") -> None:
         """Declare a class whose objects are the pointers that the function `destroy` takes.

@@ -5,17 +5,18 @@ Only an elementwise op and `PFO_BATCHED` promise that. Any other call has no bat
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import arguments, inference
+from pyffiops.frameworks import arguments, gradients, inference
 from pyffiops.frameworks.arguments import Place, Values
 from pyffiops.frameworks.inference import Layout
 from pyffiops.signature.shapes import Bindings
 
 Axes = tuple[int | None, ...]
 """For each axis of an array, which of the call's batch axes it is, if any."""
+Binder = Callable[[Op, Values], Bindings]
 
 
 class Split(NamedTuple):
@@ -44,12 +45,23 @@ class Source(NamedTuple):
     """For each array of the derivative, the parameter or output of `op` that has its shape."""
 
 
-def check(op: Op, values: Values, devices: Sequence[str], out: Any = None) -> Checked:
-    """Check a call whose arrays are `Layout`s, and find its batch axes."""
-    sizes, outputs = _infer(op, values, devices, out)
+def check(
+    op: Op,
+    values: Values,
+    devices: Sequence[str],
+    out: Any = None,
+    bind: Binder = inference.bind_sizes,
+    *,
+    with_gradient: bool = False,
+) -> Checked:
+    """Check a call whose arrays are `Layout`s, and find its batch axes.
+
+    `with_gradient` keeps only those along which its gradient ops may be split as well.
+    """
+    sizes, outputs = _infer(op, values, devices, out, bind)
     arrays = dict(layouts(op, values, outputs))
-    split = _declared(op, sizes, arrays)
-    if split is None or not holds_for_parts(op, values, outputs, split, devices):
+    split = None if with_gradient and not _passes_on_always(op) else _declared(op, sizes, arrays)
+    if split is None or not _holds_for_parts(op, values, outputs, split, devices, bind):
         split = _whole(arrays)
     return Checked(outputs, split)
 
@@ -61,9 +73,9 @@ def of_derivative(
 
     An output that lacks one, such as the gradient of a weight, is the sum of those of the parts.
     """
-    if not (may_split(source.op) and passes_on(source.op, op)):
+    if not (may_split(source.op) and _passes_on(source.op, op)):
         return Split((), {})
-    _, outputs = _infer(op, values, devices, out)
+    _, outputs = _infer(op, values, devices, out, inference.bind_sizes)
     arrays = dict(layouts(op, values, outputs))
     whole = _whole(arrays)
     sizes, known = check(source.op, source.values, devices).split
@@ -76,7 +88,8 @@ def of_derivative(
         if len(own) != len(shape) or resized(shape, own, sizes) != shape:
             return whole
     split = Split(sizes, axes)
-    return split if holds_for_parts(op, values, outputs, split, devices) else whole
+    holds = _holds_for_parts(op, values, outputs, split, devices, inference.bind_sizes)
+    return split if holds else whole
 
 
 def shapes_from(op: Op) -> dict[str, str]:
@@ -85,7 +98,7 @@ def shapes_from(op: Op) -> dict[str, str]:
     return {f"d_{name}": name for name in names} | {name: name for name in names}
 
 
-def passes_on(op: Op, derivative: Op) -> bool:
+def _passes_on(op: Op, derivative: Op) -> bool:
     """Whether the derivative of an op that may be split may be split too.
 
     A true derivative's items are as independent as the op's. One that is made up need not be.
@@ -99,6 +112,15 @@ def passes_on(op: Op, derivative: Op) -> bool:
         and "straight_through" not in other.traits
         for other in others
     )
+
+
+def _passes_on_always(op: Op) -> bool:
+    chain = [op]
+    while (gradient := gradients.gradient_of(chain[-1])) and gradient.op not in chain:
+        if not _passes_on(chain[-1], gradient.op):
+            return False
+        chain.append(gradient.op)
+    return True
 
 
 def layouts(op: Op, values: Values, outputs: Values) -> Iterator[tuple[Place, Layout]]:
@@ -125,8 +147,8 @@ def _is_repeatable(op: Op) -> bool:
     return is_sized and not (is_random or has_state)
 
 
-def holds_for_parts(
-    op: Op, values: Values, outputs: Values, split: Split, devices: Sequence[str]
+def _holds_for_parts(
+    op: Op, values: Values, outputs: Values, split: Split, devices: Sequence[str], bind: Binder
 ) -> bool:
     """Whether a part is a valid call that differs from the whole in its batch axes alone.
 
@@ -134,10 +156,10 @@ def holds_for_parts(
     """
     signature = op.description.signature
     written = arguments.arrays(filter(arguments.is_mutable, signature.parameters), values)
-    if any(not has_every_axis(split, place) for place, _ in written):
+    if any(not _has_every_axis(split, place) for place, _ in written):
         return False
     out = tuple(False if it is None else None for it in outputs.values())
-    named = inference.bind_sizes(op, values).axis_sizes()
+    named = bind(op, values).axis_sizes()
     for size in (0, 1, 2) if signature.conditions else (1,):
         wanted = {
             place: Layout(it.dtype, resized(it.shape, split.axes[place], [size] * len(split.sizes)))
@@ -146,7 +168,7 @@ def holds_for_parts(
         inputs = [wanted[place] for place, _ in arguments.arrays(signature.parameters, values)]
         part = arguments.with_arrays(signature.parameters, values, inputs)
         try:
-            sizes, found = _infer(op, part, devices, out)
+            sizes, found = _infer(op, part, devices, out, bind)
         except ValueError:
             return False
         if dict(layouts(op, part, found)) != wanted or sizes.axis_sizes() != named:
@@ -154,7 +176,7 @@ def holds_for_parts(
     return True
 
 
-def has_every_axis(split: Split, place: Place) -> bool:
+def _has_every_axis(split: Split, place: Place) -> bool:
     return sum(axis is not None for axis in split.axes[place]) == len(split.sizes)
 
 
@@ -163,8 +185,10 @@ def resized(shape: Sequence[Any], axes: Axes, sizes: Sequence[Any]) -> tuple[Any
     return tuple(n if axis is None else sizes[axis] for n, axis in zip(shape, axes, strict=True))
 
 
-def _infer(op: Op, values: Values, devices: Sequence[str], out: Any) -> tuple[Bindings, Values]:
-    kernel, sizes = inference.choose_kernel(op, values, devices), inference.bind_sizes(op, values)
+def _infer(
+    op: Op, values: Values, devices: Sequence[str], out: Any, bind: Binder
+) -> tuple[Bindings, Values]:
+    kernel, sizes = inference.choose_kernel(op, values, devices), bind(op, values)
     if op.description.signature.needs_shape_function:
         shapes = inference.computed_shapes(op, kernel, values)
     else:

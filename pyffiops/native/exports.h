@@ -63,7 +63,7 @@ int pfo_device_locate(int type, uintptr_t address, int *index);
 void pfo_device_await(int type, int index, uintptr_t event);
 int pfo_device_explain(int type, int error, char *text, size_t size);
 
-uintptr_t pfo_xla_handler(int device);
+uintptr_t pfo_xla_handler(int device, bool is_capturable);
 bool pfo_xla_add_kernel(int64_t key, uintptr_t plan, int kernel);
 typedef const int64_t *(*PfoXlaTranslator)(const int64_t *, size_t, char *, size_t);
 bool pfo_xla_set_translator(PfoXlaTranslator function);

@@ -49,11 +49,14 @@ class Shim:
         scratch: object = None,
         grad: str | None = None,
         error: str | None = None,
+        *,
+        batched: str | None = None,
+        capturable: bool = False,
     ) -> None:
         op = declared_ops.read(name, text, doc, calls, scratch, grad, error)
         if name in self.ops:
             raise BuildError(f"op {name} is declared twice.")
-        self.ops[name] = op
+        self.ops[name] = op._replace(traits=declared_ops.traits(batched, capturable))
 
     def add_class(self, name: str, destroy: str, doc: str) -> None:
         if not all(isinstance(each, str) for each in (name, destroy, doc)):

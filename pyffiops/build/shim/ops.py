@@ -32,11 +32,21 @@ class Op(NamedTuple):
     grad: str | None
     error: str | None
     """The function that turns a failing status into words."""
+    traits: tuple[str, ...] = ()
+    """The strings of its TRAIT records."""
 
 
 def check_name(name: str, of: str) -> None:
     if not (name.isidentifier() and name.isascii()):
         raise BuildError(f"{name!r} cannot name {of}: use ASCII letters, digits and `_`.")
+
+
+def traits(batched: object, capturable: object) -> tuple[str, ...]:
+    if not isinstance(batched, (str, type(None))) or not isinstance(capturable, bool):
+        raise TypeError("an op's batched is a string, and its capturable is True or False.")
+    if batched is not None:
+        check_name(batched, "batch axes")
+    return (*[f"batched={batched}"] * (batched is not None), *["capturable"] * capturable)
 
 
 def is_function_name(text: str) -> bool:

@@ -22,7 +22,7 @@ _ffi: Any = jax.ffi
 
 for _device, _platform in (("cpu", "cpu"), ("cuda", "CUDA"), ("rocm", "ROCM")):
     for _target in (PLAIN, CAPTURABLE):
-        _handler = ctypes.c_void_p(lib.pfo_xla_handler(DEVICES[_device]))
+        _handler = ctypes.c_void_p(lib.pfo_xla_handler(DEVICES[_device], _target == CAPTURABLE))
         _ffi.register_ffi_target(_target, _ffi.pycapsule(_handler), platform=_platform)
 
 
@@ -38,4 +38,4 @@ def is_capturable(op: Op, arrays: Iterable[Any]) -> bool:
     )
     # XLA refuses a graph that is empty, as that of a call on empty arrays may be.
     has_work = all(0 not in array.shape for array in arrays)
-    return is_declared and has_work and not (uses_host or "random" in description.traits)
+    return is_declared and has_work and not (uses_host or description.traits & {"random", "debug"})

@@ -1,5 +1,9 @@
 """Ops in torch. What only some ops need, such as writing or drawing, is imported on use."""
 
+import sys
+from collections.abc import Iterable
+from typing import Any
+
 import torch
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -16,3 +20,16 @@ class Unheard(str):
 
 def autocast_is_on() -> bool:
     return torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+
+
+def dtensor_type() -> Any:
+    """Return `DTensor`, or None if the program has not imported it, which takes a second."""
+    return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", None)
+
+
+def has_dtensor(arguments: Iterable[Any]) -> bool:
+    kind = dtensor_type()
+    return kind is not None and any(
+        has_dtensor(it) if isinstance(it, (list, tuple)) else isinstance(it, kind)
+        for it in arguments
+    )

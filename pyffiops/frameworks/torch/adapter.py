@@ -16,6 +16,7 @@ from pyffiops.frameworks.torch import (
     Unheard,
     autocast_is_on,
     autograd,
+    has_dtensor,
     kernels,
     operators,
     private,
@@ -69,6 +70,8 @@ def _call_plain_op(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str,
         )
     if like is not None and not isinstance(like, _TENSORS):
         raise TypeError(f"{reason}, so like must be a tensor, not {type(like).__name__}.")
+    if has_dtensor((*values.values(), out)):
+        return _call_on_dtensors(op, values, out)
     if not isinstance(reason, RequiresGrad):
         return _call_operator(reason, op, values, out, like)
     values = operands.complete(op, values if like is None else values | {"like": like})
@@ -78,6 +81,23 @@ def _call_plain_op(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str,
     parameters = op.description.signature.parameters
     with torch.no_grad() if _has_marks(out) else contextlib.nullcontext():
         return op(**values | arguments.map_arrays(parameters, values, torch.Tensor.detach), out=out)
+
+
+def _call_on_dtensors(op: Op, values: Values, out: Any) -> Any:
+    from pyffiops.frameworks.torch import dtensors, operands, outputs
+
+    def run(local: Values) -> Values:
+        return arguments.from_result(op, op(**local))
+
+    values = operands.complete(op, arguments.check_attributes(op, values, _SYMBOLS))
+    if out is not None:
+        _refuse_gradients(op, values)
+    results = dtensors.call(op, values, run) if has_dtensor(values.values()) else run(values)
+    if out is not None:
+        returned, copies = outputs.pair_out(op.full_name, tuple(results.values()), out)
+        dtensors.copy_out(op, copies, arguments.mutated(op, values))
+        results = dict(zip(results, returned, strict=True))
+    return arguments.as_result(op, results)
 
 
 def _has_marks(out: Any) -> bool:

@@ -14,7 +14,9 @@ from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.torch import (
     RequiresGrad,
     autograd,
+    dtensor_type,
     fakes,
+    has_dtensor,
     private,
     schema,
     stored,
@@ -54,7 +56,7 @@ class Kernels:
         self._writes = any(map(arguments.is_mutable, self.signature.parameters))
         # Recomputed, a call would draw anew, or find its `Mut` arrays as it left them.
         self._must_save = self._is_random or bool(self._writes and self.signature.outputs)
-        self._is_ordered = False
+        self._is_ordered = self._knows_dtensors = False
         self._tensor_floats: list[str] = []
         self._has_scalars = any(not output.array for output in self.signature.outputs)
         # torch can write in place only for an operator that returns tensors of known sizes.
@@ -85,6 +87,8 @@ class Kernels:
         library.impl(name, self._under_vmap, vmap_key)
         library.impl(name, self._under_vectorized_autograd, "Batched")
         torch.library.register_fake(self.overload, self._fake, lib=library)
+        self._library = library
+        self._meet_dtensors()
         if self._must_save:
             from pyffiops.frameworks.torch import randomness
 
@@ -128,8 +132,27 @@ class Kernels:
             return schema.as_result(self.call(values))
 
     def _autograd(self, reason: str, values: Values) -> Any:
+        if has_dtensor(values.values()):
+            return self._on_dtensors(values)
         route = None if isinstance(reason, RequiresGrad) else self._redispatch
         return schema.as_result(autograd.run(self.op, values, route))
+
+    def _meet_dtensors(self) -> None:
+        """Take the calls on DTensors that skip the Autograd key, as those in inference mode do."""
+
+        @torch.no_grad()
+        def rule(kind: Any, overload: Any, types: Any, args: Any, kwargs: Any) -> Any:
+            return self._on_dtensors(schema.read(self.op, args, kwargs))
+
+        if not self._knows_dtensors and (kind := dtensor_type()):
+            self._knows_dtensors = True
+            torch.library.register_torch_dispatch(self.overload, kind, rule, lib=self._library)
+
+    def _on_dtensors(self, values: Values) -> Any:
+        from pyffiops.frameworks.torch import dtensors
+
+        self._meet_dtensors()
+        return schema.as_result(dtensors.call(self.op, values, self.call))
 
     def _redispatch(self, op: Op, values: Values) -> Values:
         return self.call(values) if op is self.op else self._dispatch(op, values)

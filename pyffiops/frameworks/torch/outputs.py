@@ -52,6 +52,17 @@ def copy_out(
     op_name: str, results: tuple[Any, ...], out: Any, mutated: dict[str, torch.Tensor]
 ) -> tuple[Any, ...]:
     """Return what the call returns. `mutated` has the tensors of `Mut` parameters, by label."""
+    returned, copies = pair_out(op_name, results, out)
+    written = mutated | {label: target for label, target, _ in copies}
+    if copies and len(written) > 1:
+        aliasing.check(op_name, " ".join(written), list(written.values()), [c[2] for c in copies])
+    for _, target, result in copies:
+        target.copy_(result)
+    return returned
+
+
+def pair_out(op_name: str, results: tuple[Any, ...], out: Any) -> tuple[tuple[Any, ...], Copies]:
+    """Check `out=`. Return what the call returns, and what has to be copied for that."""
     is_bare = len(results) == 1 and (isinstance(results[0], list) or not isinstance(out, tuple))
     copies: Copies = []
     if is_bare:
@@ -60,12 +71,7 @@ def copy_out(
         returned = tuple(_pair(op_name, "out", list(results), out, copies))
     else:
         raise ValueError(f"{op_name}(): out must give {len(results)} outputs.")
-    written = mutated | {label: target for label, target, _ in copies}
-    if copies and len(written) > 1:
-        aliasing.check(op_name, " ".join(written), list(written.values()), [c[2] for c in copies])
-    for _, target, result in copies:
-        target.copy_(result)
-    return returned
+    return returned, copies
 
 
 def _pair(op_name: str, label: str, result: Any, target: Any, copies: Copies) -> Any:

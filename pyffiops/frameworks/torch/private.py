@@ -83,6 +83,9 @@ FEATURES = {
         "is_jit_tracing": "_C:_is_tracing",
         "_transforms": "_C._functorch:get_interpreter_stack",
     },
+    "DTensor's implicit_replication": {
+        "dtensor_dispatcher": "distributed.tensor:DTensor._op_dispatcher",
+    },
     "the profiler": {
         "ProfilerRange": "_C._profiler:_RecordFunctionFast",
         "_profiler": "autograd.profiler:",

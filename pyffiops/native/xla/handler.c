@@ -227,7 +227,7 @@ static XlaError *enter_device(const XlaFrame *frame, Invocation *invocation, Dev
 }
 
 static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words,
-                         const KnownKernel *known) {
+                         const KnownKernel *known, uint32_t traits) {
     int64_t slots = words[2], values = words[3], names = words[4];
     Invocation invocation;
     Reader reader = {frame,
@@ -258,6 +258,10 @@ static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words
         check_site(reader.site, known->plan, known->kernel, &invocation);
         invocation_run(&invocation, known->kernel->function);
         unstage(reader.staged, &invocation);
+        /* XLA cannot replay an allocation. This fails even where it made no graph of the call. */
+        if (UNLIKELY(traits) && atomic_load(&invocation.scratch))
+            invocation_fail(&invocation, PFO_RUNTIME_ERROR,
+                            "it is declared PFO_CAPTURABLE, but its kernel uses scratch memory.");
     }
     int status = atomic_load(&invocation.status);
     invocation_end(&invocation);
@@ -266,7 +270,8 @@ static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words
     return status == PFO_OK ? error : failure(frame, status, op, invocation.message);
 }
 
-static XlaError *dispatch(const XlaFrame *frame, int device, const XlaArray *call) {
+static XlaError *dispatch(const XlaFrame *frame, int device, const XlaArray *call,
+                          uint32_t traits) {
     const int64_t *words = call->data;
     bool is_known = false;
     const KnownKernel *kernel = find_kernel(words[KEY_WORD], device, &is_known);
@@ -276,15 +281,15 @@ static XlaError *dispatch(const XlaFrame *frame, int device, const XlaArray *cal
         if (!words) return report(frame, PFO_VALUE_ERROR, message);
         kernel = find_kernel(words[KEY_WORD], device, &is_known);
     }
-    return execute(frame, device, words, kernel);
+    return execute(frame, device, words, kernel, traits);
 }
 
-static NOINLINE FLATTEN XlaError *handle(const XlaFrame *frame, int device) {
+static NOINLINE FLATTEN XlaError *handle(const XlaFrame *frame, int device, uint32_t traits) {
     for (XlaExtension *extension = frame->extensions; extension; extension = extension->next) {
         if (extension->type != XLA_METADATA_EXTENSION) continue;
         XlaMetadata *metadata = ((XlaMetadataRequest *)extension)->metadata;
         metadata->version = (XlaVersion){sizeof(XlaVersion), NULL, XLA_API_MAJOR, XLA_API_MINOR};
-        metadata->traits = 0;
+        metadata->traits = traits;
         return NULL;
     }
     if (frame->stage != XLA_EXECUTE) return NULL;
@@ -297,17 +302,21 @@ static NOINLINE FLATTEN XlaError *handle(const XlaFrame *frame, int device) {
                        "this program was made by a newer pyffiops. Upgrade pyffiops.");
     /* XLA's threads flush subnormals. The pool's threads take their mode from this one. */
     uint64_t mode = keep_subnormals();
-    XlaError *error = dispatch(frame, device, call);
+    XlaError *error = dispatch(frame, device, call, traits);
     set_float_mode(mode);
     return error;
 }
 
-#define HANDLER(name, type)                                                                        \
-    static XlaError *handle_##name(const XlaFrame *frame) { return handle(frame, type); }
-HANDLER(cpu, PFO_CPU)
-BUILT_IN_DEVICES(HANDLER)
+#define HANDLERS(name, type)                                                                       \
+    static XlaError *handle_##name(const XlaFrame *frame) { return handle(frame, type, 0); }       \
+    static XlaError *capture_##name(const XlaFrame *frame) {                                       \
+        return handle(frame, type, type == PFO_CPU ? 0 : XLA_COMMAND_BUFFER_COMPATIBLE);           \
+    }
+HANDLERS(cpu, PFO_CPU)
+BUILT_IN_DEVICES(HANDLERS)
 
-uintptr_t pfo_xla_handler(int device) {
-#define CHOOSE(name, type) device == type ? (uintptr_t)handle_##name:
-    return BUILT_IN_DEVICES(CHOOSE)(uintptr_t) handle_cpu;
+uintptr_t pfo_xla_handler(int device, bool is_capturable) {
+#define ADDRESS(name) (is_capturable ? (uintptr_t)capture_##name : (uintptr_t)handle_##name)
+#define CHOOSE(name, type) device == type ? ADDRESS(name):
+    return BUILT_IN_DEVICES(CHOOSE) ADDRESS(cpu);
 }

@@ -6,8 +6,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Returns the address of the handler for a PfoDevice. */
-uintptr_t pfo_xla_handler(int device);
+/* Returns the address of the handler for a PfoDevice. XLA may put the calls of one that is
+ * capturable in a CUDA graph, and replay them without calling it again. */
+uintptr_t pfo_xla_handler(int device, bool is_capturable);
 
 /* Makes one of a Plan's kernels known, for good, under the key by which compiled programs name it.
  * They hold no address, so they stay valid in other processes. Returns false if memory has run out.

@@ -353,6 +353,7 @@ def test_our_structs_are_laid_out_as_jaxlibs_are():
         "METADATA_EXTENSION": "Extension_Metadata",
         "EXECUTE": "ExecutionStage_EXECUTE",
         "ARRAY_ATTRIBUTE": "AttrType_ARRAY",
+        "COMMAND_BUFFER_COMPATIBLE": "HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE",
         "BOOL": "DataType_PRED",
         "INT32": "DataType_S32",
         "INT64": "DataType_S64",
