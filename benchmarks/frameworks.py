@@ -91,6 +91,18 @@ def with_torch(axpy: pyffiops.Op) -> None:
     report("torch, forward and backward", statements, scope, 5)
 
 
+def chain(op: Any, length: int) -> Any:
+    import jax
+
+    def run(x: Any) -> Any:
+        y = x
+        for _ in range(length):
+            y = op(x, y, 2.0)
+        return y
+
+    return jax.jit(run)
+
+
 def with_jax(axpy: pyffiops.Op) -> None:
     import jax
     import numpy as np
@@ -114,15 +126,6 @@ def with_jax(axpy: pyffiops.Op) -> None:
     def by_hand(x: Any, y: Any, alpha: float) -> Any:
         call: Any = jax.ffi.ffi_call("axpy", x)
         return call(x, y, alpha=np.float32(alpha))
-
-    def chain(op: Any, length: int) -> Any:
-        def run(x: Any) -> Any:
-            y = x
-            for _ in range(length):
-                y = op(x, y, 2.0)
-            return y
-
-        return jax.jit(run)
 
     x = jax.numpy.ones(8)
     for length in (1, 100):

@@ -123,7 +123,9 @@ def test_batch_axes_stay_sharded(ops, put):
         whole, rest = ops.parts(x, out=(None, False))
         flipped = ops.flip(put(CUBE, Shard(1), Shard(0)))
     doubled = ops.factor(2).apply(x)
-    assert sums.placements == whole.placements == doubled.placements == x.placements and rest is None
+    assert (
+        sums.placements == whole.placements == doubled.placements == x.placements and rest is None
+    )
     assert total.placements == (Shard(0), Shard(1))[: len(x.placements)]
     same(sums, CUBE.cumsum(0))
     same(total, CUBE.sum(0))
