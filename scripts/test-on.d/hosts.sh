@@ -1,0 +1,11 @@
+# Exported libraries in programs that have no Python: C, C++ and Rust, under sanitizers too, libtorch
+# and AOTInductor, and onnxruntime. Arguments go to pytest.
+
+main() {
+    install_system_packages build-essential libgsl-dev libzstd-dev
+    make_environment hosts rust=1.85
+    install_pyffiops quant
+    quietly pip install --no-compile --requirement "$root/tests/requirements.txt"
+    cd "$root"
+    PATH=$PATH:$environments/hosts/bin run_tests --slow -m slow tests/export "$@"
+}
