@@ -76,6 +76,10 @@ class _Writer:
 
     def _output_type(self, output: Parameter) -> str:
         """Without a switch, an output is absent only where the caller's `out` says so."""
+        if output.length:
+            return (
+                f"{self._builtin('tuple')}[{', '.join([self._item_type(output)] * output.length)}]"
+            )
         return self._type(output._replace(optional=bool(output.switch)))
 
     def object_class(self, name: str, doc: str, ops: list[OpDescription]) -> str:
@@ -123,7 +127,11 @@ class _Writer:
 
     def _item_type(self, parameter: Parameter) -> str:
         if parameter.array:
-            return self.array
+            return (
+                f"{self._builtin(parameter.number)} | {self.array}"
+                if parameter.number
+                else self.array
+            )
         if parameter.choices:
             return f"{self.typing}.Literal[{', '.join(map(_literal, parameter.choices))}]"
         if parameter.class_name:

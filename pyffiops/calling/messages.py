@@ -122,14 +122,15 @@ def cannot_allocate(
 
 
 def wrong_shape(op: Op, device: int, arguments: dict[str, Any]) -> None:
-    signature = op.description.signature
+    signature, strides = op.description.signature, {}
     for parameter in signature.parameters:
-        value = arguments[parameter.name]
-        if parameter.array and value is not None:
-            is_list = parameter.kind == "list[array]"
-            arguments[parameter.name] = [item[2] for item in value] if is_list else value[2]
+        name, value = parameter.name, arguments[parameter.name]
+        if parameter.kind == "list[array]" and value is not None:
+            arguments[name] = [item[2] for item in value]
+        elif parameter.array and isinstance(value, tuple):
+            _, _, arguments[name], strides[name] = value
     try:
-        shapes.output_shapes(signature, arguments)
+        shapes.Bindings(signature, arguments, strides=strides).output_shapes()
     except ValueError as error:
         raise ValueError(f"{op.full_name}(): {error}") from None
 
@@ -146,9 +147,9 @@ def _given_dtypes(op: Op, arguments: dict[str, Any]) -> Iterator[_Given]:
         name, value = parameter.name, arguments[parameter.name]
         if parameter.variable and value:
             yield _Given(name, parameter.variable, NAMES_BY_CODE[value], None)
-        elif parameter.array and value is not None:
+        elif parameter.array and isinstance(value, (tuple, list)):
             is_list = parameter.kind == "list[array]"
-            for item, (array, code, _) in enumerate(value if is_list else [value]):
+            for item, (array, code, *_) in enumerate(value if is_list else [value]):
                 label = f"{name}[{item}]" if is_list else name
                 yield _Given(
                     label, parameter.array.dtype, _dtype_name(array, code), array, parameter.array

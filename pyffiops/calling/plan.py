@@ -22,6 +22,9 @@ _ACTIONS = {
     "*": "multiply",
     "//": "divide",
     "%": "modulo",
+    "**": "power",
+    "&": "bits",
+    "/": "ratio",
     "==": "equal",
     "!=": "unequal",
     "<": "less",
@@ -29,7 +32,7 @@ _ACTIONS = {
     ">": "greater",
     ">=": "at_least",
 }
-_READS_A_PARAMETER = ("count", "present", "bool", "float", "str")
+_READS_A_PARAMETER = ("count", "present", "bool", "float", "str", "shape", "item", "stride")
 Row = dict[str, Any]
 Classes = dict[str, tuple[type, int]]
 """Each class of the plugin, with its record or its destructor."""
@@ -90,6 +93,9 @@ def make(
         "has_objects": any(each.class_name for each in signature.slots),
         "has_zeros": any_has("zeros"),
         "has_unusual_outputs": has_unusual_outputs,
+        "has_forms": any(p.array and p.array.forms for p in signature.parameters),
+        "reads_strides": signature.reads_strides,
+        "forms": tables.new("Form[]", tables.forms),
         "solutions": tables.new("Solution[]", solutions),
         "parameters": tables.new("Parameter[]", parameters),
         "nodes": tables.new("Node[]", tables.nodes),
@@ -117,13 +123,14 @@ class _Tables:
     def __init__(self, op: OpDescription, classes: Classes) -> None:
         self.signature = signature = op.signature
         self.classes = classes
-        axes = (axis for each in signature.slots if each.array for axis in each.array.axes)
-        parts = (part for whole in (*axes, *signature.conditions) for part in whole.walk())
+        wholes = (*signature.shaping, *signature.conditions)
+        parts = (part for whole in wholes for part in whole.walk())
         self.compared = {part.value for part in parts if part.operator == "float"}
         self.numbers = {p.name: number for number, p in enumerate(signature.parameters)}
         self.item_runs, self.same_length = dict(signature.item_runs), dict(signature.same_length)
         self.nodes: list[Row] = []
         self.axes: list[Row] = []
+        self.forms: list[Row] = []
         self.names: dict[tuple[str, bool], int] = {}
         self.kept: list[object] = []
 
@@ -150,42 +157,61 @@ class _Tables:
 
     def parameter(self, parameter: Parameter, *, is_output: bool) -> Row:
         array, name, kind = parameter.array, parameter.name, parameter.kind
-        axes = array.axes if array else ()
-        rows = [self._axis(axis) for axis in axes]
-        self.axes += rows
+        forms = [self._form(axes) for axes in (array.shapes if array else [()])]
         variable = array.dtype if array and array.is_generic else parameter.variable
-        checked = (r["name"] < 0 and a.operator != "..." for r, a in zip(rows, axes, strict=True))
+        unnamed = (row["node"] for row in self.axes[forms[0]["first_axis"] :] if row["name"] < 0)
+        checked = (self.nodes[node]["action"] != lib.NODE_FREE for node in unnamed)
+        integer = parameter.number or kind
         written = is_output or parameter.mutable_object or bool(array and array.mutable)
         placement = array.fortran * lib.FORTRAN | array.host * lib.ON_HOST if array else 0
         placement |= lib.SHAPE_ONLY if array and array.shape_only else 0
-        return self._rarities(parameter, is_output) | {
-            "name": self.text(name),
-            "kind": kind_code(kind),
-            "dtype": DTYPES[array.dtype].code if array and not variable else 0,
-            "variable": self.signature.variables.index(variable) if variable else -1,
-            "written": written,
-            "array_flags": written * lib.WRITTEN | placement,
-            "strided": bool(array and array.strided),
-            "optional": parameter.optional,
+        return (
+            self._rarities(parameter, is_output, forms)
+            | forms[0]
+            | {
+                "name": self.text(name),
+                "kind": kind_code(kind),
+                "dtype": DTYPES[array.dtype].code if array and not variable else 0,
+                "variable": self.signature.variables.index(variable) if variable else -1,
+                "written": written,
+                "array_flags": written * lib.WRITTEN | placement,
+                "strided": bool(array and array.strided),
+                "optional": parameter.optional,
+                "has_checks": not is_output and any(checked),
+                "same_length": self.numbers.get(self.same_length.get(name, ""), -1),
+                "binds": self._name(name, integer != "int")
+                if integer in ("int", "list[int]")
+                else -1,
+            }
+        )
+
+    def _form(self, axes: tuple[Expr, ...]) -> Row:
+        self.axes += map(self._axis, axes)
+        return {
             "first_axis": len(self.axes) - len(axes),
             "axis_count": len(axes),
             "run_position": next((place for place, axis in enumerate(axes) if axis.is_run), -1),
-            "has_checks": not is_output and any(checked),
-            "same_length": self.numbers.get(self.same_length.get(name, ""), -1),
-            "binds": self._name(name, kind != "int") if kind in ("int", "list[int]") else -1,
         }
 
-    def _rarities(self, parameter: Parameter, is_output: bool) -> Row:
+    def _rarities(self, parameter: Parameter, is_output: bool, forms: list[Row]) -> Row:
         array, followed = parameter.array, parameter.default_variable
         row: Row = {
             "is_seed": bool(array and array.seed),
             "zeros": bool(array and array.zeros),
             "is_made": is_output and (not array or array.dynamic),
             "is_compared": parameter.name in self.compared,
-            "switch_on": self.numbers.get(parameter.switch or "", -1),
+            "switch_on": self._node(parameter.switch) if parameter.switch else -1,
+            "number": kind_code(parameter.number) if parameter.number else 0,
             "length": -1 if parameter.length is None else parameter.length,
             "default_variable": self.signature.variables.index(followed) if followed else -1,
         }
+        if array and array.forms:
+            row |= {"first_form": len(self.forms), "form_count": len(forms)}
+            row["form_name"] = self._name(f"the form of {parameter.name}", True)
+            for form, (condition, _) in zip(forms, array.forms, strict=True):
+                self.forms.append(form | {"condition": self._node(condition) if condition else -1})
+        if is_output and (model := self.signature.ordered_like(parameter)):
+            row |= {"is_ordered": True, "ordered_like": self.numbers[model.name]}
         if parameter.choices:
             row["choices"] = self.new("char *[]", [*map(self.text, parameter.choices), ffi.NULL])
         if parameter.class_name:
@@ -195,10 +221,11 @@ class _Tables:
             row["counterparts"] = self.new("char[]", bytes([0, *codes]))
         return row
 
-    def solution(self, name: str, source: str, place: int, inverse: Expr) -> Row:
+    def solution(self, name: str, source: str, form: int, place: int, inverse: Expr) -> Row:
         return {
             "name": self._name(name, False),
             "parameter": self.numbers[source],
+            "form": form,
             "axis": place,
             "node": self._node(inverse),
         }
@@ -235,7 +262,7 @@ class _Tables:
         action, operands, value = expression.operator, expression.operands, expression.value
         if action == "tuple":
             return self._join(operands)
-        if action == "slice":
+        if action in ("slice", "replace"):
             return self._add(action, self._node(operands[0]), self._join(operands[1:]), True)
         if action == "if":
             truth, then, otherwise = map(self._node, operands)
@@ -252,9 +279,11 @@ class _Tables:
             value = ffi.cast("int64_t *", self.new("double *", value))[0]
         elif action == "text":
             value = int(ffi.cast("intptr_t", self.text(value)))
-        elif expression.compares_floats:
-            value = lib.COMPARES_FLOATS
+        elif action == "/" or any(operand.is_float for operand in operands):
+            value = lib.ON_FLOATS
         elif operands and operands[0].operator in ("str", "text"):
-            value = lib.COMPARES_STRINGS
+            value = lib.ON_STRINGS
         left, right = (*map(self._node, operands), -1, -1)[:2]
-        return self._add(action, left, right, expression.is_run, value or 0)
+        number = self._add(action, left, right, expression.is_run, value or 0)
+        self.nodes[number]["is_float"] = expression.is_float
+        return number

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from pyffiops.arrays import dtype_names
 from pyffiops.calling import attributes, elementwise, messages
@@ -19,6 +22,8 @@ What is absent is None, as is a `type[Q] = T` that follows `T`. Arguments may al
 tuple with False for each output to leave out, and None for the others.
 """
 
+_SYMBOLS = ("SymInt", "SymFloat", "SymBool")
+
 
 class Place(NamedTuple):
     """Where an array stands in a call."""
@@ -30,7 +35,25 @@ class Place(NamedTuple):
         return self.name if self.item is None else f"{self.name}[{self.item}]"
 
     def get(self, values: Values) -> Any:
-        return values[self.name] if self.item is None else values[self.name][self.item]
+        found = values[self.name] if self.item is None else values[self.name][self.item]
+        return found.value if type(found) is _StandIn else found
+
+
+class _StandIn:
+    """A number that has replaced an array, such as its index, where a real number might stand."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"<array {self.value}>"
+
+
+def is_number(parameter: Parameter, value: Any) -> bool:
+    """Whether a parameter such as `k: int | int32[B]` has been given its number."""
+    return bool(parameter.number) and (
+        isinstance(value, (numbers.Number, np.generic)) or type(value).__name__ in _SYMBOLS
+    )
 
 
 def match(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Values:
@@ -64,7 +87,9 @@ def check_attributes(op: Op, values: Values, symbols: tuple[type, ...] = ()) -> 
     prefix, checked = f"{op.full_name}(): ", dict(values)
     for parameter in op.description.signature.parameters:
         name, kind, given = parameter.name, parameter.item_kind, values[parameter.name]
-        if parameter.array or kind == "object":
+        if parameter.number and is_number(parameter, given):
+            kind = parameter.number
+        elif parameter.array or kind == "object":
             continue
         if given is None and (parameter.optional or parameter.default_variable):
             continue
@@ -129,9 +154,11 @@ def seeds(signature: Signature) -> list[str]:
 
 
 def has_objects(signature: Signature) -> bool:
-    """Whether a call takes or returns what no program can hold: an object, or returned text."""
-    returns_text = any(output.is_text for output in signature.outputs)
-    return returns_text or any(slot.class_name for slot in signature.slots)
+    """Whether a call takes or returns what no program can hold: an object, returned text, or
+    a list whose length the kernel chooses.
+    """
+    is_unsized = any(it.is_text or signature.is_open_list(it) for it in signature.outputs)
+    return is_unsized or any(slot.class_name for slot in signature.slots)
 
 
 def arrays(parameters: Iterable[Parameter], values: Values) -> Iterator[tuple[Place, Any]]:
@@ -143,8 +170,10 @@ def arrays(parameters: Iterable[Parameter], values: Values) -> Iterator[tuple[Pl
         if parameter.kind == "list[array]":
             for item, array in enumerate(value):
                 yield Place(parameter.name, item), array
-        else:
+        elif not parameter.number:
             yield Place(parameter.name, None), value
+        elif not is_number(parameter, value):
+            yield Place(parameter.name, None), Place(parameter.name, None).get(values)
 
 
 def is_mutable(parameter: Parameter) -> bool:
@@ -186,6 +215,10 @@ def map_arrays(
         value = values[parameter.name]
         if not parameter.array:
             value = frozen(value)
+        elif parameter.number:
+            for _, array in arrays([parameter], values):
+                value = change(array)
+                value = _StandIn(value) if is_number(parameter, value) else value
         elif value is not None or not (parameter.optional or parameter.array.seed):
             value = change(value) if parameter.kind == "array" else [change(it) for it in value]
         changed[parameter.name] = value
@@ -226,9 +259,13 @@ def read_skipped(op: Op, out: Any, reason: str) -> tuple[Any, ...] | None:
 
 def as_result(op: Op, outputs: Values) -> Any:
     """Return outputs as a plain call does: one as it is, several as a named tuple."""
-    if len(outputs) > 1:
-        return op._result_type(*outputs.values())
-    return next(iter(outputs.values()), None)
+    items = list(map(thawed, op.description.signature.outputs, outputs.values()))
+    return op._result_type(*items) if len(items) > 1 else next(iter(items), None)
+
+
+def thawed(output: Parameter, value: Any) -> Any:
+    """Undo `frozen` for a `list[int]` or the like that an op returns."""
+    return list(value) if type(value) is tuple and output.is_list and not output.length else value
 
 
 def from_result(op: Op, result: Any) -> Values:

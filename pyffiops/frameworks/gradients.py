@@ -173,7 +173,8 @@ def _writes_floats(op: Op, values: Values | None) -> bool:
     signature = op.description.signature
     written = [*filter(is_mutable, signature.parameters), *signature.outputs]
     if values is not None:
-        written = [each for each in written if not each.switch or values[each.switch]]
+        absent = inference.switched_off(op, values)
+        written = [each for each in written if each.name not in absent]
     kernels = op.description.kernels if values is None else inference.fitting_kernels(op, values)
     return any(
         each.array.dtype_in(kernel.dtypes).startswith(("float", "bfloat", "complex"))

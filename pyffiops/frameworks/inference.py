@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ from pyffiops.calling import messages
 from pyffiops.calling.op import Op
 from pyffiops.devices import DEVICES
 from pyffiops.dtypes import DTYPES
-from pyffiops.frameworks.arguments import Place, Values, arrays, map_arrays
+from pyffiops.frameworks.arguments import Place, Values, arrays, is_number, map_arrays
 from pyffiops.loading.description import Kernel
+from pyffiops.signature.arithmetic import UndecidedError
 from pyffiops.signature.model import MAX_AXES
 from pyffiops.signature.shapes import Arithmetic, Bindings
 
@@ -63,17 +65,19 @@ def _code(dtype: object) -> int:
     return DTYPES[name].code if name else 0
 
 
-def bind_sizes(op: Op, values: Values, arithmetic: Arithmetic | None = None) -> Bindings:
-    """Check the inputs' shapes."""
+def bind_sizes(
+    op: Op, values: Values, arithmetic: Arithmetic | None = None, *, is_dense: bool = False
+) -> Bindings:
+    """Check the inputs' shapes. Unless the call `is_dense`, strides are checked when it runs."""
     signature = op.description.signature
     shapes = map_arrays(signature.parameters, values, lambda array: tuple(array.shape))
     try:
         for place, shape in arrays(signature.parameters, shapes):
             if len(shape) > MAX_AXES:
                 raise ValueError(f"{place} has {len(shape)} axes, and the limit is {MAX_AXES}.")
-        return Bindings(signature, shapes, arithmetic)
-    except ValueError as error:
-        raise ValueError(f"{op.full_name}(): {error}") from None
+        return Bindings(signature, shapes, arithmetic, None if is_dense else dict.fromkeys(shapes))
+    except (ValueError, UndecidedError) as error:
+        raise type(error)(f"{op.full_name}(): {error}") from None
 
 
 def stated_shapes(op: Op, sizes: Bindings) -> list[Any]:
@@ -83,8 +87,18 @@ def stated_shapes(op: Op, sizes: Bindings) -> list[Any]:
     """
     try:
         return sizes.output_shapes()
-    except ValueError as error:
-        raise ValueError(f"{op.full_name}(): {error}") from None
+    except (ValueError, UndecidedError) as error:
+        raise type(error)(f"{op.full_name}(): {error}") from None
+
+
+def switched_off(op: Op, values: Values) -> list[str]:
+    """Name the outputs whose conditions are surely false. An invalid call has none."""
+    outputs = [output for output in op.description.signature.outputs if output.switch]
+    try:
+        sizes = bind_sizes(op, values) if outputs else None
+        return [output.name for output in outputs if sizes and sizes.is_switched_off(output)]
+    except (ValueError, UndecidedError):
+        return []
 
 
 def computed_shapes(op: Op, kernel: Kernel, values: Values) -> list[Any]:
@@ -92,14 +106,22 @@ def computed_shapes(op: Op, kernel: Kernel, values: Values) -> list[Any]:
 
     def stand_in(array: Any) -> Any:
         element = np.zeros((), dtype_names.numpy_dtype(_code(array.dtype)))
-        return np.broadcast_to(element, [int(size) for size in array.shape])
+        shape = [int(size) for size in array.shape]
+        if not op.description.signature.reads_strides:
+            return np.broadcast_to(element, shape)
+        dense = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides = [int(step) * element.itemsize for step in getattr(array, "stride", dense.copy)()]
+        bits = element.view(f"V{element.itemsize}")  # nothing reads beyond it
+        return np.lib.stride_tricks.as_strided(bits, shape, strides).view(element.dtype)
 
     parameters = op.description.signature.parameters
     concrete = map_arrays(parameters, values, stand_in)
     for parameter in parameters:
         if values[parameter.name] is None:
             continue
-        if parameter.kind == "int":
+        if parameter.kind == "int" or (
+            parameter.number == "int" and is_number(parameter, values[parameter.name])
+        ):
             concrete[parameter.name] = int(values[parameter.name])
         elif parameter.kind == "list[int]":
             concrete[parameter.name] = [int(item) for item in values[parameter.name]]
@@ -108,7 +130,7 @@ def computed_shapes(op: Op, kernel: Kernel, values: Values) -> list[Any]:
 
 def _marking_unknown(shape: Any) -> Any:
     if not isinstance(shape, tuple):
-        return shape  # a list of outputs is never Dynamic
+        return shape and [_marking_unknown(item) for item in shape]
     return tuple(None if size < 0 else size for size in shape)
 
 

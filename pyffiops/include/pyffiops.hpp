@@ -12,14 +12,19 @@
 //     T[...]                          pfo::Array<const T>, or pfo::View<const T, Rank>
 //     Mut[T[...]], an output          pfo::Array<T>, or pfo::View<T, Rank>
 //     Shape[T[...]]                   pfo::Shape<T>
-//     X | None, X if flag else None   std::optional<X>; for an object, a pointer
+//     X | None, X if ... else None    std::optional<X>; for an object, a pointer
+//     int | T[...]                    std::variant<int64_t, pfo::Array<const T>>
 //     int, float, bool, complex       int64_t, double, bool, std::complex<double>
 //     str, Literal[...], bytes        std::string_view
 //     list[X], tuple[X, X]            pfo::List<X>
 //     Tree, Mut[Tree]                 const Tree &, Tree &
 //     an int, float or bool output    int64_t &, double &, bool &
 //     a str or bytes output           std::string &
+//     a list[int] or list[str] output std::vector<int64_t> &, std::vector<std::string> &
+//     list[Dynamic[T[...]]]           pfo::List<pfo::Dynamic<T>>
 //     Dynamic[T[...]], a Tree output  pfo::Dynamic<T>, pfo::New<Tree>
+//
+// Include <variant> and <vector> yourself, where you use them.
 //
 // It may take a pfo::Context first. std::invalid_argument becomes ValueError, std::bad_alloc
 // MemoryError, and any other exception pyffiops.KernelError. Everything in <pyffiops.h> works too.

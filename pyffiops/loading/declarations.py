@@ -33,9 +33,12 @@ def _check_batched(signature: Signature, run: str | None) -> None:
     """A batch joins the front of the run, so no size may follow from the run but the run itself."""
     if run is None:
         return
-    everything = (*signature.parameters, *signature.outputs)
-    axes = [axis for each in everything if each.array for axis in each.array.axes]
-    uses = [e for e in (*axes, *signature.conditions) if any(n.value == run for n in e.leaves())]
+    names = {("run", run), ("axis", run)}
+    for each in signature.parameters:
+        if each.array and any(n.value == run for axis in each.array.axes for n in axis.leaves()):
+            names.add(("shape", each.name))
+    wholes = (*signature.shaping, *signature.conditions)
+    uses = [whole for whole in wholes if any((e.operator, e.value) in names for e in whole.walk())]
     if not uses or any(each.name == run for each in signature.parameters):
         raise LoadError(f"PFO_BATCHED names {run}, but no array has the variadic axes *{run}.")
     for use in uses:

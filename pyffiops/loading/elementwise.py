@@ -27,6 +27,11 @@ def adapt(signature: Signature) -> Signature:
         raise LoadError(f"an elementwise op has at most {MAX_OPERANDS} parameters and outputs.")
     for slot in slots:
         _check_kind(slot, signature)
+        if slot.switch and any(part.is_run for part in slot.switch.walk()):
+            raise LoadError(
+                f"an elementwise op may run on parts of its arrays, so whether it has {slot.name} "
+                "cannot depend on their shapes. Use a bool parameter."
+            )
     runs = {slot.name: _runs(slot, slot.array.axes) for slot in slots if slot.array}
     written = [slot for slot in slots if _is_written(slot, signature)]
     if not written:
@@ -142,7 +147,7 @@ def _check_kind(slot: Parameter, signature: Signature) -> None:
     if array := slot.array:
         is_special = array.fortran or array.host or array.zeros or array.dynamic or array.seed
         is_plain = slot.kind == "array" and not (is_special or array.shape_only)
-        is_plain &= is_output or not slot.optional
+        is_plain &= is_output or not slot.may_lack_array
     elif _is_in_call(slot):
         is_plain = not (is_output or slot.mutable_object or (slot.optional and slot.is_text))
     else:
@@ -160,8 +165,8 @@ def _runs(slot: Parameter, axes: tuple[Expr, ...]) -> set[str]:
     runs = _broadcast_runs(axes[0]) if len(axes) == 1 else set()
     if not runs:
         raise LoadError(
-            f"the shape of {slot.name}: {slot.annotation} must be variadic axes alone, such as [*S] or "
-            "[*broadcast(A, B)], since the op is elementwise."
+            f"the shape of {slot.name}: {slot.annotation} must be variadic axes alone, such as "
+            "[*S] or [*broadcast(A, B)], since the op is elementwise."
         )
     return runs
 

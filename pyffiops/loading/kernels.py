@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import LoadError
 from pyffiops.signature import ArrayType, Parameter, Signature
+from pyffiops.signature.model import fits_rank
 
 _CPP_SCALARS = {"int": "int64_t", "float": "double", "str": "std::string_view"}
 _CPP_SCALARS["complex"] = "std::complex<double>"
@@ -93,8 +94,7 @@ def _as_view(spelling: str) -> tuple[str, int] | None:
 
 
 def _check_rank(slot: Parameter, array: ArrayType, rank: int) -> None:
-    fixed = sum(not axis.is_run for axis in array.axes)
-    if rank < fixed or (rank > fixed and fixed == len(array.axes)):
+    if not any(fits_rank(axes, rank) for axes in array.shapes):
         raise LoadError(
             f"a kernel takes {slot.name} as a pfo::View of rank {rank}, but {slot.name}: "
             f"{slot.annotation} never has that many axes."
@@ -110,6 +110,7 @@ def type_prefix(slot: Parameter, is_output: bool) -> str:
     words = ["optional"] * slot.optional + ["list"] * slot.is_list
     if slot.array:
         is_const = not (is_output or slot.array.mutable or slot.array.shape_only)
+        words += [slot.number, "or"] if slot.number else []
         words += ["shape"] * slot.array.shape_only
         words += [*["dynamic"] * slot.array.dynamic, *["const"] * is_const, ""]
     elif slot.class_name:
@@ -123,6 +124,8 @@ def type_prefix(slot: Parameter, is_output: bool) -> str:
 def in_cpp(spelling: str) -> str:
     if spelling == "out str":
         return "std::string &"
+    if spelling.startswith("list out "):
+        return f"std::vector<{in_cpp(spelling[5:]).removesuffix(' &')}> &"
     wrapper, _, inner = spelling.partition(" ")
     if "object " in spelling:
         name = spelling.rpartition(" ")[2]
@@ -130,6 +133,8 @@ def in_cpp(spelling: str) -> str:
             "const " * ("const " in spelling) + name + (" *" if wrapper == "optional" else " &")
         )
         return f"pfo::New<{name}>" if wrapper == "out" else reference
+    if inner.startswith("or "):
+        return f"std::variant<{in_cpp(wrapper)}, {in_cpp(inner[3:])}>"
     if wrapper in ("dynamic", "shape"):
         return f"pfo::{wrapper.title()}<{inner[:-2]}>"
     if template := {"list": "pfo::List<{}>", "optional": "std::optional<{}>", "out": "{} &"}.get(

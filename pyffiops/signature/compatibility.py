@@ -2,8 +2,8 @@
 
 It does if each parameter keeps its name, position, kind and default, and each output its name,
 dtype and shape. It may add parameters that have defaults, rename axes and dtype variables, and
-accept more dtypes, shapes or `None`. Kernels and `where` are not compared, since every call is
-checked against them.
+accept more dtypes, shapes, forms or `None`. Kernels and `where` are not compared, since every call
+is checked against them.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from pyffiops.signature.model import Expr, Parameter, Signature
+from pyffiops.signature.model import ArrayType, Expr, Parameter, Signature, fits_rank
 
 
 def difference(stored: Signature, current: Signature) -> str | None:
@@ -47,7 +47,7 @@ def _meaning(each: Parameter) -> list[str]:
     """Return those of the rarer parts of a type that change what a call does."""
     array = each.array
     marks = [name for name in ("host", "dynamic", "seed") if getattr(array, name, False)]
-    return [*marks, *filter(None, (array and array.derived, each.switch, each.class_name))]
+    return [*marks, *filter(None, (array and array.derived, each.class_name, each.number))]
 
 
 def key(signature: Signature) -> str:
@@ -74,10 +74,17 @@ def key(signature: Signature) -> str:
         for p in parameters
     ]
     facts += [f"the shape of {p.name}" for p in parameters if p.array and p.array.shape_only]
+    facts += [f"{p.name} may be {p.number}" for p in parameters if p.number]
+    facts += [
+        spell(p.array.axes[0]) for p in parameters if p.array and any(c for c, _ in p.array.forms)
+    ]
     for output in signature.outputs:
-        array = output.array
-        details = [array.dtype_in(dtypes), *map(spell, array.axes)] if array else []
-        facts.append([output.name, output.kind, *details, *_meaning(output)])
+        array, switch = output.array, output.switch
+        details: list[object] = [array.dtype_in(dtypes), *map(spell, array.axes)] if array else []
+        details += _meaning(output)
+        if switch:
+            details.append(switch.value if switch.operator == "bool" else spell(switch))
+        facts.append([output.name, output.kind, *details])
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:8]
 
 
@@ -126,23 +133,20 @@ def _with_only(signature: Signature, kept: tuple[Parameter, ...]) -> Signature:
     return signature._replace(parameters=tuple(map(fix, kept)), outputs=outputs)
 
 
-def _bare(expression: Expr) -> Expr:
-    """Return an expression less its spelling and position, so that `==` compares meanings."""
-    return Expr(expression.operator, tuple(map(_bare, expression.operands)), expression.value)
-
-
 class _Meanings:
     """What each dtype variable, axis and run of the later signature stands for in the earlier."""
 
     def __init__(self, kept: list[Parameter], added: list[Parameter]) -> None:
         self.dtypes = {p.variable: p.default for p in added if p.variable}
         self.sizes: dict[str, tuple[Expr, ...]] = {}
+        self.shapes: dict[str, tuple[Expr, ...]] = {}
+        """The earlier axes of each array, for `shape(x)`."""
         for parameter in kept:
-            if parameter.kind in ("int", "list[int]"):
+            if (parameter.number or parameter.kind) in ("int", "list[int]"):
                 operator = "run" if parameter.is_list else "axis"
                 self.sizes[parameter.name] = (Expr(operator, (), parameter.name),)
         for parameter in added:
-            if parameter.kind in ("int", "list[int]"):
+            if parameter.kind in ("int", "list[int]") and parameter.default is not None:
                 items = parameter.default if parameter.is_list else [parameter.default]
                 self.sizes[parameter.name] = tuple(Expr("const", (), item) for item in items)
 
@@ -155,17 +159,36 @@ class _Meanings:
         dtype = new.array.dtype
         if new.array.is_generic:
             dtype = self.dtypes.setdefault(dtype, old.array.dtype)
+        if (old.switch is None) != (new.switch is None):
+            return False
+        if old.switch and new.switch and not self._agrees(old.switch.bare(), new.switch):
+            return False
+        self.shapes[old.name] = tuple(axis.bare() for axis in old.array.axes)
         return (
             dtype == old.array.dtype
             and old.array.mutable == new.array.mutable
             and old.array.shape_only <= new.array.shape_only  # a stored call may lack its elements
-            and self._axes_agree(tuple(map(_bare, old.array.axes)), new.array.axes)
+            and self._forms_agree(old.array, new.array)
         )
+
+    def _forms_agree(self, old: ArrayType, new: ArrayType) -> bool:
+        """A union may gain forms. Other types must keep their conditions."""
+        if not new.forms or any(condition for condition, _ in new.forms):
+            return self._axes_agree(tuple(axis.bare() for axis in old.axes), new.axes)
+        for axes in old.shapes:
+            rank = sum(not axis.is_run for axis in axes)
+            later = next((each for each in new.shapes if fits_rank(each, rank)), None)
+            if later is None or not self._axes_agree(tuple(axis.bare() for axis in axes), later):
+                return False
+        return True
 
     def _axes_agree(self, old: tuple[Expr, ...], new: Sequence[Expr]) -> bool:
         if not new:
             return not old
         first, rest = new[0], new[1:]
+        if first.operator == "shape" and old[:1] != (first.bare(),):
+            run = self.shapes.get(first.value, (first,))
+            return old[: len(run)] == run and self._axes_agree(old[len(run) :], rest)
         if first.operator not in ("run", "..."):
             return bool(old) and self._agrees(old[0], first) and self._axes_agree(old[1:], rest)
         run = old[: max(len(old) - len(rest), 0)]

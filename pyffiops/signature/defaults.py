@@ -29,6 +29,8 @@ def _value(piece: Piece, parameter: Parameter, node: ast.expr) -> Any:
         if not isinstance(name, str) or name not in DTYPES:
             raise piece.error(node, "the default must be a dtype, such as int8, or a variable")
         return name
+    if parameter.number:
+        return _literal(piece, parameter.number, node)
     if parameter.array or parameter.class_name:
         raise piece.error(node, "its only default is None, as in T[N] | None = None")
     if parameter.is_list:

@@ -10,7 +10,6 @@ from pyffiops.signature.expressions import ExpressionReader
 from pyffiops.signature.model import (
     CALL_KEYWORDS,
     MAX_SLOTS,
-    ArrayType,
     Expr,
     Parameter,
     Signature,
@@ -19,7 +18,6 @@ from pyffiops.signature.model import (
 from pyffiops.signature.source import Piece
 
 RESERVED_NAMES = (*CALL_KEYWORDS, "device")
-_PLAIN_OUTPUTS = ("int", "float", "bool", "str", "bytes", "object")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -58,13 +56,18 @@ def _declared_names(piece: Piece) -> tuple[set[str], dict[str, str]]:
         kinds[argument.arg] = kind = types.kind_of(argument.annotation)
         if kind == "list[int]":
             runs.add(argument.arg)
-        node = argument.annotation
-        while isinstance(node, (ast.BinOp, ast.Subscript)):
-            node = node.left if isinstance(node, ast.BinOp) else node.slice
-        for axis in node.elts if isinstance(node, ast.Tuple) else ():
-            if isinstance(axis, ast.Starred) and isinstance(axis.value, ast.Name):
-                runs.add(axis.value.id)
+        runs.update(_starred_names(argument.annotation))
     return runs, kinds
+
+
+def _starred_names(node: ast.expr | None) -> list[str]:
+    while isinstance(node, ast.Subscript):
+        node = node.slice
+    if isinstance(node, ast.Tuple):
+        starred = (axis.value for axis in node.elts if isinstance(axis, ast.Starred))
+        return [each.id for each in starred if isinstance(each, ast.Name)]
+    parts = types.options(node) if node else []
+    return [name for part in parts if part is not node for name in _starred_names(part)]
 
 
 def _parameters(reader: ExpressionReader) -> tuple[Parameter, ...]:
@@ -80,28 +83,37 @@ def _parameters(reader: ExpressionReader) -> tuple[Parameter, ...]:
             raise reader.piece.error(argument, reason)
         if default is not None:
             parameter = defaults.read(reader.piece, parameter, default)
-        if parameter.array:
-            _check_input_axes(reader.piece.full_text, parameter.array)
+        for axes in parameter.array.shapes if parameter.array else ():
+            _check_input_axes(reader.piece.full_text, axes)
         found.append(parameter)
     return tuple(found)
 
 
 def _input_fault(parameter: Parameter) -> str | None:
     array = parameter.array
-    if parameter.switch or (array and (array.zeros or array.dynamic)):
-        return "only an output can be Zeros or Dynamic, or be switched by `if`"
+    if switch := parameter.switch:
+        return (
+            "only an output can be switched off by `if`. Declare an input as X | None, and add: "
+            f"where {parameter.name} is not None or not ({switch.text})"
+        )
+    if array and (array.zeros or array.dynamic):
+        return "only an output can be Zeros or Dynamic"
+    if array and array.forms and parameter.is_list:
+        return "the items of an input list have one form. Write list[T[*S]], and a `where` for S"
     if array and array.seed and (parameter.optional or not parameter.keyword_only):
         return "a seed is keyword-only and never None: write *, seed: Seed"
     return None
 
 
-def _check_input_axes(text: str, array: ArrayType) -> None:
+def _check_input_axes(text: str, axes: tuple[Expr, ...]) -> None:
     seen_run = False
-    for axis in array.axes:
+    for axis in axes:
         if axis.operator == "_":
             raise SignatureError("only an output can have the axis `_`", text, axis.position)
         if axis.is_run and seen_run:
-            raise SignatureError("an input has at most one run of axes", text, axis.position)
+            raise SignatureError(
+                "an input has at most one group of variadic axes", text, axis.position
+            )
         seen_run |= axis.is_run
 
 
@@ -116,7 +128,7 @@ def _outputs(reader: ExpressionReader) -> tuple[Parameter, ...]:
         output = types.read(reader, argument)
         if reason := _output_fault(output):
             raise piece.error(argument, reason)
-        for axis in output.array.axes if output.array else ():
+        for axis in (a for axes in output.array.shapes for a in axes) if output.array else ():
             if axis.operator == "...":
                 reason = "an output cannot have free axes: name them, as *S"
                 raise SignatureError(reason, piece.full_text, axis.position)
@@ -128,13 +140,16 @@ def _output_fault(output: Parameter) -> str | None:
     array = output.array
     if output.mutable_object or (array and (array.mutable or array.seed or array.shape_only)):
         return "an output is new, so it is not Mut, nor a Seed or a Shape"
-    if array is None and (output.optional or output.choices or output.kind not in _PLAIN_OUTPUTS):
+    if output.choices or output.kind in ("complex", "type"):
+        nearest = {"str": "str", "complex": "complex128[()]", "type": "str"}[output.kind]
+        return f"an output cannot be {output.annotation}. Return {nearest}"
+    if output.optional and output.kind != "array":
+        return "of outputs, only one array may be None. Return an empty list, or a bool beside it"
+    if output.number or (array and len({c for c, _ in array.forms}) < len(array.forms)):
         return (
-            "an output is an array, a list of arrays, an int, a float, a bool, a str, bytes or an "
-            "object, and only an array may be None"
+            "a call must tell what an output will be, so it is no union. Write X if CONDITION else "
+            "Y, or T[*shape(x)] for the shape of an input"
         )
-    if output.is_list and array and (output.optional or array.dynamic):
-        return "a list of outputs is neither optional nor Dynamic"
     if array and array.strided and (array.zeros or array.dynamic):
         return "an output that is Zeros or Dynamic is dense, so it is not Strided"
     return None

@@ -10,6 +10,8 @@ from pyffiops.signature.expressions import ExpressionReader
 from pyffiops.signature.model import MAX_AXES, ArrayType, Expr, Parameter, SignatureError
 
 _SCALARS = ("int", "float", "bool", "str", "bytes", "complex")
+NUMBERS = ("int", "float", "bool")
+"""The kinds that may be given in place of an array."""
 _WRAPPERS = {
     "Mut": "mutable",
     "Strided": "strided",
@@ -37,14 +39,25 @@ def _name(node: ast.expr | None) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _is_none(node: ast.expr) -> bool:
+def is_none(node: ast.expr) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
 
 
+def options(node: ast.expr) -> list[ast.expr]:
+    """Return the types that `|` and `if` join."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return [*options(node.left), *options(node.right)]
+    if isinstance(node, ast.IfExp):
+        return [*options(node.body), *options(node.orelse)]
+    return [node]
+
+
 def kind_of(node: ast.expr | None) -> str:
-    """Return the `Parameter.kind` that a type has if it is well formed."""
-    if isinstance(node, (ast.BinOp, ast.IfExp)):
-        return kind_of(node.left if isinstance(node, ast.BinOp) else node.body)
+    """Return the `Parameter.kind` that a type has if it is well formed, or `int | array`."""
+    if node and len(parts := options(node)) > 1:
+        kinds = dict.fromkeys(kind_of(each) for each in parts if not is_none(each))
+        numbers = [kind for kind in kinds if kind in NUMBERS and "array" in kinds]
+        return f"{numbers[0]} | array" if numbers else next(iter(kinds), "array")
     if name := _name(node):
         return (
             name
@@ -68,16 +81,19 @@ def read(reader: ExpressionReader, argument: ast.arg) -> Parameter:
     piece, node = reader.piece, argument.annotation
     if node is None:
         raise piece.error(argument, f"{argument.arg} needs a name and a type, as in x: float32[N]")
-    found = Parameter(argument.arg, kind_of(node), piece.text_of(node), piece.position(argument))
-    if isinstance(node, ast.IfExp):
-        if not (_name(node.test) and _is_none(node.orelse)):
-            raise piece.error(node, "a switched output is written as T[N] if keep else None")
-        found, node = found._replace(optional=True, switch=_name(node.test)), node.body
-    elif isinstance(node, ast.BinOp):
-        if not (isinstance(node.op, ast.BitOr) and _is_none(node.right)) or found.kind == "type":
-            raise piece.error(node, "the only union is with None, as in T[N] | None or int | None")
-        found, node = found._replace(optional=True), node.left
-    found = found._replace(**_details(reader, found.kind, node))
+    text, position = piece.text_of(node), piece.position(argument)
+    is_union = isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr)
+    is_optional = is_union and is_none(node.right)  # type: ignore[attr-defined]
+    node = node.left if is_optional else node  # type: ignore[attr-defined]
+    found = Parameter(argument.arg, kind_of(node), text, position, optional=is_optional)
+    if ("|" in text or "if" in text) and len(options(unwrapped(reader, node)[1])) > 1:
+        from pyffiops.signature import alternatives
+
+        found = alternatives.read(reader, found, node)
+    else:
+        found = found._replace(**details(reader, found.kind, node))
+    if found.optional and found.kind == "type":
+        raise piece.error(node, "a dtype is never None, but may follow another: type[Q] = T")
     if found.array and found.optional:
         return found._replace(array=found.array._replace(optional=True))
     if found.array and found.array.seed:
@@ -85,7 +101,20 @@ def read(reader: ExpressionReader, argument: ast.arg) -> Parameter:
     return found
 
 
-def _details(reader: ExpressionReader, kind: str, node: ast.expr) -> dict[str, Any]:
+def unwrapped(reader: ExpressionReader, node: ast.expr) -> tuple[list[ast.Subscript], ast.expr]:
+    """Return the `list[...]` and modifiers around a type, the outermost first, and that type."""
+    wrappers = []
+    while isinstance(node, ast.Subscript):
+        head, items = _subscript(node)
+        if not ((head == "list" and len(items) == 1) or _is_wrapper(reader, head, items)):
+            break
+        wrappers.append(node)
+        node = items[0]
+    return wrappers, node
+
+
+def details(reader: ExpressionReader, kind: str, node: ast.expr) -> dict[str, Any]:
+    """Return the fields of a `Parameter` for a type that has no `|` or `if`."""
     piece, (head, items) = reader.piece, _subscript(node)
     if kind == "array":
         return {"array": _SEED if _name(node) == "Seed" else _array(reader, node)}
@@ -150,7 +179,7 @@ def _array(reader: ExpressionReader, node: ast.expr) -> ArrayType:
 
 def _holds_a_type(reader: ExpressionReader, items: list[ast.expr]) -> bool:
     """`X[S[0]]` has an axis between its brackets, and `X[T[N]]` an array."""
-    inner = items[0] if len(items) == 1 else None
+    inner = options(items[0])[0] if len(items) == 1 else None
     return isinstance(inner, ast.Subscript) and (
         _name(inner.value) not in reader.runs
         if isinstance(inner.value, ast.Name)

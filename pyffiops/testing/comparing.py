@@ -60,6 +60,8 @@ def disagreement(runner: Runner, expected: Results, found: Results) -> tuple[str
     cancel, and for a value on the edge between two integers.
     """
     for label, wanted in expected.items():
+        if label not in found:  # of a list whose length rounding has changed
+            continue
         if wanted.shape != found[label].shape:
             return f"the shape of {label}", wanted.shape, found[label].shape
         if wanted.tobytes() == found[label].tobytes():
@@ -67,7 +69,7 @@ def disagreement(runner: Runner, expected: Results, found: Results) -> tuple[str
         excess = _distance(wanted, found[label]) - _tolerance(wanted)
         excess[_overflowed(wanted.ravel(), found[label].ravel())] = 0
         if (excess > 0).any():
-            others = [each[label] for each in _nudged(runner)]
+            others = [each[label] for each in _nudged(runner) if label in each]
             nudged = [_distance(wanted, other) for other in others if other.shape == wanted.shape]
             excess = np.where(excess <= 4 * np.max(nudged, axis=0, initial=0), 0, excess)
         if (excess > 0).any():

@@ -41,8 +41,8 @@ class Generator:
         self.positions = {
             leaf.value
             for node in space.nodes
-            if node.operator in ("index", "drop", "slice")
-            for operand in node.operands[1:]
+            if node.operator in ("index", "drop", "slice", "replace")
+            for operand in node.operands[1 : 2 if node.operator == "replace" else None]
             for leaf in operand.leaves()
         }
         self.in_shapes = {leaf.value for node in space.nodes for leaf in node.leaves()}
@@ -69,8 +69,14 @@ class Generator:
         for parameter in space.arrays:
             if parameter.kind == "list[array]":
                 choices[parameter.name] = random.choice((0, 1, 2, 2, MAX_ITEMS, MAX_ITEMS))
-            elif parameter.array and parameter.array.optional:
+            elif parameter.number:
+                choices[f"{parameter.name}?"] = (
+                    parameter.name not in space.given and random.random() < 0.5
+                )
+            elif parameter.optional:
                 choices[parameter.name] = random.random() < 0.6
+            if (count := len(space.arrays[parameter])) > 1:
+                choices[f"{parameter.name}|"] = random.randrange(count)
         choices |= {p.name: self._attribute(p, others) for p in space.attributes}
         chosen = self._place(focus, choices) if focus and self.sized else None
         choices |= {name: random.choice(values) for name, values in space.given.items()}
@@ -107,7 +113,7 @@ class Generator:
         ints = _POSITIONS if parameter.name in self.positions else _INTS
         pools: dict[str, Any] = {"int": ints, "float": _FLOATS, "bool": (False, True)}
         pools |= {"complex": (1j, 0.5 - 2j, 1.0), "bytes": (b"", b"a\0b", bytes(range(256)))}
-        pool = parameter.choices or pools.get(parameter.item_kind, self.words)
+        pool = parameter.choices or pools.get(parameter.number or parameter.item_kind, self.words)
         if parameter.length is not None:
             return tuple(random.choices(pool, k=parameter.length))
         if not parameter.is_list:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,9 @@ def _backward_case(runner: Runner, backward: Op, arrays: dict[str, Array]) -> Ca
     offered = runner.shapes | {
         o.name: arrays[o.name].shape for o in outputs if o.kind == "array" and o.name in arrays
     }
+    for output in (o for o in outputs if f"len({o.name})" in arrays):
+        count = range(int(arrays[f"len({output.name})"]))
+        offered[output.name] = [arrays[f"{output.name}[{item}]"].shape for item in count]
     offered |= {o.name: _as_attribute(o, arrays[o.name]) for o in outputs if not o.array}
     offered |= {f"d_{o.name}": offered[o.name] for o in outputs}
     arguments: dict[str, Any] = {}
@@ -88,6 +92,8 @@ def _backward_case(runner: Runner, backward: Op, arrays: dict[str, Array]) -> Ca
 
 
 def _as_attribute(output: Parameter, value: Array) -> Any:
+    if output.is_list:
+        return json.loads(value.tobytes()) if output.kind == "list[str]" else value.tolist()
     if output.kind == "str":
         return value.tobytes().decode()
     return value.tobytes() if output.kind == "bytes" else value.item()
@@ -143,8 +149,10 @@ def _slope(
         return np.nan, np.nan
     change = noise = 0.0
     for name, weight in weights.items():
-        old, new = widen(results[name]), widen(after[name])
-        if old.shape != new.shape:  # the step changed a Dynamic output's size
+        old, new = widen(results[name]), widen(after.get(name, weight))
+        if (
+            old.shape != new.shape or after.keys() != results.keys()
+        ):  # the step changed a Dynamic output's size
             return np.nan, np.nan
         change += float(np.sum(widen(weight) * (new - old)))
         # Wide types round at every operation, and narrow ones only as they store the result.

@@ -28,6 +28,8 @@ class Layout(NamedTuple):
     fence: str | None = None
     """`end` or `start`: the side that touches a guard page."""
     fortran: bool = False
+    padded: bool = False
+    """If it is strided: row-major instead, with gaps only between its rows."""
 
 
 @functools.cache
@@ -44,6 +46,9 @@ class Guarded:
         if (layout.strided or layout.fortran) and values.size:
             steps = np.cumprod((spacing * values.itemsize, *values.shape))
             strides = tuple(map(int, steps[:-1]))
+        if strides and layout.strided and layout.padded:
+            steps = np.cumprod((spacing * values.itemsize, *values.shape[:0:-1]))
+            strides = (*map(int, steps[:0:-1]), values.itemsize)
         self._extent = values.nbytes * (spacing if strides else 1)
         self._start = (layout.fence != "start") * _GUARD_BYTES + layout.offset * values.itemsize
         size = self._start + self._extent + (layout.fence != "end") * _GUARD_BYTES

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -109,7 +110,8 @@ class Runner:
     def _layout(self, label: str, layout: Layout) -> Layout:
         fence = layout.fence if self.case.fenced in (None, label) else None
         declared = self.types[label]
-        return Layout(layout.offset, layout.strided and declared.strided, fence, declared.fortran)
+        strided = layout.strided and declared.strided
+        return layout._replace(strided=strided, fence=fence, fortran=declared.fortran)
 
     def _call(self, arrays: dict[str, Any], device: str) -> dict[str, Array]:
         """Return the scalars, text and Dynamic arrays, which the kernel makes where it likes."""
@@ -130,11 +132,16 @@ class Runner:
             keywords["like"] = to_device(np.zeros(1, np.uint8), device)
         try:
             result = self.op(**keywords)
-            values = {
-                o.name: getattr(result, o.name) if len(outputs) > 1 else result
-                for o in made
-                if not o.class_name
-            }
+            values: dict[str, Any] = {}
+            for output in (o for o in made if not o.class_name):
+                value = getattr(result, output.name) if len(outputs) > 1 else result
+                if output.kind == "list[array]":
+                    values |= {
+                        f"len({output.name})": len(value),
+                        **dict(cases.items(output, value)),
+                    }
+                else:
+                    values[output.name] = json.dumps(value) if output.kind == "list[str]" else value
             return {name: _as_array(value) for name, value in values.items() if value is not None}
         except (KernelError, MemoryError) as error:
             raise FaultError("error", str(error)) from None

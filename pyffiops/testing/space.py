@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -22,7 +23,8 @@ _TYPES |= {"bytes": (bytes,), "complex": (int, float, complex)}
 
 Choices = dict[str, Any]
 """An axis is an int, a run a tuple, an attribute itself, an optional array a bool and a list of
-arrays its length. A run that varies by list item has a key such as `S#0` for each."""
+arrays its length. A run that varies by list item has a key such as `S#0` for each. `x|` picks
+among the forms that an array may have, and `k?` says whether a `k: int | int32[B]` is an array."""
 
 
 class Space:
@@ -30,13 +32,13 @@ class Space:
 
     def __init__(self, signature: Signature, given: Mapping[str, Sequence[Any]]) -> None:
         self.signature = signature
-        self.arrays = {p: self._axes(p) for p in signature.parameters if p.array}
-        self.attributes = [p for p in signature.parameters if p.item_kind in _TYPES]
+        self.arrays = {p: self._forms(p) for p in signature.parameters if p.array}
+        self.attributes = [p for p in signature.parameters if p.number or p.item_kind in _TYPES]
         self.same_length = dict(signature.same_length)
         self.item_runs = dict(signature.item_runs)
         self.item_runs |= {f"...{name}": name for name in self.same_length}
         declared = {p.name for p in signature.parameters}
-        leaves = [leaf for axes in self.arrays.values() for axis in axes for leaf in axis.leaves()]
+        leaves = [leaf for forms in self.arrays.values() for f in forms for leaf in f[1].leaves()]
         kinds = {leaf.value: leaf.operator for leaf in leaves if leaf.value not in declared}
         self.axes = [name for name, kind in kinds.items() if kind == "axis"]
         self.runs = [
@@ -44,10 +46,11 @@ class Space:
         ]
         settable = {*self.axes, *self.runs, *(p.name for p in self.attributes)}
         self.given = {name: values for name, values in given.items() if name in settable}
-        roots = [axis for p in signature.slots if p.array for axis in p.array.axes]
-        self.nodes = [node for root in (*roots, *signature.conditions) for node in root.walk()]
+        roots = (*signature.shaping, *signature.conditions)
+        self.nodes = [node for root in roots for node in root.walk()]
+        self._reads_shapes = any(node.operator in ("shape", "stride") for node in self.nodes)
         # Declaring every name a parameter lets `Bindings` evaluate expressions before arrays exist.
-        kinds |= {p.name: "axis" for p in self.attributes if p.kind == "int"}
+        kinds |= {p.name: "axis" for p in self.attributes if (p.number or p.kind) == "int"}
         kinds |= {p.name: "run" for p in self.attributes if p.kind == "list[int]"}
         names = (
             Parameter(n, "int" if k == "axis" else "list[int]", "", 0) for n, k in kinds.items()
@@ -61,15 +64,19 @@ class Space:
         ]
 
     @staticmethod
-    def _axes(parameter: Parameter) -> list[Expr]:
+    def _forms(parameter: Parameter) -> list[tuple[Expr | None, Expr]]:
+        """Return each shape that it may have, after its condition."""
         assert parameter.array
         free = Expr("run", value=f"...{parameter.name}")
-        return [free if axis.operator == "..." else axis for axis in parameter.array.axes]
+        return [
+            (condition, Expr("tuple", tuple(free if a.operator == "..." else a for a in axes)))
+            for condition, axes in parameter.array.forms or [(None, parameter.array.axes)]
+        ]
 
     def accepts(self, name: str, value: object) -> bool:
         """Return whether a value that the user gave for a name is of its type."""
         parameter = {p.name: p for p in (*self._names.parameters, *self.attributes)}[name]
-        types = _TYPES[parameter.item_kind]
+        types = _TYPES[parameter.number or parameter.item_kind]
         if value is None or not parameter.is_list:
             return parameter.optional if value is None else type(value) in types
         return isinstance(value, (list, tuple)) and all(type(each) in types for each in value)
@@ -86,20 +93,35 @@ class Space:
         values |= {p.name: choices[p.name] for p in self.attributes}
         values |= {p.name: choices[self._key(p.name, item)] for p in self._names.parameters}
         values |= {name: range(choices[first]) for name, first in self.same_length.items()}
-        return Bindings(self._names, values)
+        values |= {p.name: () for p in self.attributes if choices.get(f"{p.name}?")}
+        bindings = Bindings(self._names, values)
+        arrays = [p for p in self.arrays if self._has_array(p, choices)]
+        for parameter in arrays * 2 if self._reads_shapes else ():  # one may need a later one
+            with contextlib.suppress(ValueError):
+                values[parameter.name] = self._shape(parameter, choices, bindings)
+        return bindings
+
+    @staticmethod
+    def _has_array(parameter: Parameter, choices: Choices) -> bool:
+        key = f"{parameter.name}?" if parameter.number else parameter.name
+        return parameter.kind == "array" and choices.get(key, True)
+
+    def _shape(self, parameter: Parameter, choices: Choices, bindings: Bindings) -> Any:
+        shapes = [shape for c, shape in self.arrays[parameter] if not c or bindings.holds(c)]
+        return bindings.evaluate(shapes[choices.get(f"{parameter.name}|", 0) % len(shapes)])
 
     def arguments(self, choices: Choices, dtypes: Mapping[str, str]) -> dict[str, Any]:
         """Return the arguments, with arrays as shapes. Raises `ValueError` if they are invalid."""
         found = {p.name: choices.get(p.name) for p in self.signature.parameters}
         found |= {p.name: dtypes[p.variable] for p in self.signature.parameters if p.variable}
-        for parameter, axes in self.arrays.items():
-            whole = Expr("tuple", tuple(axes))
+        for parameter in self.arrays:
             if parameter.kind == "list[array]":
                 count = range(choices[self.same_length[parameter.name]])
-                found[parameter.name] = [self._bindings(choices, i).evaluate(whole) for i in count]
-            elif choices.get(parameter.name, True):
-                found[parameter.name] = self._bindings(choices, 0).evaluate(whole)
-            else:
+                each = (self._bindings(choices, item) for item in count)
+                found[parameter.name] = [self._shape(parameter, choices, it) for it in each]
+            elif self._has_array(parameter, choices):
+                found[parameter.name] = self._shape(parameter, choices, self._bindings(choices, 0))
+            elif not parameter.number:
                 found[parameter.name] = None
         values = [*(found[p.name] for p in self.arrays), *output_shapes(self.signature, found)]
         for parameter, value in zip((*self.arrays, *self.signature.outputs), values, strict=True):

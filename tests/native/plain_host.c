@@ -46,8 +46,8 @@ static Parameter parameters[] = {
 };
 
 static Node nodes[] = {
-    {NODE_AXIS, -1, -1, 0, M}, {NODE_AXIS, -1, -1, 0, K},  {NODE_CONST, -1, -1, 0, 2},
-    {NODE_MODULO, 1, 2, 0, 0}, {NODE_CONST, -1, -1, 0, 0}, {NODE_EQUAL, 3, 4, 0, 0},
+    {NODE_AXIS, -1, -1, 0, M, 0}, {NODE_AXIS, -1, -1, 0, K, 0},  {NODE_CONST, -1, -1, 0, 2, 0},
+    {NODE_MODULO, 1, 2, 0, 0, 0}, {NODE_CONST, -1, -1, 0, 0, 0}, {NODE_EQUAL, 3, 4, 0, 0, 0},
 };
 
 static const Plan plan = {

@@ -165,7 +165,7 @@ def test_a_faulty_allocation_is_named_and_leaks_nothing(wide, fault, error, word
             "no dtype",
         ),
         ('PFO_OP(f, "(x: T[N])"); PFO_AUTOCAST(f, half);', "float32 or lower"),
-        ('PFO_OP(f, "(x: T[N])"); PFO_BATCHED(f, B);', "no array has the run"),
+        ('PFO_OP(f, "(x: T[N])"); PFO_BATCHED(f, B);', "no array has the variadic axes"),
         ('PFO_OP(f, "(x: T[*B]) -> (y: T[prod(B)])"); PFO_BATCHED(f, B);', "stand alone"),
         ('PFO_OP(f, "(x: T[*B]) -> (y: T[()])"); PFO_BATCHED(f, B);', "in every output"),
     ],

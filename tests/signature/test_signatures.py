@@ -22,23 +22,23 @@ FAULTS = [
     ("(x: T[⚑N + M])", "nothing binds N"),
     ("(x: T[⚑N // 2])", "nothing binds N"),
     ("(x: T[N]) -> (⚑y: U[N])", "nothing binds the dtype U"),
-    ("(x: T[*A, *⚑B])", "at most one run"),
+    ("(x: T[*A, *⚑B])", "at most one group"),
     ("(x: T[⚑_])", "only an output"),
     ("(x: T[N]) -> (y: T[⚑...])", "free axes"),
-    ("(x: T[*S]) -> (y: T[⚑S])", "S is a run"),
-    ("(x: T[N], y: T[⚑N / 2])", "an axis is made of"),
+    ("(x: T[*S]) -> (y: T[⚑S])", "S stands for variadic axes"),
+    ("(x: T[N], y: T[⚑N / 2])", "or use // or cdiv"),
     ("(x: T[⚑__import__('os')])", "the functions are"),
     ("(x: T[N], b: T[M] | None) -> (y: T[⚑M])", "only an optional array binds M"),
     ("(xs: list[T[*S]]) -> (y: T[*⚑S])", "varies by list item"),
     ("(x: T[N]) -> (⚑ys: list[T[N]])", "list of inputs"),
-    ("(f: float, x: T[⚑f])", "f is declared as float"),
+    ("(f: float, x: T[⚑f])", "as in round(f)"),
     ("(x: T[N], ⚑out: int)", "reserved"),
     ("(⚑_x: int)", "begin with _"),
     ("(x: T[N]) -> (⚑x: T[N])", "used twice"),
     ("(n: int = ⚑1.5)", "literal int"),
     ("(n: int = ⚑9223372036854775808)", "64 bits"),
     ("(x: T[N] = ⚑None)", "only default"),
-    ("(n: ⚑int | str)", "the only union"),
+    ("(n: ⚑int | str)", "Write two parameters"),
     ("(n: int | None) -> (y: int8[⚑n])", "only an optional parameter binds n"),
     ("(n: ⚑tuple[int, float])", "a tuple holds only"),
     ("(n: tuple[int, int] = ⚑(1,))", "must be a tuple[int, int]"),
@@ -48,16 +48,51 @@ FAULTS = [
     ("(⚑seed: Seed)", "keyword-only"),
     ("(x: ⚑Fortran[Strided[T[N]]])", "not both"),
     ("(⚑x: real(T)[N])", "nothing binds the dtype T"),
-    ("(n: int) -> (⚑y: int8[n] if n else None)", "must be a bool parameter"),
+    ("(n: int) -> (y: int8[n] if ⚑n else None)", "Write n != 0"),
     ("(x: T[N]) -> (a: Dynamic[T[K]], b: T[⚑K])", "nothing binds K"),
-    ("(x: T[N]) -> (⚑s: list[str])", "an output is an array"),
-    ("(f: float) where ⚑f + 1 > 0", "f is declared as float"),
+    ("(x: T[N]) -> (⚑s: complex)", "Return complex128[()]"),
+    ("(f: float) where ⚑f % 1 > 0", "f is a float"),
     ("(s: str) where ⚑s < 'a'", "a string can only be =="),
     ("(x: T[N]) -> (⚑y: Mut[T[N]])", "not Mut"),
     ("(x: T[N]) where ⚑N", "a condition is made of"),
     ("(x: T[N]) where N > ⚑K", "nothing binds K"),
     ("(x: T[⚑-1])", "negative"),
     ("(*⚑args: int)", "not supported"),
+    ("(x: T[N], k: int) -> (y: T[⚑1 << k])", "Write (1) * 2 ** (k)"),
+    ("(x: T[N], z: float) -> (y: T[⚑int(N * z)])", "Write floor(N * z), ceil(N * z) or"),
+    ("(x: T[N], z: float) -> (y: T[⚑math.ceil(N * z)])", "Write ceil(N * z)"),
+    ("(x: T[N], z: float | None) -> (y: T[round(N * ⚑z)])", "but an output needs z"),
+    ("(x: T[N]) -> (y: T[⚑abs(N - 3)])", "Write max(N - 3, -(N - 3))"),
+    ("(x: T[N]) -> (y: T[⚑N ^ 1])", "set it in a PFO_SHAPE function"),
+    ("(x: T[...]) -> (y: T[⚑x.shape[0]])", "Write shape(x)"),
+    ("(n: int64[()]) -> (y: int8[⚑n])", "needs a Dynamic output"),
+    ("(x: T[...] | None, z: T[N]) -> (y: T[*⚑shape(x)])", "but an output needs shape(x)"),
+    ("(xs: list[T[N]]) where ndim(⚑xs) == 1", "the name of one input array"),
+    ("(x: T[N]) where ⚑stride(x, 0) == 1", "declare it Strided"),
+    ("(x: Strided[T[N]]) -> (y: T[⚑stride(x, 0)])", "only `where` can read a stride"),
+    ("(x: Strided[T[N]]) -> (y: T[N] if ⚑stride(x, 0) == 1 else None)", "only `where`"),
+    ("(x: T[N], s: T[N] | None) -> (y: T[N] if ⚑s else None)", "Write s is not None"),
+    ("(t: bool, ⚑x: T[N] if t else None)", "where x is not None or not (t)"),
+    ("(x: T[N, 3] | ⚑T[N, 4])", "where C in (3, 4)"),
+    ("(x: T[1] | ⚑T[*S])", "differ in their number of axes"),
+    ("(x: float32[N] | ⚑float64[M, N])", "Write a dtype variable"),
+    ("(x: Mut[T[N]] | ⚑T[M, N])", "the same modifiers"),
+    ("(x: Mut[T[N] | ⚑None])", "None stands outside"),
+    ("(x: T[N, ⚑H * D] | T[N, H, D])", "Add a parameter such as H: int"),
+    ("(x: T[N] | T[B, N]) -> (y: T[⚑B])", "Write *shape(x)"),
+    ("(x: T[N] | T[B, N], w: T[⚑B + N + K])", "nothing binds B"),
+    ("(x: T[N]) -> (⚑y: T[N] | T[N, 1])", "Write X if CONDITION else Y"),
+    ("(x: T[N], y: T[N, 1] if ⚑N > 2 else T[N])", "cannot depend on the axis N"),
+    ("(t: bool, x: ⚑T[N] if t else T[N, 1] | None)", "Add brackets"),
+    ("(t: bool, x: ⚑(T[N] if t else T[N, 1]) | T[()])", "`if` stands outside a union"),
+    ("(⚑xs: list[T[N] | T[M, N]])", "Write list[T[*S]]"),
+    ("(k: ⚑int | float)", "Write float"),
+    ("(k: ⚑int | tuple[int, int])", "Write the list or the tuple alone"),
+    ("(k: ⚑int | Mut[int8[N]])", "cannot stand for a Mut array"),
+    ("(k: int | int8[N]) -> (y: int8[⚑k])", "only an optional parameter binds k"),
+    ("(k: int | int8[N]) -> (y: int8[⚑N])", "only an optional array binds N"),
+    ("(k: float | T[N]) -> (⚑y: T[1])", "only an array that may be absent binds the dtype T"),
+    ("(x: T[N]) -> (a: Dynamic[T[K]], b: list[Dynamic[T[⚑K]]])", "only lists can share it"),
 ]
 
 
@@ -104,6 +139,12 @@ def drop(run, axes):
     return tuple(size for axis, size in enumerate(run) if axis not in axes)
 
 
+def replace(run, axis, size):
+    changed = list(run)
+    changed[axis] = size
+    return tuple(changed)
+
+
 def same(*values):
     if len(set(values)) > 1:
         raise ValueError
@@ -136,6 +177,15 @@ OUTPUTS = {
     "[()]) where (j == 0 or i // j > 0 and j not in (1, 3)) and -2.5 < i": lambda A, B, i, j, k: (
         () * require((j == 0 or (i // j > 0 and j not in (1, 3))) and i > -2.5)
     ),
+    "[*replace(A, i, j + 2), *replace(k, -1, i & j & 7)])": lambda A, B, i, j, k: (
+        (*replace(A, i, j + 2), *replace(k, -1, i & j & 7))
+    ),
+    "[*shape(y), ndim(x)] if ndim(x) > i else T[shape(x)[j]])": lambda A, B, i, j, k: (
+        (*B, len(A)) if len(A) > i else (A[j],)
+    ),
+    "[*A] if i // j > 0 else T[2] if A == B else None)": lambda A, B, i, j, k: (
+        A if i // j > 0 else (2,) if A == B else None
+    ),
     "[()]) where A != B and i != j and i >= len(k) and j > 0": lambda A, B, i, j, k: (
         () * require(A != B and i != j and i >= len(k) and j > 0)
     ),
@@ -157,6 +207,18 @@ INPUTS = {
     ),
     "(x: T[H * (D - 1), ...], y: T[D - 1]) -> (z: T[H, D])": lambda a, b: (
         (h := a[0] // max(b[0], 1), b[0] + 1) * require(len(b) == 1 and h * b[0] == a[0])
+    ),
+    "(x: T[N, H * D] | T[N, H, D], y: T[D, ...]) -> (z: T[N, H, *shape(x)])": lambda a, b: (
+        (a[0], h := a[1] // max(b[0], 1) if len(a) == 2 else a[1], *a)
+        * require(a[1:] in ((h, b[0]), (h * b[0],)))
+    ),
+    "(x: T[N] | T[B, N], y: T[()] | T[N, *S]) -> (z: T[B] | None) where B != 1": lambda a, b: (
+        (require(len(a) in (1, 2) and b[:1] in ((), a[-1:]) and a[:-1] != (1,)) and a[:-1]) or None
+    ),
+    "(x: T[M, N + 1] if ndim(y) == 1 else T[N, *S, M], y: T[...]) -> (z: T[M, N])": lambda a, b: (
+        (a[0], a[1] - 1) * require(len(a) == 2)
+        if len(b) == 1
+        else (a[-1], a[0]) * require(len(a) > 1)
     ),
     "(x: T[()], y: T[N, N]) -> (z: T[N])": lambda a, b: (
         (same(*b),) * require((len(a), len(b)) == (0, 2))

@@ -78,3 +78,9 @@ def site(project, monkeypatch):
         monkeypatch.setenv(name, "1")
     monkeypatch.setenv("PYTHONPATH", f"{folder}{os.pathsep}{os.environ['PYTHONPATH']}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def forms(built):
+    source = PLUGINS / "forms.cpp"
+    return pyffiops.register(compile_files(built / "libforms.so", source, "-std=c++17", *WARNINGS))

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pyffiops.build.shim import strings
-from pyffiops.build.shim.code import Code, code
+from pyffiops.build.shim.code import Code, Target, code
+from pyffiops.build.shim.scope import NUMBERS
 from pyffiops.build.shim.syntax import Node
 from pyffiops.build.shim.text import OWN, literal
+from pyffiops.signature import Parameter
 
 if TYPE_CHECKING:
     from pyffiops.build.shim.expressions import Expressions
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 
 OF_NUMBERS = {"min": 2, "max": 2, "cdiv": 2, "pfo_floor": 2, "real": 1, "imag": 1}
 OF_LAYOUT = {"len": 1, "prod": 1, "size": 1, "ndim": 1, "present": 1, "dim": 2, "stride": 2}
+OF_PARAMETERS = {"is_array": 1, "number": 1, "append": 2}
+"""These are ours only if their first argument is one that they are for."""
 COUNTS = {**OF_NUMBERS, **OF_LAYOUT, "scratch": 1, "allocate": None, "fail": None}
 """Each name, with its number of arguments if that is fixed."""
 WIDE = ("min", "max", "cdiv", "pfo_floor", "prod")
@@ -30,7 +34,12 @@ STANDARD_MACROS |= {"isnormal", "isunordered", "isgreater", "isless", "CMPLX", "
 
 def name_of(reader: Reader, node: Node) -> str | None:
     """Return the function that a call names, if it is one of these and no C function hides it."""
-    if node.kind != "call_expression" or (name := node.part("function").text) not in COUNTS:
+    name = node.part("function").text if node.kind == "call_expression" else ""
+    if name in OF_PARAMETERS and (arguments := node.part("arguments").children):
+        each = reader.scope.parameters.get(reader.own(arguments[0]) or "")
+        is_ours = each and (reader.scope.is_appended(each) if name == "append" else each.number)
+        return name if is_ours else None
+    if name not in COUNTS:
         return None
     is_hidden = not reader.is_cxx and reader.declared.function(name)
     return None if is_hidden or name in reader.locals else name
@@ -38,8 +47,15 @@ def name_of(reader: Reader, node: Node) -> str | None:
 
 def translate(translator: Expressions, name: str, node: Node) -> Code:
     arguments = node.part("arguments").children
-    if COUNTS[name] not in (None, len(arguments)):
-        raise node.error(f"{name} takes {COUNTS[name]} arguments, but is given {len(arguments)}.")
+    if (count := (COUNTS | OF_PARAMETERS)[name]) not in (None, len(arguments)):
+        raise node.error(f"{name} takes {count} arguments, but is given {len(arguments)}.")
+    if name in OF_PARAMETERS:
+        each = translator.scope.parameters[translator.own(arguments[0]) or ""]
+        return (
+            _append(translator, each, arguments[1])
+            if name == "append"
+            else _of_union(translator, name, each)
+        )
     if name == "fail":
         return strings.failure(translator, node, arguments)
     if name in ("scratch", "allocate"):
@@ -69,6 +85,31 @@ def _of_numbers(translator: Expressions, name: str, node: Node, arguments: Seque
     )
 
 
+def _of_union(translator: Expressions, name: str, each: Parameter) -> Code:
+    slot = translator.scope.slots[each.name]
+    is_array, value = f"pfo_is_array(pfo_call, {slot})", f"pfo_{each.number}(pfo_call, {slot})"
+    if name == "is_array":
+        return code(is_array)
+    message = literal(f"{each.name} is no number, but the call uses number({each.name})")
+    is_number = f"pfo_present(pfo_call, {slot}) && !{is_array}"
+    return Code(f'(PFO_UNLESS_({is_number}, "%s", {message}), {value})', value)
+
+
+def _append(translator: Expressions, each: Parameter, value: Node) -> Code:
+    if each.array:
+        raise value.error(f"add each item of {each.name} with allocate({each.name}, sizes...).")
+    slot, kind = translator.scope.slots[each.name], each.item_kind
+    translator.scope.writes[each.name].append("1")
+    if kind == "str":
+        status = translator.dialect.set_text(slot, True, value).run
+    else:
+        item = translator.give(
+            value, Target(f"({NUMBERS[kind]})0", f"an item of {each.name}", True)
+        )
+        status = f"pfo_append_{kind}(pfo_call, {slot}, {item.run})"
+    return Code(f"({status} ? PFO_LEAVE_(PFO_RUNTIME_ERROR) : (void)0)", "(void)0")
+
+
 def _of_layout(translator: Expressions, name: str, node: Node, arguments: Sequence[Node]) -> Code:
     scope, subject = translator.scope, translator.own(arguments[0]) or ""
     each, written = scope.parameters.get(subject), arguments[0].written
@@ -94,6 +135,8 @@ def _of_layout(translator: Expressions, name: str, node: Node, arguments: Sequen
             raise node.error(f"of the scratch array {subject}, only size() is known.")
         return code(f"(+pfo_count_{subject})")
     value = scope.value(subject)
+    if each.number:
+        value = f"((void){scope.given(subject)}, {value})"
     if name in ("size", "ndim"):
         return code(f"((int64_t){value}->{'count' if name == 'size' else 'ndim'})")
     if name == "stride":
@@ -147,6 +190,10 @@ def _allocate(translator: Expressions, node: Node, arguments: Sequence[Node]) ->
             steps += [setting, f"pfo_extend_(&{shape}, &{variable}, 1)"]
     memory = f"pfo_allocate(pfo_call, {slot}, {shape}.ndim, {shape}.sizes)"
     pointer = f"{scope.element(scope.dtype(each))} *"
+    if each.is_list:
+        item = translator.dialect.temporary("void *")
+        steps += [f"{item} = {memory}", _or_leave(item), f"({pointer}){item}"]
+        return Code(f"({', '.join(steps)})", f"(({pointer})0)")
     steps += [f"{OWN}{name} = ({pointer}){memory}", _or_leave(OWN + name)]
     total = f"{shape}.sizes[0]" if each.is_text else f"pfo_size(pfo_call, {slot})"
     steps += [f"pfo_count_{name} = {total}", f"({pointer}){OWN}{name}"]

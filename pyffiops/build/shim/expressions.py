@@ -107,6 +107,13 @@ class Expressions(Reader):
                 f"{name} is {each.annotation}, which has no elements. Use size({name}), "
                 f"ndim({name}) or dim({name}, axis)."
             )
+        if each and self.scope.is_appended(each):
+            how = f"allocate({name}, sizes...)" if each.array else f"append({name}, value)"
+            raise node.error(f"{name} is a list that the call makes. Add each item with {how}.")
+        if name in self.scope.op.signature.occasional:
+            raise node.error(
+                f"only some forms of an array bind {name}. Write it with ndim(x) and dim(x, axis)."
+            )
         self.scope.reads.add(name)
         if name in self.scope.pointers:
             self.scope.writes[name].append("1")  # through whatever it is given to

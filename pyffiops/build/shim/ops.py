@@ -123,7 +123,9 @@ def _bindings(key: str, variables: tuple[str, ...]) -> Iterator[str]:
 def _check_call(op: Op, kernel: Kernel) -> None:
     for each in op.signature.slots:
         use = rf"(?<![.>\"])\b{each.name}\b(?!\s*\()"
-        if each.kind in ("list[array]", "list[str]") and re.search(use, kernel.call):
+        is_made = each in op.signature.outputs and (not each.array or each.array.dynamic)
+        is_list = each.kind in ("list[array]", "list[str]") and not is_made
+        if is_list and re.search(use, kernel.call):
             raise BuildError(
                 f"{each.name} is a {each.kind}, which only a PFO_KERNEL function can take."
             )

@@ -93,6 +93,8 @@ class Scope:
         name, slot, is_output = each.name, self.slots.get(each.name), each in self.outputs
         if each.class_name:
             self._bind_object(each)
+        elif self.is_appended(each):
+            pass
         elif each.kind in NUMBERS and is_output:
             self._declare(NUMBERS[each.kind], name, "0")
             setting = f"pfo_set_{each.kind}(pfo_call, {slot}, {OWN}{name})"
@@ -172,7 +174,7 @@ class Scope:
             return
         axes, value = each.array.axes, self.value(each.name)
         runs = [index for index, axis in enumerate(axes) if axis.is_run]
-        for index, axis in enumerate(axes if not self.is_optional(each) and len(runs) < 2 else ()):
+        for index, axis in enumerate(axes if not each.may_lack_array and len(runs) < 2 else ()):
             if axis.operator == "run" and OWN + axis.value not in self._declarations:
                 count = f"pfo_count_{axis.value}"
                 self._declare("const int64_t *const", axis.value, f"{value}->shape + {index}")
@@ -222,12 +224,16 @@ class Scope:
         """Return whether it is an output whose size the call chooses."""
         return each in self.outputs and (each.is_text or bool(each.array and each.array.dynamic))
 
+    def is_appended(self, each: Parameter) -> bool:
+        """Return whether it is a list that the call makes item by item."""
+        return each in self.outputs and each.is_list and (not each.array or each.array.dynamic)
+
     def is_optional(self, each: Parameter) -> bool:
-        return each.optional or bool(each.switch or (each.array and each.array.optional))
+        return each.optional
 
     def is_number(self, name: str) -> bool:
         each = self.parameters.get(name)
-        is_other = each and (each.class_name or _is_shape(each))
+        is_other = each and (each.class_name or _is_shape(each) or self.is_appended(each))
         return name != "stream" and name not in self.pointers and not is_other
 
     def present(self, each: Parameter) -> str:
@@ -237,6 +243,12 @@ class Scope:
         """Return a variable, after a check that fails the call if its parameter is absent."""
         each = self.parameters.get(name)
         is_element = each and each.array and name not in self.pointers
+        if each and each.number:
+            message = literal(
+                f"{name} is no array, but the call uses it without asking is_array({name})"
+            )
+            is_array = f"pfo_is_array(pfo_call, {self.slots[name]})"
+            return f'(PFO_UNLESS_({is_array}, "%s", {message}), {OWN}{name})'
         if not each or is_element or not self.is_optional(each):
             return OWN + name
         message = literal(
@@ -257,9 +269,7 @@ def own_names(op: Op) -> list[str]:
             axes = each.array.axes
             names += [leaf.value for a in axes for leaf in a.leaves() if leaf.operator == "axis"]
             runs = [axis for axis in axes if axis.is_run]
-            is_readable = not (
-                each.optional or each.switch or each.array.optional or each.array.dynamic
-            )
+            is_readable = not (each.may_lack_array or each.array.dynamic)
             if len(runs) == 1 and runs[0].operator == "run" and is_readable:
                 names.append(runs[0].value)
     return [*dict.fromkeys(names), "stream"]

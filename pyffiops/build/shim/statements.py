@@ -109,7 +109,8 @@ class Translator(Expressions):
             each.name
             for each in scope.outputs
             if OWN + each.name not in mentioned
-            and (each.kind not in ("array", "list[array]") or scope.kernel.is_elementwise)
+            and not each.is_list
+            and (each.kind != "array" or scope.kernel.is_elementwise)
         ]
         if len(unset) > 1:
             raise root.error(_never_set(unset))
@@ -138,6 +139,7 @@ class Translator(Expressions):
             node.kind in ("assignment_expression", "update_expression")
             or (node.kind == "cast_expression" and node.part("type").text == "void")
             or callee.removeprefix("std::") in (*built_ins.OF_HOST_MEMORY, "allocate")
+            or built_ins.name_of(self, node) == "append"
             or not (is_last or self.has_effects(node))
         ):
             return code("(void)(", self.discarded(node), ")")
@@ -405,6 +407,10 @@ def _never_set(names: list[str]) -> str:
 
 def _never_written(name: str, scope: Scope) -> str:
     each = scope.parameters[name]
+    if scope.is_appended(each):
+        return (
+            f"it never adds to {name}. Call {'allocate' if each.array else 'append'}({name}, ...)."
+        )
     if name not in scope.pointers:
         return _never_set([name])
     if each.kind == "str":

@@ -79,8 +79,9 @@ def _lend(array: Any, declared: ArrayType, device: Any) -> Any:
 def _refuse_narrow_outputs(op: Op, values: Values, out: tuple[Any, ...] | None) -> None:
     """This comes before the call, which may change an object."""
     outputs = op.description.signature.outputs
+    absent = inference.switched_off(op, lowering.layouts(op, values))
     for kernel in inference.fitting_kernels(op, lowering.layouts(op, values))[:1]:
         for output, given in zip(outputs, out or [None] * len(outputs), strict=True):
-            if output.array and given is None and (not output.switch or values[output.switch]):
+            if output.array and given is None and output.name not in absent:
                 dtype = dtype_names.numpy_dtype(DTYPES[output.array.dtype_in(kernel.dtypes)].code)
                 lowering.refuse_narrowing(op, f"the output {output.name}", dtype)

@@ -121,6 +121,8 @@ def _text(text: str | bytes) -> bytes:
 def _value(slot: Parameter, value: Any, marks: int) -> bytes:
     if value is None:
         return _words(_ABSENT)
+    if slot.number and not isinstance(value, Layout):
+        return _words(kind_code(slot.number)) + _content(slot.number, value, 0)
     if marks and not slot.array:
         return _words(kind_code(slot.kind) | marks)
     if not slot.is_list:

@@ -101,7 +101,7 @@ def prepare(
             )
     add_kernels(op)
     kernel = inference.choose_kernel(op, values, devices)
-    sizes = inference.bind_sizes(op, values)
+    sizes = inference.bind_sizes(op, values, is_dense=True)
     if op.description.signature.needs_shape_function:
         shapes = inference.computed_shapes(op, kernel, values)
     else:

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from pyffiops.calling.op import Op, result_type
-from pyffiops.frameworks.arguments import Values, is_mutable, read_skipped
+from pyffiops.frameworks.arguments import Values, is_mutable, read_skipped, thawed
 from pyffiops.frameworks.inference import SCALAR_DTYPES
 from pyffiops.signature import Parameter
 from pyffiops.signature.model import ArrayType
@@ -49,7 +49,7 @@ def serialized_name(op: Op) -> str:
 
 def pack(op: Op, values: Values) -> Any:
     """Return one result as it is, several as a named tuple, and none as None."""
-    items = [values[each.name] for each in returned(op)]
+    items = [thawed(each, values[each.name]) for each in returned(op)]
     return tuple_type(op)(*items) if len(items) > 1 else next(iter(items), None)
 
 

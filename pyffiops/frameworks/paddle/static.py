@@ -17,43 +17,10 @@ from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.inference import Layout
 from pyffiops.frameworks.paddle import arrays, eager, graphs, private, static_marks, written
 from pyffiops.frameworks.tape import RecordedCall
-from pyffiops.signature.shapes import Arithmetic, Size
+from pyffiops.signature.arithmetic import UNKNOWN
 
 _numbers = itertools.count()
 """Paddle knows a node's function by its name, and would merge two random calls that shared one."""
-
-
-class _Unknown:
-    """A size that is -1 in the graph. So is whatever is computed from it."""
-
-    def _absorb(self, *_: object) -> Any:
-        return self
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = _absorb
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _absorb
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _absorb
-
-    def __bool__(self) -> bool:
-        return False
-
-    def __repr__(self) -> str:
-        return "-1"
-
-
-_UNKNOWN = _Unknown()
-
-
-class _Lenient(Arithmetic):
-    """What is unknown here is checked when the graph runs."""
-
-    def holds(self, condition: Any) -> bool:
-        return condition is _UNKNOWN or bool(condition)
-
-    def minimum(self, a: Size, b: Size) -> Size:
-        return _UNKNOWN if a is _UNKNOWN or b is _UNKNOWN else min(a, b)
-
-    def maximum(self, a: Size, b: Size) -> Size:
-        return _UNKNOWN if a is _UNKNOWN or b is _UNKNOWN else max(a, b)
 
 
 def run(op: Op, values: Values) -> Values:
@@ -179,7 +146,7 @@ def _add_node(op: Op, values: Values) -> Values:
     layouts, updated = _layouts(op, values), list(arguments.mutated(op, values).values())
     metas = [
         paddle.static.MetaTensor(
-            shape=[-1 if size is None or size is _UNKNOWN else size for size in layout.shape],
+            shape=[-1 if size is None or size is UNKNOWN else size for size in layout.shape],
             dtype=arrays.dtype(name_of(layout.dtype)),
         )
         for layout in [*_flat(op, layouts), *updated]
@@ -234,19 +201,19 @@ def _layouts(op: Op, values: Values) -> Values:
     """Check a call as far as its sizes are known, and return the `Layout` of each output."""
 
     def describe(value: Any) -> Layout:
-        return Layout(value.dtype, tuple(_UNKNOWN if size < 0 else size for size in value.shape))
+        return Layout(value.dtype, tuple(UNKNOWN if size < 0 else size for size in value.shape))
 
     signature = op.description.signature
     known = arguments.map_arrays(signature.parameters, values, describe)
     for parameter in signature.parameters:
         if not parameter.array:
             known[parameter.name] = paddle.utils.map_structure(
-                lambda it: _UNKNOWN if isinstance(it, paddle.pir.Value) else it,
+                lambda it: UNKNOWN if isinstance(it, paddle.pir.Value) else it,
                 known[parameter.name],
             )
     kernel = inference.choose_kernel(op, known, list(DEVICES))
-    shapes = inference.stated_shapes(op, inference.bind_sizes(op, known, _Lenient()))
-    is_static = not any(leaf is _UNKNOWN for leaf in paddle.utils.flatten(known))
+    shapes = inference.stated_shapes(op, inference.bind_sizes(op, known))
+    is_static = not any(leaf is UNKNOWN for leaf in paddle.utils.flatten(known))
     if signature.needs_shape_function and is_static:
         shapes = inference.computed_shapes(op, kernel, known)
     return inference.output_layouts(op, kernel, shapes)

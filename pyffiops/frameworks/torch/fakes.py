@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Container
 from typing import Any
@@ -16,6 +17,7 @@ from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.torch import private, schema
 from pyffiops.loading.description import Kernel
 from pyffiops.signature import Parameter
+from pyffiops.signature.arithmetic import UNKNOWN, UndecidedError, is_unknown
 from pyffiops.signature.shapes import Arithmetic, Bindings, Size
 
 _GPU = "rocm" if torch.version.hip else "cuda"
@@ -62,6 +64,13 @@ class _Symbolic(Arithmetic):
         return torch.sym_max(a, b)  # type: ignore[no-untyped-call]
 
 
+class _Fixing(_Symbolic):
+    def value_of(self, size: Size) -> Any:
+        if isinstance(size, torch.SymInt):
+            return int(size)
+        return float(size) if isinstance(size, torch.SymFloat) else size
+
+
 def outputs(op: Op, values: Values) -> Values:
     """Check a call as the real one would be, and return empty tensors for its outputs."""
     values = arguments.check_attributes(op, values, _SYMBOLS)
@@ -70,13 +79,13 @@ def outputs(op: Op, values: Values) -> Values:
     shapes = _shapes(op, kernel, values, device)
     layouts = inference.output_layouts(op, kernel, shapes, values.get("out"))
 
-    def empty(output: Parameter, layout: Any) -> Any:
+    def empty(output: Parameter, layout: Any, item: int | None = None) -> Any:
         if not isinstance(layout, inference.Layout):
-            return layout and [empty(output, item) for item in layout]
+            return layout and [empty(output, each, item) for item, each in enumerate(layout)]
         on_host = (not output.array or output.array.host) and device.type != "meta"
         options: Any = {"dtype": schema.dtype(op, layout.dtype), "device": device}
         options |= {"device": "cpu"} if on_host else {}
-        order = _order(op, output, layout.shape, values)
+        order = _order(op, output, item, layout.shape, values)
         if order == sorted(order):
             return torch.empty(layout.shape, **options)
         return torch.empty_permuted(layout.shape, order, **options)
@@ -115,14 +124,22 @@ def device_of(op: Op, values: Values) -> torch.device:
     return torch.device("meta") if has_meta else found[0][1] if found else torch.device("cpu")
 
 
-def _order(op: Op, output: Parameter, shape: tuple[Size, ...], values: Values) -> list[int]:
+def _order(
+    op: Op, output: Parameter, item: int | None, shape: tuple[Size, ...], values: Values
+) -> list[int]:
     """Return the output's axes, the slowest first."""
     axes = list(range(len(shape)))
     if output.array and output.array.fortran:
         return axes[::-1]
-    if not op.description.is_elementwise or len(shape) < 2:
+    signature = op.description.signature
+    if op.description.is_elementwise:
+        tensors = [it for _, it in arguments.arrays(signature.parameters, values)]
+    else:
+        model = signature.ordered_like(output)
+        found = arguments.arrays([model] if model else [], values)
+        tensors = [it for place, it in found if place.item == item]
+    if not tensors or len(shape) < 2:
         return axes
-    tensors = [it for _, it in arguments.arrays(op.description.signature.parameters, values)]
     layouts: Any = shape, [(tuple(it.shape), it.stride()) for it in tensors]
     if any(isinstance(size, torch.SymInt) for size in shape):
         from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
@@ -132,38 +149,57 @@ def _order(op: Op, output: Parameter, shape: tuple[Size, ...], values: Values) -
     return list(elementwise.output_order(*layouts))
 
 
-def bind_sizes(op: Op, values: Values) -> Bindings:
+def bind_sizes(op: Op, values: Values, arithmetic: Arithmetic | None = None) -> Bindings:
     """Check the shapes. A condition on a float that is in a tensor waits for the real call."""
-    names = (p.name for p in op.description.signature.parameters if p.kind == "float")
-    unknown = {name: None for name in names if isinstance(values[name], torch.Tensor)}
-    return inference.bind_sizes(op, values | unknown, _Symbolic())
+    floats = (p.name for p in op.description.signature.parameters if p.item_kind == "float")
+    hidden = {
+        name: private.pytree.tree_map_only(torch.Tensor, lambda _: UNKNOWN, values[name])
+        for name in floats
+    }
+    return inference.bind_sizes(op, values | hidden, arithmetic or _Symbolic())
+
+
+def _stated_shapes(op: Op, values: Values) -> tuple[Bindings, list[Any]]:
+    """Where symbols cannot give a size exactly, it is a new symbol, or else they are fixed."""
+    with contextlib.suppress(UndecidedError):
+        shapes = inference.stated_shapes(op, sizes := bind_sizes(op, values))
+        is_known = not is_unknown(*private.pytree.tree_leaves(shapes))
+        if is_known or _admits_new_sizes(sizes.arguments):
+            return sizes, shapes
+    sizes = bind_sizes(op, values, _Fixing())
+    return sizes, inference.stated_shapes(op, sizes)
 
 
 def _shapes(op: Op, kernel: Kernel, values: Values, device: torch.device) -> list[Any]:
-    signature, sizes = op.description.signature, bind_sizes(op, values)
-    shapes, operators = inference.stated_shapes(op, sizes), {"dynamic", "_"}
+    signature, operators = op.description.signature, {"dynamic", "_"}
+    sizes, shapes = _stated_shapes(op, values)
     # A shape function cannot run on symbols, so the axes that it sets become new ones.
     if signature.needs_shape_function and not _admits_new_sizes(sizes.arguments):
         shapes, operators = inference.computed_shapes(op, kernel, values), {"dynamic"}
-    chosen: dict[str, Size] = {}
+    chosen: dict[tuple[str, int | None], Size] = {}
 
-    def new_size(output: Parameter, axis: Any) -> Size:
-        if axis.operator == "_":
+    def new_size(output: Parameter, item: int | None, axis: Any) -> Size:
+        if axis is UNKNOWN or axis.operator == "_":
             return torch.library.get_ctx().new_dynamic_size()
         if device.type == "meta" and private.active_fake_mode() is None:
             raise TypeError(
                 f"{op.full_name}(): the size of {output.name} depends on data, which meta tensors "
                 "lack. Use real tensors, torch.compile or torch.export."
             )
-        if axis.value not in chosen:
-            chosen[axis.value] = torch.library.get_ctx().new_dynamic_size()
-        return chosen[axis.value]
+        if (axis.value, item) not in chosen:
+            chosen[axis.value, item] = torch.library.get_ctx().new_dynamic_size()
+        return chosen[axis.value, item]
 
-    def complete(output: Parameter, shape: Any) -> Any:
+    def complete(output: Parameter, shape: Any, item: int | None = None) -> Any:
         if not (output.array and isinstance(shape, tuple)):
-            return shape and [complete(output, item) for item in shape]
-        unknown = (axis for axis in output.array.axes if axis.operator in operators)
-        return tuple(new_size(output, next(unknown)) if size is None else size for size in shape)
+            return shape and [complete(output, each, item) for item, each in enumerate(shape)]
+        left_open = (axis for axis in sizes.output_axes(output, item) if axis.operator in operators)
+        return tuple(
+            new_size(output, item, size or next(left_open))
+            if size is None or size is UNKNOWN
+            else size
+            for size in shape
+        )
 
     out = values.get("out") or [None] * len(shapes)
     return [

@@ -33,6 +33,7 @@ def complete(op: Op, values: Values) -> Values:
         p.name
         for p in op.description.signature.parameters
         if isinstance(values[p.name], np.generic) and p.kind == "array" and p.name not in names
+        if not p.number
     ]
     if not (names or scalars or op.description.is_elementwise):
         return values
@@ -113,6 +114,7 @@ def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call]:
     """
     signature = op.description.signature
     names = {schema.identifier(p.name): p.name for p in signature.parameters}
+    numbers = {p.name: schema.number_keyword(p) for p in signature.parameters if p.number}
     is_plain = not schema.differs(signature)
     positions = [index for index, p in enumerate(signature.parameters) if p.array]
 
@@ -120,7 +122,9 @@ def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call]:
         if is_plain and all(i < len(args) and _is_no_number(args[i]) for i in positions):
             return args, kwargs
         extras = {name: kwargs.pop(name) for name in schema.KEYWORDS if name in kwargs}
+        spelt = {name: kwargs.pop(keyword, None) for name, keyword in numbers.items()}
         given = arguments.match(op, args, {names.get(k, k): v for k, v in kwargs.items()})
+        given |= {name: number for name, number in spelt.items() if given[name] is None}
         return schema.spell(op, complete(op, schema.decode(op, given | extras)))
 
     return translate

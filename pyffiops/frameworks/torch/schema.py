@@ -17,7 +17,7 @@ from pyffiops.arrays import dtype_names
 from pyffiops.calling import attributes
 from pyffiops.calling.op import Op
 from pyffiops.dtypes import NAMES_BY_CODE
-from pyffiops.frameworks.arguments import Place, Values, arrays, is_mutable
+from pyffiops.frameworks.arguments import Place, Values, arrays, is_mutable, is_number
 from pyffiops.signature import Parameter, Signature
 
 _TYPES = {
@@ -34,6 +34,11 @@ _TYPES = {
 ABSENT = "_absent"
 """Names, parted by spaces, the outputs to leave out and the lists of tensors that are None."""
 KEYWORDS = ("device", ABSENT)
+
+
+def number_keyword(parameter: Parameter) -> str:
+    """`k: int | int32[B]` is `Tensor? k`, and a keyword that holds the number if that is None."""
+    return f"_{identifier(parameter.name)}_number"
 
 
 @functools.cache
@@ -56,7 +61,7 @@ def placed(op: Op, values: Values) -> Iterator[tuple[Place, Any]]:
 def is_factory(signature: Signature) -> bool:
     """Whether a call may have no tensor to take its device from, and so takes `device=`."""
     return not any(
-        p.kind == "array" and _is_placed(p) and not p.optional for p in signature.parameters
+        p.kind == "array" and _is_placed(p) and not p.may_lack_array for p in signature.parameters
     )
 
 
@@ -74,7 +79,7 @@ def takes_absent(signature: Signature) -> bool:
 def _lacks_defaults(signature: Signature) -> bool:
     """None cannot stand for a default where it has a meaning of its own."""
     return any(
-        _is_optional_tensors(p) or (p.optional and has_none_for_default(p))
+        _is_optional_tensors(p) or p.number or (p.optional and has_none_for_default(p))
         for p in signature.parameters
     )
 
@@ -116,6 +121,8 @@ def write(signature: Signature, *, tensor_floats: bool, functional: bool = False
         else:
             declared += f" {name}"
         (keywords if parameter.keyword_only else positional).append(declared)
+    numbers = [parameter for parameter in signature.parameters if parameter.number]
+    keywords += [f"{_TYPES[str(p.number)]}? {number_keyword(p)}=None" for p in numbers]
     if is_factory(signature):
         keywords.append("Device? device=None")
     if takes_absent(signature):
@@ -130,7 +137,7 @@ def _is_seed(parameter: Parameter) -> bool:
 
 
 def _type(parameter: Parameter, text: str) -> str:
-    is_optional = parameter.optional and not _is_optional_tensors(parameter)
+    is_optional = parameter.may_lack_array and not _is_optional_tensors(parameter)
     return text + "[]" * parameter.is_list + "?" * is_optional
 
 
@@ -165,6 +172,8 @@ def read(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Values:
         values[name] = (
             args[index] if index < len(args) else kwargs.get(identifier(name), parameter.default)
         )
+        if parameter.number and values[name] is None:
+            values[name] = kwargs.get(number_keyword(parameter))
     return decode(op, values)
 
 
@@ -173,6 +182,8 @@ def decode(op: Op, values: Values) -> Values:
     signature, absent = op.description.signature, values.pop(ABSENT, "").split()
     for parameter in signature.parameters:
         name, value = parameter.name, values[parameter.name]
+        if value is None and parameter.number and not parameter.optional:
+            raise TypeError(f"{op.full_name}(): {name} must be {parameter.annotation}, not None.")
         if value is None:
             values[name] = None if parameter.optional else parameter.default
         elif parameter.variable:
@@ -202,6 +213,8 @@ def spell(op: Op, values: Values) -> tuple[list[Any], dict[str, Any]]:
             absent.append(parameter.name)
         elif value is not None and parameter.kind in ("type", "complex", "bytes"):
             value = _encode(op, parameter, value)
+        elif is_number(parameter, value):
+            value, kwargs[number_keyword(parameter)] = None, _as_number(op, parameter, value)
         if parameter.keyword_only:
             kwargs[identifier(parameter.name)] = value
         else:
@@ -211,6 +224,14 @@ def spell(op: Op, values: Values) -> tuple[list[Any], dict[str, Any]]:
     if absent:
         kwargs[ABSENT] = " ".join(map(identifier, absent))
     return args, kwargs
+
+
+def _as_number(op: Op, parameter: Parameter, value: Any) -> Any:
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return value
+    return attributes.convert(
+        f"{op.full_name}(): ", parameter.name, -1, str(parameter.number), value
+    )
 
 
 def _encode(op: Op, parameter: Parameter, value: Any) -> Any:
@@ -232,8 +253,7 @@ def floats(signature: Signature) -> list[Parameter]:
     ]
     if not candidates:
         return candidates
-    axes = [axis for slot in signature.slots if slot.array for axis in slot.array.axes]
-    needed = {part.value for axis in axes for part in axis.walk()}
+    needed = {part.value for whole in signature.shaping for part in whole.walk()}
     parts = (part for condition in signature.conditions for part in condition.walk())
     needed |= {part.value for part in parts if part.operator == "present"}
     return [p for p in candidates if p.name not in needed]

@@ -27,6 +27,9 @@ _graph_break = private.graph_break
 _TYPES: dict[str, Any] = {
     "array": torch.Tensor,
     "array or number": (torch.Tensor, int, float, complex),
+    "array or int": (torch.Tensor, int),
+    "array or float": (torch.Tensor, int, float),
+    "array or bool": torch.Tensor,
     "seed": (torch.Tensor, int),
     "int": int,
     "float": (int, float),
@@ -87,6 +90,8 @@ def _kind(op: Op, parameter: Parameter) -> tuple[str, bool, bool]:
     kind, array = parameter.item_kind, parameter.array
     if array and array.seed:
         kind = "seed"
+    elif parameter.number:
+        kind = f"array or {parameter.number}"
     elif array and op.description.is_elementwise and not array.mutable:
         kind = "array or number"
     elif parameter in schema.floats(op.description.signature):
@@ -104,8 +109,8 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     has_operator, floats_may_vary, is_repeat = _prepare(op._identity)
     if not has_operator:
         _graph_break(
-            "a graph cannot hold a pyffiops object, or a str or bytes that an op returns. Call the "
-            "op outside the graph."
+            "a graph cannot hold a pyffiops object, nor text or a list of any length that an op "
+            "returns. Call the op outside the graph."
         )
         return op(*args, **kwargs)
     prepared: _Prepared = op._for_dynamo
@@ -201,5 +206,5 @@ def _fits(value: Any, kind: str, is_list: bool = False, may_be_none: bool = Fals
     if isinstance(value, np.ndarray):
         return kind == "seed" or (kind == "array or number" and value.ndim == 0)
     if isinstance(value, bool):
-        return kind in ("bool", "array or number")
+        return kind in ("bool", "array or bool", "array or number")
     return isinstance(value, _TYPES[kind])

@@ -92,7 +92,8 @@ enum PfoKind {
  * An array's data is on the call's device, aligned to its element size and in native byte order.
  * An empty array's data is not NULL, but points to nothing. A Host array's is on the host. A
  * Dynamic output's, and an object output's, is NULL until the kernel has made it. A STR or BYTES
- * output's stays NULL. */
+ * output's stays NULL. A Shape's points to nothing. A list that the kernel makes has the items that
+ * it has appended so far. */
 typedef struct PfoValue {
     uint32_t size;
     uint32_t kind; /* a PfoKind */
@@ -191,7 +192,8 @@ typedef struct PfoHost {
                         PfoDenseLoop repeating);
     int (*for_each_piece)(const PfoCall *call, const uint8_t *operands, int width,
                           PfoLaunch launch);
-    /* From version 3. */
+    /* From version 3. Given a list of numbers, it appends those at `data`; given a list of strs,
+     * one str. So too `allocate` appends to a list of arrays. */
     int (*set_bytes)(const PfoCall *call, const PfoValue *output, const void *data, size_t length);
     /* A debug build calls `debug` before its kernel, and may do so again. The host then guards
      * scratch memory, and waits for the device after the kernel. The result is in the GPU's memory,

@@ -77,9 +77,15 @@ PFO_INLINE_ bool pfo_present(const PfoCall *call, int slot) {
     return pfo_value(call, slot)->kind != PFO_KIND_ABSENT;
 }
 
-/* Arrays. pfo_data is NULL for an absent optional array, and only then. Write only to outputs and
- * Mut arrays. A negative axis counts from the end, and asking for one that is missing fails the
- * call and gives 0. Strides count elements. */
+/* Whether a parameter such as `k: int | int32[B]` was given an array. If it was given a number,
+ * read that with pfo_int, pfo_float or pfo_bool. */
+PFO_INLINE_ bool pfo_is_array(const PfoCall *call, int slot) {
+    return call->slots[slot]->kind == PFO_KIND_ARRAY;
+}
+
+/* Arrays. pfo_data is NULL where there is no array, and only then. That of a Shape points to
+ * nothing. Write only to outputs and Mut arrays. A negative axis counts from the end, and asking
+ * for one that is missing fails the call and gives 0. Strides count elements. */
 PFO_INLINE_ void *pfo_data(const PfoCall *call, int slot) { return pfo_value(call, slot)->data; }
 PFO_INLINE_ int64_t pfo_size(const PfoCall *call, int slot) { return pfo_value(call, slot)->count; }
 PFO_INLINE_ int pfo_ndim(const PfoCall *call, int slot) { return pfo_value(call, slot)->ndim; }
@@ -180,7 +186,8 @@ PFO_INLINE_ int pfo_set_str(const PfoCall *call, int slot, const char *text, siz
 }
 
 /* Allocates a Dynamic output from the caller's framework, once, on the thread that runs the kernel.
- * The slot then describes it. On NULL the call has already failed: return PFO_MEMORY_ERROR.
+ * The slot then describes it. For a list[Dynamic[X]], it allocates and appends the next item. On
+ * NULL the call has already failed: return PFO_MEMORY_ERROR.
  *
  * For a str or bytes output, with one axis, it replaces the output by that many zeros in host
  * memory, followed by a NUL. Only the result points to them. Fill them in, and to keep only a part,
@@ -196,6 +203,19 @@ PFO_INLINE_ void *pfo_allocate(const PfoCall *call, int slot, int ndim, const in
 PFO_INLINE_ int pfo_set_object(const PfoCall *call, int slot, void *object) {
     if (!PFO_NEED_(call, set_object)) return PFO_RUNTIME_ERROR;
     return call->host->set_object(call, pfo_value(call, slot), object);
+}
+
+/* A list[int], list[float] or list[str] output begins empty. These append copies to it, on the
+ * thread that runs the kernel, and return a status. If it is not PFO_OK the call has already
+ * failed: return it. To append to a list[Dynamic[X]], call pfo_allocate once for each item. */
+PFO_INLINE_ int pfo_append_int(const PfoCall *call, int slot, int64_t value) {
+    return pfo_set_bytes(call, slot, &value, sizeof value);
+}
+PFO_INLINE_ int pfo_append_float(const PfoCall *call, int slot, double value) {
+    return pfo_set_bytes(call, slot, &value, sizeof value);
+}
+PFO_INLINE_ int pfo_append_str(const PfoCall *call, int slot, const char *text, size_t length) {
+    return pfo_set_bytes(call, slot, text, length);
 }
 
 /* Lists, all in host memory. pfo_list_item serves lists of arrays and of strings. */

@@ -189,6 +189,32 @@ template <class Item> struct Parameter<List<Item>> : Since<Parameter<Item>::vers
     }
 };
 
+template <class T> struct Parameter<List<Dynamic<T>>> : Since<3> {
+    static constexpr void write(Writer &out) {
+        out.put("list ");
+        Parameter<Dynamic<T>>::write(out);
+    }
+    static List<Dynamic<T>> read(const PfoCall *call, int slot) { return {call, slot}; }
+};
+
+// std::variant and std::vector are known by their members, as their headers are slow to compile.
+template <template <class...> class Variant, class A, class B>
+struct Parameter<Variant<A, B>,
+                 std::void_t<decltype(std::declval<Variant<A, B>>().valueless_by_exception())>>
+    : Since<3> {
+    using Number = std::conditional_t<std::is_arithmetic_v<A>, A, B>;
+    using Other = std::conditional_t<std::is_arithmetic_v<A>, B, A>;
+    static constexpr void write(Writer &out) {
+        Parameter<Number>::write(out);
+        out.put(" or ");
+        Parameter<Other>::write(out);
+    }
+    static Variant<A, B> read(const PfoCall *call, int slot) {
+        if (pfo_is_array(call, slot)) return Parameter<Other>::read(call, slot);
+        return Parameter<Number>::read(call, slot);
+    }
+};
+
 template <class T> struct Parameter<T &, std::enable_if_t<std::is_arithmetic_v<T>>> : Since<2> {
     static constexpr void write(Writer &out) {
         out.put("out ");
@@ -212,6 +238,29 @@ template <class T>
 struct Parameter<T &, std::enable_if_t<std::is_same_v<T, std::string>>> : Since<3> {
     static constexpr void write(Writer &out) { out.put("out str"); }
     static TextOutput<T> read(const PfoCall *call, int slot) { return {call, slot, {}}; }
+};
+
+template <class Vector> struct ListOutput {
+    const PfoCall *call;
+    int slot;
+    Vector items;
+    operator Vector &() { return items; }
+    ~ListOutput() {
+        if constexpr (std::is_arithmetic_v<typename Vector::value_type>)
+            pfo_set_bytes(call, slot, items.data(), items.size() * sizeof items[0]);
+        else
+            for (const auto &text : items) pfo_append_str(call, slot, text.data(), text.size());
+    }
+};
+
+template <class T>
+struct Parameter<T &, std::void_t<decltype(std::declval<T &>().capacity()),
+                                  decltype(std::declval<T &>().emplace_back())>> : Since<3> {
+    static constexpr void write(Writer &out) {
+        out.put("list ");
+        Parameter<typename T::value_type &>::write(out);
+    }
+    static ListOutput<T> read(const PfoCall *call, int slot) { return {call, slot, {}}; }
 };
 
 template <class T> using ClassName = decltype(pfo_class_name_(static_cast<T *>(nullptr)));

@@ -260,6 +260,28 @@ template <class Item> class List {
 #endif
 };
 
+// A list[Dynamic[T[...]]]: it begins empty, and the kernel allocates its items in order.
+template <class T> class List<Dynamic<T>> {
+  public:
+    List(const PfoCall *call, int slot) : call_(call), slot_(slot) {}
+
+    // The number of items so far.
+    int64_t size() const { return pfo_list_size(call_, slot_); }
+
+    // Allocates the next item. Throws if that fails, and Python sees the cause.
+    Array<T> append(std::initializer_list<int64_t> shape) const {
+        return append(shape.begin(), static_cast<int>(shape.size()));
+    }
+    Array<T> append(const int64_t *shape, int ndim) const {
+        if (!pfo_allocate(call_, slot_, ndim, shape)) throw std::bad_alloc();
+        return Array<T>(pfo_list_item(call_, slot_, size() - 1));
+    }
+
+  private:
+    const PfoCall *call_;
+    int slot_;
+};
+
 PFO_END_ARRAYS_
 
 // What stream() returns: it converts to cudaStream_t, hipStream_t or void *.

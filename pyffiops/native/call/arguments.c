@@ -69,6 +69,12 @@ NOINLINE PfoValue *read_arrays(Frame *frame, int parameter, PyObject *given, int
     return list;
 }
 
+/* A number of Python's or NumPy's, or a framework's symbol for one. */
+static COLD bool is_scalar(PyObject *given) {
+    return PyArray_IsScalar(given, Generic) || (PyNumber_Check(given) && !PyMapping_Check(given) &&
+                                                !PyObject_HasAttrString(given, "shape"));
+}
+
 static PfoValue *read_argument(Frame *frame, int index) {
     const Parameter *parameter = &frame->check.plan->parameters[index];
     PyObject *given = frame->arguments[index];
@@ -76,6 +82,7 @@ static PfoValue *read_argument(Frame *frame, int index) {
     if (UNLIKELY(frame->check.plan->is_elementwise) && parameter->kind == PFO_KIND_ARRAY &&
         !parameter->written && is_number(given))
         return read_number(frame, index);
+    if (UNLIKELY(parameter->number) && is_scalar(given)) return read_attribute(frame, index, given);
     if (parameter->kind == PFO_KIND_ARRAY)
         return read_array(frame, index, -1, given, parameter->array_flags);
     if (parameter->kind == PFO_KIND_ARRAY_LIST)

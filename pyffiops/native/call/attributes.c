@@ -115,9 +115,9 @@ PfoValue *read_attribute(Frame *frame, int index, PyObject *given) {
     const Parameter *parameter = &frame->check.plan->parameters[index];
     PfoValue *value = check_take(&frame->check, sizeof *value);
     if (!value) return NULL;
-    *value = (PfoValue){.size = sizeof *value, .kind = parameter->kind};
-    int result;
-    switch (parameter->kind) {
+    int kind = parameter->number ? parameter->number : parameter->kind, result;
+    *value = (PfoValue){.size = sizeof *value, .kind = kind};
+    switch (kind) {
     case PFO_KIND_INT:
         result = read_int(frame, parameter, -1, given, &value->scalar.integer);
         break;

@@ -24,6 +24,25 @@ PfoValue *await_output(Check *check, int index, const PfoValue *sketch) {
     return new_made(check, index, sketch, &allocator);
 }
 
+static PyObject *item_of(const PfoValue *list, int64_t i) {
+    if (list->kind == PFO_KIND_INT_LIST) return PyLong_FromLongLong(((int64_t *)list->data)[i]);
+    if (list->kind == PFO_KIND_FLOAT_LIST) return PyFloat_FromDouble(((double *)list->data)[i]);
+    return PyUnicode_DecodeUTF8(items_of(list)[i]->data, items_of(list)[i]->count, NULL);
+}
+
+static PyObject *object_of_list(const PfoValue *list, bool is_tuple) {
+    PyObject *items = PyList_New(list->count);
+    for (int64_t i = 0; items && i < list->count; i++) {
+        PyObject *item = item_of(list, i);
+        if (item)
+            PyList_SET_ITEM(items, i, item);
+        else
+            Py_CLEAR(items);
+    }
+    if (items && is_tuple) Py_SETREF(items, PyList_AsTuple(items));
+    return items;
+}
+
 static PyObject *object_of(Frame *frame, const Made *made) {
     const PfoValue *value = &made->array.value;
     switch (value->kind) {
@@ -31,7 +50,8 @@ static PyObject *object_of(Frame *frame, const Made *made) {
     case PFO_KIND_FLOAT: return PyFloat_FromDouble(value->scalar.real);
     case PFO_KIND_BOOL: return PyBool_FromLong(value->scalar.integer != 0);
     case PFO_KIND_OBJECT: return new_object(frame, made->index, value->data);
-    default: return Py_NewRef(made->array.object);
+    case PFO_KIND_ARRAY: return Py_NewRef(made->array.object);
+    default: return object_of_list(value, frame->check.plan->parameters[made->index].length >= 0);
     }
 }
 
@@ -48,7 +68,7 @@ NOINLINE int adopt_outputs(Frame *frame) {
     check_made(&frame->check);
     for (int i = plan->parameter_count; i < plan->parameter_count + plan->output_count; i++) {
         Made *made = made_output(&frame->check, i);
-        if (!made) continue;
+        if (!made || made->array.value.kind == PFO_KIND_ARRAY_LIST) continue;
         if (is_text(&made->array.value)) {
             Text *text = atomic_load(&made->text);
             if (!PyErr_Occurred() && frame->check.invocation.status == PFO_OK &&

@@ -12,11 +12,21 @@ static Outcome divide(int action, int64_t a, int64_t b, int64_t *result) {
     return EVALUATED;
 }
 
+/* Beyond 64, only 0, 1 and -1 do not overflow, and their powers repeat. */
+static COLD Outcome power(int64_t base, int64_t exponent, int64_t *result) {
+    *result = 1;
+    for (int64_t left = exponent > 64 ? 64 + exponent % 2 : exponent; left > 0; left--)
+        if (multiply_overflows(*result, base, result)) return FAULT;
+    return exponent < 0 ? FAULT : EVALUATED;
+}
+
 static Outcome arithmetic(int action, int64_t a, int64_t b, int64_t *result) {
     switch (action) {
     case NODE_ADD: return add_overflows(a, b, result) ? FAULT : EVALUATED;
     case NODE_SUBTRACT: return subtract_overflows(a, b, result) ? FAULT : EVALUATED;
     case NODE_MULTIPLY: return multiply_overflows(a, b, result) ? FAULT : EVALUATED;
+    case NODE_POWER: return power(a, b, result);
+    case NODE_BITS: *result = a & b; break;
     case NODE_MIN: *result = a < b ? a : b; break;
     case NODE_MAX: *result = a > b ? a : b; break;
     case NODE_EQUAL: *result = a == b; break;
@@ -65,6 +75,13 @@ static Outcome drop(Check *check, Binding run, Binding indices, Binding *result)
     return EVALUATED;
 }
 
+static Outcome replace(Check *check, Binding run, Binding change, Binding *result) {
+    int64_t index = change.sizes[0], *sizes = new_run(check, run.value, result);
+    if (!sizes || !find_position(&index, run.value)) return FAULT;
+    for (int64_t i = 0; i < run.value; i++) sizes[i] = i == index ? change.sizes[1] : run.sizes[i];
+    return EVALUATED;
+}
+
 static int64_t clamp_bound(int64_t bound, int64_t count) {
     if (bound < 0) return bound + count < 0 ? 0 : bound + count;
     return bound < count ? bound : count;
@@ -105,6 +122,7 @@ static Outcome on_run(Check *check, const Node *node, Binding a, Binding b, Bind
     case NODE_JOIN: return join(check, a, b, result);
     case NODE_DROP: return drop(check, a, b, result);
     case NODE_SLICE: return slice(a, b, result);
+    case NODE_REPLACE: return replace(check, a, b, result);
     case NODE_BROADCAST: return broadcast(check, a, b, result);
     case NODE_PROD: return product(a, &result->value);
     case NODE_LEN: result->value = a.value; break;
@@ -120,12 +138,31 @@ static Outcome on_run(Check *check, const Node *node, Binding a, Binding b, Bind
 }
 
 static Outcome attribute(const Node *node, const PfoValue *value, Binding *result) {
-    bool is_present = value->kind != PFO_KIND_ABSENT;
-    if (node->action == NODE_PRESENT) result->value = is_present;
-    if (node->action == NODE_BOOL || node->action == NODE_FLOAT)
-        result->value = value->scalar.integer;
-    if (node->action == NODE_STR) result->value = (intptr_t)value->data;
-    return is_present || node->action == NODE_PRESENT ? EVALUATED : UNBOUND;
+    bool is_present = value->kind != PFO_KIND_ABSENT, is_array = value->kind == PFO_KIND_ARRAY;
+    switch (node->action) {
+    case NODE_PRESENT: result->value = is_present; return EVALUATED;
+    case NODE_SHAPE:
+        *result = (Binding){value->ndim, value->shape, true};
+        return is_array ? EVALUATED : UNBOUND;
+    case NODE_STR: result->value = (intptr_t)value->data; break;
+    default: result->value = value->scalar.integer; /* or the bits of a float */
+    }
+    return is_present && !is_array ? EVALUATED : UNBOUND;
+}
+
+/* An empty array has no layout to speak of. */
+static COLD Outcome indexed(Check *check, const Node *node, Binding *result) {
+    const PfoValue *value = check->values[node->value];
+    bool is_stride = node->action == NODE_STRIDE;
+    if (is_stride ? value->kind != PFO_KIND_ARRAY || !value->count : value->kind == PFO_KIND_ABSENT)
+        return UNBOUND;
+    Outcome outcome = evaluate(check, node->left, result);
+    if (outcome != EVALUATED) return outcome;
+    int64_t index = result->value;
+    if (!find_position(&index, is_stride ? value->ndim : value->count)) return FAULT;
+    const char *items = is_stride ? (const void *)value->strides : value->data;
+    memcpy(&result->value, items + index * sizeof result->value, sizeof result->value);
+    return EVALUATED;
 }
 
 static Outcome leaf(Check *check, const Node *node, Binding *result) {
@@ -150,20 +187,49 @@ static Outcome leaf(Check *check, const Node *node, Binding *result) {
 
 static double as_float(const Node *node, int64_t bits) {
     double number = (double)bits;
-    if (node->action == NODE_FLOAT || node->action == NODE_NUMBER)
-        memcpy(&number, &bits, sizeof bits);
+    if (node->is_float) memcpy(&number, &bits, sizeof bits);
     return number;
 }
 
-/* A comparison of floats or of strings. */
-static COLD Outcome compare(const Node *nodes, const Node *node, int64_t a, int64_t b,
-                            int64_t *result) {
-    if (node->value == COMPARES_STRINGS)
+/* Halves go to the even neighbour, as in Python. Each step is exact, and needs no libm. */
+static Outcome to_integer(int action, double x, int64_t *result) {
+    if (!(x >= -0x1p63 && x < 0x1p63)) return FAULT;
+    int64_t whole = (int64_t)x;
+    double rest = x - (double)whole, half = rest < 0 ? -rest : rest;
+    int away = (rest > 0) - (rest < 0);
+    bool moves = action == NODE_ROUND ? half > 0.5 || (half == 0.5 && whole % 2)
+                                      : (action == NODE_CEIL) == (rest > 0);
+    *result = whole + (moves ? away : 0);
+    return EVALUATED;
+}
+
+static Outcome on_floats(int action, double x, double y, int64_t *result) {
+    switch (action) {
+    case NODE_ADD: x += y; break;
+    case NODE_SUBTRACT: x -= y; break;
+    case NODE_MULTIPLY: x *= y; break;
+    case NODE_RATIO:
+        if (y == 0) return FAULT;
+        x /= y;
+        break;
+    case NODE_ROUND:
+    case NODE_FLOOR:
+    case NODE_CEIL: return to_integer(action, x, result);
+    default:
+        *result = action == NODE_UNEQUAL;
+        return x != x || y != y ? EVALUATED : arithmetic(action, (x > y) - (x < y), 0, result);
+    }
+    memcpy(result, &x, sizeof x);
+    return EVALUATED;
+}
+
+static COLD Outcome on_others(const Node *nodes, const Node *node, int64_t a, int64_t b,
+                              int64_t *result) {
+    if (node->value == ON_STRINGS)
         return arithmetic(node->action, strcmp((char *)(intptr_t)a, (char *)(intptr_t)b), 0,
                           result);
-    double x = as_float(&nodes[node->left], a), y = as_float(&nodes[node->right], b);
-    *result = node->action == NODE_UNEQUAL;
-    return x != x || y != y ? EVALUATED : arithmetic(node->action, (x > y) - (x < y), 0, result);
+    return on_floats(node->action, as_float(&nodes[node->left], a),
+                     node->right < 0 ? 0 : as_float(&nodes[node->right], b), result);
 }
 
 /* As in Python, only what decides the result is evaluated. */
@@ -179,6 +245,7 @@ static COLD Outcome choose(Check *check, const Node *node, Binding *result) {
 }
 
 static Outcome branch(Check *check, const Node *node, Binding *result) {
+    if (UNLIKELY(node->action >= NODE_ITEM)) return indexed(check, node, result);
     Binding a, b = {0};
     Outcome outcome = evaluate(check, node->left, &a);
     if (UNLIKELY(node->action >= NODE_IF) && outcome == EVALUATED)
@@ -187,7 +254,7 @@ static Outcome branch(Check *check, const Node *node, Binding *result) {
     if (outcome != EVALUATED) return outcome;
     if (check->plan->nodes[node->left].is_run) return on_run(check, node, a, b, result);
     if (UNLIKELY(node->value))
-        return compare(check->plan->nodes, node, a.value, b.value, &result->value);
+        return on_others(check->plan->nodes, node, a.value, b.value, &result->value);
     return arithmetic(node->action, a.value, b.value, &result->value);
 }
 

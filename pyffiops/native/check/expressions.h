@@ -13,4 +13,7 @@ typedef enum Outcome {
 /* Gives an integer in `value`, or a run of that many `sizes`. A comparison is 0 or 1. */
 Outcome evaluate(Check *check, int node, Binding *result);
 
+/* shapes.c. Whether the conditions still hold once the marked inputs are dense copies. */
+COLD int check_copied_strides(Check *check);
+
 #endif

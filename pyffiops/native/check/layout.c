@@ -92,6 +92,11 @@ static int keep_strides(Check *check, Array *array) {
     if (!strides) return -1;
     for (int i = 0; i < value->ndim; i++)
         strides[i] = array->byte_strides[i] / dtype_sizes[value->dtype];
+    /* For conditions, an axis of size 1 steps over the next one, as it does in a dense array. */
+    for (int64_t i = value->ndim - 1, step = 1; check->plan->reads_strides && i >= 0; i--) {
+        if (value->shape[i] == 1) strides[i] = step;
+        if (multiply_overflows(llabs(strides[i]), value->shape[i], &step)) step = 0;
+    }
     value->strides = strides;
     return 0;
 }

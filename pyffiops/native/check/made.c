@@ -24,8 +24,63 @@ static Made *awaited(Check *check, const PfoValue *slot, int kind, const char *f
     return NULL;
 }
 
-static int check_sizes(Check *check, const Made *made, int ndim, const int64_t *shape) {
-    const PfoValue *sketch = &made->array.value;
+static bool is_own_thread(Check *check, const Made *made) {
+    if (made->allocator->is_own_thread(check)) return true;
+    invocation_fail(
+        &check->invocation, PFO_RUNTIME_ERROR,
+        "an output is allocated by the thread that runs the kernel, not in a parallel loop.");
+    return false;
+}
+
+/* Returns the list in a slot, if the call may go on to lengthen it. */
+static Made *growing(Check *check, const PfoValue *slot) {
+    const Plan *plan = check->plan;
+    for (int i = plan->parameter_count; i < plan->parameter_count + plan->output_count; i++)
+        if (check->values[i] == slot && plan->parameters[i].is_made)
+            return is_own_thread(check, (Made *)slot) && !check->invocation.status ? (Made *)slot
+                                                                                   : NULL;
+    invocation_fail(&check->invocation, PFO_RUNTIME_ERROR,
+                    "the kernel appended to a list that it does not make.");
+    return NULL;
+}
+
+/* Numbers and pointers take 8 bytes alike. `items` may lie in the list, whose old memory stays. */
+static int append(Check *check, Made *made, const void *items, size_t count) {
+    PfoValue *list = &made->array.value;
+    if (count > (size_t)(made->capacity - list->count)) {
+        if (count > PTRDIFF_MAX / 64)
+            return invocation_fail(&check->invocation, PFO_MEMORY_ERROR,
+                                   "out of memory for its output %s.", name_of(check, made));
+        int64_t capacity = 2 * list->count + (int64_t)count;
+        void *larger = check_take(check, (size_t)capacity * 8);
+        if (!larger) return PFO_MEMORY_ERROR;
+        list->data = list->count ? memcpy(larger, list->data, (size_t)list->count * 8) : larger;
+        made->capacity = capacity;
+    }
+    if (count) memcpy((char *)list->data + list->count * 8, items, count * 8);
+    list->count += (int64_t)count;
+    return PFO_OK;
+}
+
+static int append_bytes(Check *check, const PfoValue *slot, const void *data, size_t length) {
+    Made *made = growing(check, slot);
+    if (!made) return PFO_RUNTIME_ERROR;
+    bool is_str = slot->kind == PFO_KIND_STR_LIST;
+    if (slot->kind == PFO_KIND_ARRAY_LIST || (!data && length) || length > PTRDIFF_MAX / 2 ||
+        !(is_str ? is_utf8(length ? data : "", length) : length % 8 == 0))
+        return invocation_fail(&check->invocation, PFO_RUNTIME_ERROR,
+                               "the kernel appended to %s what is not %s.", name_of(check, made),
+                               is_str ? "UTF-8" : "one of its items");
+    if (!is_str) return append(check, made, data, length / 8);
+    PfoValue *item = new_list(check, PFO_KIND_STR, (int64_t)length + 1, 1);
+    if (!item) return PFO_MEMORY_ERROR;
+    if (length) memcpy(item->data, data, length);
+    ((char *)item->data)[--item->count] = '\0';
+    return append(check, made, &item, 1);
+}
+
+static int check_sizes(Check *check, const Made *made, const PfoValue *sketch, int ndim,
+                       const int64_t *shape) {
     if (ndim != sketch->ndim)
         return invocation_fail(
             &check->invocation, PFO_RUNTIME_ERROR,
@@ -66,6 +121,7 @@ static char *replace_text(Check *check, Made *made, const void *data, size_t len
 static int set_bytes(Invocation *invocation, const PfoValue *slot, const void *data,
                      size_t length) {
     Check *check = check_running(invocation);
+    if (is_list(slot)) return append_bytes(check, slot, data, length);
     int kind = is_text(slot) ? (int)slot->kind : PFO_KIND_BYTES;
     Made *made = awaited(check, slot, kind, "pfo_set_str or pfo_set_bytes");
     if (!made) return PFO_RUNTIME_ERROR;
@@ -85,25 +141,71 @@ static void *allocate_text(Check *check, const PfoValue *slot, int ndim, const i
     return NULL;
 }
 
+static Array *new_output(Check *check, const Made *made, int64_t item, const PfoValue *sketch,
+                         int ndim, const int64_t *shape) {
+    const Parameter *output = &check->plan->parameters[made->index];
+    if (check->invocation.status || check_sizes(check, made, sketch, ndim, shape) != PFO_OK)
+        return NULL;
+    Array *array = (Array *)made->allocator->allocate(check, made->index, item,
+                                                      dtype_of(check, output), ndim, shape, NULL);
+    if (!array)
+        invocation_fail(&check->invocation, PFO_MEMORY_ERROR, "an output could not be made.");
+    return array && (!output->zeros || zero_array(check, array) == PFO_OK) ? array : NULL;
+}
+
+/* The number of items that a list must end with, or -1. */
+static int64_t wanted_length(const Check *check, const Made *made) {
+    const Parameter *list = &check->plan->parameters[made->index];
+    return list->same_length < 0 ? list->length : check->values[list->same_length]->count;
+}
+
+static void refuse_length(Check *check, const Made *made, int64_t count) {
+    invocation_fail(&check->invocation, PFO_RUNTIME_ERROR,
+                    "the kernel gave %s %lld items, but its signature gives it %lld.",
+                    name_of(check, made), (long long)count, (long long)wanted_length(check, made));
+}
+
+/* Binds the sizes that a kernel chooses to those of check->item, in each list that has it yet. */
+static void bind_item(Check *check) {
+    const Plan *plan = check->plan;
+    for (int i = plan->parameter_count; i < plan->parameter_count + plan->output_count; i++) {
+        const PfoValue *list = check->values[i];
+        if (!made_output(check, i) || list->kind != PFO_KIND_ARRAY_LIST ||
+            list->count <= check->item)
+            continue;
+        int64_t sketch[PFO_MAX_AXES];
+        for (int axis = output_shape(check, &plan->parameters[i], sketch) - 1; axis >= 0; axis--)
+            if (sketch[axis] < 0)
+                check->bindings[DYNAMIC_AXIS(sketch[axis])] =
+                    (Binding){items_of(list)[check->item]->shape[axis], NULL, true};
+    }
+}
+
+static void *append_array(Check *check, const PfoValue *slot, int ndim, const int64_t *shape) {
+    Made *made = growing(check, slot);
+    if (!made) return NULL;
+    if (slot->count == wanted_length(check, made))
+        return refuse_length(check, made, slot->count + 1), NULL;
+    int64_t sizes[PFO_MAX_AXES];
+    check->item = slot->count;
+    PfoValue sketch = {.shape = sizes,
+                       .ndim = output_shape(check, &check->plan->parameters[made->index], sizes)};
+    for (int axis = 0; axis < sketch.ndim; axis++)
+        if (sizes[axis] < 0) check->bindings[DYNAMIC_AXIS(sizes[axis])].bound = false;
+    bind_item(check);
+    Array *array = new_output(check, made, slot->count, &sketch, ndim, shape);
+    return array && append(check, made, &array, 1) == PFO_OK ? array->value.data : NULL;
+}
+
 static void *allocate(Invocation *invocation, const PfoValue *slot, int ndim,
                       const int64_t *shape) {
     Check *check = check_running(invocation);
     if (is_text(slot)) return allocate_text(check, slot, ndim, shape);
+    if (slot->kind == PFO_KIND_ARRAY_LIST) return append_array(check, slot, ndim, shape);
     Made *made = awaited(check, slot, PFO_KIND_ARRAY, "pfo_allocate");
-    if (!made) return NULL;
-    if (!made->allocator->is_own_thread(check)) {
-        invocation_fail(
-            invocation, PFO_RUNTIME_ERROR,
-            "an output is allocated by the thread that runs the kernel, not in a parallel loop.");
-        return NULL;
-    }
-    if (invocation->status || check_sizes(check, made, ndim, shape) != PFO_OK) return NULL;
-    Array *array = (Array *)made->allocator->allocate(check, made->index, -1, (int)slot->dtype,
-                                                      ndim, shape, NULL);
-    if (!array) invocation_fail(invocation, PFO_MEMORY_ERROR, "an output could not be made.");
-    if (!array ||
-        (check->plan->parameters[made->index].zeros && zero_array(check, array) != PFO_OK))
-        return NULL;
+    Array *array =
+        made && is_own_thread(check, made) ? new_output(check, made, -1, slot, ndim, shape) : NULL;
+    if (!array) return NULL;
     made->array = *array;
     return slot->data;
 }
@@ -130,6 +232,7 @@ PfoValue *new_made(Check *check, int index, const PfoValue *sketch,
         sketch ? *sketch : (PfoValue){sizeof *value, .kind = check->plan->parameters[index].kind};
     value->data =
         sketch || value->kind == PFO_KIND_OBJECT || is_text(value) ? NULL : &value->scalar;
+    if (is_list(value)) value->data = NO_DATA, value->count = made->capacity = 0;
     made->array.object = NULL;
     made->index = index;
     made->allocator = allocator;
@@ -164,6 +267,9 @@ void check_made(Check *check) {
         if (!made) continue;
         const PfoValue *value = &made->array.value;
         const Text *text = atomic_load(&made->text);
+        if (is_list(value) && wanted_length(check, made) >= 0 &&
+            value->count != wanted_length(check, made))
+            refuse_length(check, made, value->count);
         if (!is_text(value) && !value->data)
             invocation_fail(&check->invocation, PFO_RUNTIME_ERROR,
                             "the kernel returned without making its output %s.",

@@ -1,4 +1,4 @@
-/* The outputs that a kernel makes for itself: scalars, text, objects and Dynamic arrays. */
+/* The outputs that a kernel makes for itself: scalars, text, objects, Dynamic arrays and lists. */
 #ifndef PFO_MADE_H
 #define PFO_MADE_H
 
@@ -21,6 +21,7 @@ typedef struct LateAllocator {
 typedef struct Made {
     Array array; /* first, so that a slot leads back here */
     int index;
+    int64_t capacity; /* of a list, whose slot has the items so far, as an input's would */
     const LateAllocator *allocator;
     _Atomic(Text *) text; /* NULL if it was never set. The host frees it */
 } Made;
@@ -37,6 +38,10 @@ static inline Made *made_output(const Check *check, int index) {
 
 static inline bool is_text(const PfoValue *slot) {
     return slot->kind == PFO_KIND_STR || slot->kind == PFO_KIND_BYTES;
+}
+
+static inline bool is_list(const PfoValue *slot) {
+    return slot->kind >= PFO_KIND_ARRAY_LIST && slot->kind <= PFO_KIND_STR_LIST;
 }
 
 /* After the kernel: fails the call if an output was not made, or if a str is not UTF-8. */

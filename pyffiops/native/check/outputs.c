@@ -1,5 +1,5 @@
 /* The shapes that outputs must have. Those that the caller gave are compared, and the rest made. */
-#include "check.h"
+#include "expressions.h"
 
 static int64_t length_of(const Check *check, const Parameter *list) {
     return check->values[list->same_length]->count;
@@ -33,7 +33,7 @@ static PfoValue *sketch_value(Check *check, int index) {
     const Parameter *parameter = &check->plan->parameters[index];
     int kind = check->values[index] ? (int)check->values[index]->kind : parameter->kind;
     if (kind == PFO_KIND_ARRAY) return sketch_array(check, index);
-    if (kind != PFO_KIND_ARRAY_LIST) return check->values[index];
+    if (kind != PFO_KIND_ARRAY_LIST || parameter->same_length < 0) return check->values[index];
     PfoValue *list = new_list(check, kind, length_of(check, parameter), sizeof list);
     for (check->item = 0; list && check->item < list->count; check->item++)
         if (!(items_of(list)[check->item] = sketch_array(check, index))) return NULL;
@@ -107,6 +107,16 @@ static NOINLINE const int *shared_order(const Check *check, int ndim, const int6
     return is_permuted ? order : NULL;
 }
 
+/* The same for a Strided output, which follows one input. */
+static COLD const int *followed_order(const PfoValue *input, int64_t item, int *order) {
+    if (input->kind == PFO_KIND_ARRAY_LIST) input = items_of(input)[item];
+    if (input->kind != PFO_KIND_ARRAY || !own_order(input, input->ndim, input->shape, order))
+        return NULL;
+    for (int axis = 0; axis < input->ndim; axis++)
+        if (order[axis] != axis) return order;
+    return NULL;
+}
+
 static COLD int refuse_given(Check *check, int index, int64_t item, const PfoValue *given,
                              int dtype, int ndim, const int64_t *shape) {
     const char *label = label_at(check, index, item, IN_OUT);
@@ -131,8 +141,11 @@ static int complete_array(Check *check, int index, int64_t item, const PfoValue 
     const PfoValue *given = *place;
     if (!given) {
         int axes[PFO_MAX_AXES];
-        const int *order =
-            UNLIKELY(check->plan->is_elementwise) ? shared_order(check, ndim, shape, axes) : NULL;
+        const int *order = NULL;
+        if (UNLIKELY(check->plan->is_elementwise))
+            order = shared_order(check, ndim, shape, axes);
+        else if (UNLIKELY(output->is_ordered))
+            order = followed_order(check->values[output->ordered_like], item, axes);
         return (*place = check->host->allocate(check, index, item, dtype, ndim, shape, order)) ? 0
                                                                                                : -1;
     }
@@ -163,18 +176,24 @@ static NOINLINE int complete_list(Check *check, int index, const PfoValue *sketc
     return 0;
 }
 
-/* Fills in the outputs that are left out, and those that are no arrays. */
+/* Fills in the outputs that are left out, and those that have no shapes yet. */
 static COLD int settle_outputs(Check *check) {
     const Plan *plan = check->plan;
     for (int i = plan->parameter_count; i < plan->parameter_count + plan->output_count; i++) {
         const Parameter *output = &plan->parameters[i];
-        bool is_off = output->switch_on >= 0 && !check->values[output->switch_on]->scalar.integer;
-        if (is_off || (output->optional && !has_shape(check, output))) {
+        Binding is_on = {.value = 1};
+        Outcome outcome =
+            output->switch_on < 0 ? EVALUATED : evaluate(check, output->switch_on, &is_on);
+        if (outcome == FAULT)
+            return refuse_as(check, WRONG_SHAPE, "these arguments cannot tell whether there is %s.",
+                             output->name);
+        if (outcome == UNBOUND || !is_on.value || (output->optional && !has_shape(check, output))) {
             if (check->values[i] && check->values[i] != &absent_value)
                 return refuse(check, "this call has no %s, so out must give None for it.",
                               output->name);
             check->values[i] = &absent_value;
-        } else if (output->is_made && output->kind != PFO_KIND_ARRAY) {
+        } else if (output->is_made && output->kind != PFO_KIND_ARRAY && output->same_length < 0) {
+            if (output->kind == PFO_KIND_ARRAY_LIST && !sketch_array(check, i)) return -1;
             if (!(check->values[i] = check->host->await_output(check, i, NULL))) return -1;
         }
     }
@@ -183,7 +202,7 @@ static COLD int settle_outputs(Check *check) {
 
 static COLD int complete_unusual(Check *check, int index, const PfoValue *sketch) {
     if (check->values[index]) return 0;
-    if (!sketch && !(sketch = sketch_array(check, index))) return -1;
+    if (!sketch && !(sketch = sketch_value(check, index))) return -1;
     return (check->values[index] = check->host->await_output(check, index, sketch)) ? 0 : -1;
 }
 

@@ -1,5 +1,5 @@
 /* Finds arrays that share memory with a written one, by the ranges of bytes that they span. */
-#include "check.h"
+#include "expressions.h"
 #include "regions.h"
 
 /* The bytes that an array spans. */
@@ -208,5 +208,7 @@ int check_overlap(Check *check) {
             array->flags |= NEEDS_COPY;
             check->needs_copies = true;
         }
-    return check_aliases(check);
+    if (check_aliases(check) < 0) return -1;
+    return UNLIKELY(check->needs_copies && check->plan->reads_strides) ? check_copied_strides(check)
+                                                                       : 0;
 }

@@ -20,7 +20,8 @@ typedef enum Action {
     NODE_EMPTY,    /* the run () */
     NODE_JOIN,     /* the run `left`, then the integer or run `right` */
     NODE_DROP,
-    NODE_SLICE, /* the run `left`, between the two integers of the run `right` */
+    NODE_SLICE,   /* the run `left`, between the two integers of the run `right` */
+    NODE_REPLACE, /* the run `left`, with the axis and the size that the run `right` holds */
     NODE_BROADCAST,
     NODE_PROD,
     NODE_LEN,
@@ -31,6 +32,12 @@ typedef enum Action {
     NODE_DIVIDE,
     NODE_MODULO,
     NODE_CDIV,
+    NODE_POWER,
+    NODE_BITS,  /* & */
+    NODE_RATIO, /* `/`, which gives a float */
+    NODE_ROUND,
+    NODE_FLOOR,
+    NODE_CEIL,
     NODE_MIN,
     NODE_MAX,
     NODE_EQUAL,
@@ -50,14 +57,20 @@ typedef enum Action {
     NODE_BOOL,
     NODE_FLOAT,
     NODE_STR,
+    NODE_SHAPE,
+    /* These also take the index `left`. */
+    NODE_ITEM, /* of a list of floats */
+    NODE_STRIDE,
 } Action;
 
-enum { COMPARES_FLOATS = 1, COMPARES_STRINGS = 2 }; /* the `value` of a comparison, if not 0 */
+/* The `value` of an operator, if its operands are not all integers. */
+enum { ON_FLOATS = 1, ON_STRINGS = 2 };
 
 typedef struct Node {
     int action, left, right; /* operands are node numbers, or -1 */
     int is_run;
     long long value;
+    int is_float; /* whether it gives the bits of a double */
 } Node;
 
 /* One entry between an array's brackets. */
@@ -66,6 +79,12 @@ typedef struct Axis {
     int name; /* the name that it can bind, or -1 */
     long long factor;
 } Axis;
+
+/* One of the shapes that an array may have. An input's must also fit its number of axes. */
+typedef struct Form {
+    int condition; /* a node, or -1 */
+    int first_axis, axis_count, run_position;
+} Form;
 
 enum { KIND_TYPE = 100 }; /* beside the PfoKinds: a type[Q] parameter */
 
@@ -79,15 +98,19 @@ typedef struct Parameter {
     int first_axis, axis_count;
     int run_position; /* which of an input's axes is a run, or -1 */
     int has_checks;   /* whether some axis of an input can be checked only once all are bound */
-    int same_length;  /* the list parameter whose length a list has */
+    int same_length;  /* the list parameter whose length a list has, or -1 */
     int binds;        /* the name that an int or list[int] parameter binds, or -1 */
 
     /* Most ops use none of these. */
     int is_seed, zeros;
-    int is_made;          /* whether it is an output that the kernel makes */
-    int is_compared;      /* whether it is a float that a condition reads */
-    int switch_on;        /* the bool parameter without which an output is absent, or -1 */
-    int length;           /* that of a tuple, or -1 */
+    int is_made;                /* whether it is an output that the kernel makes */
+    int is_compared;            /* whether it is a float that an expression reads */
+    int switch_on;              /* the node without whose truth an output is absent, or -1 */
+    int first_form, form_count; /* if it has several forms, they replace the axes above */
+    int form_name; /* then, for an input, the name that is bound to its form's number */
+    int number;    /* the PfoKind of the number that may stand for its array, or 0 */
+    int is_ordered, ordered_like; /* whether an output's layout follows a parameter's, and whose */
+    int length;                   /* that of a tuple, or -1 */
     int default_variable; /* the dtype variable that a type[Q] follows when it is None, or -1 */
     const char
         *counterparts;    /* its dtype for each of its variable's, or NULL if they are the same */
@@ -95,9 +118,9 @@ typedef struct Parameter {
     void (*destroy)(void *);
 } Parameter;
 
-/* Binds `name` to what `node` makes of an axis of a parameter. */
+/* Binds `name` to what `node` makes of an axis of a parameter, if that has this form. */
 typedef struct Solution {
-    int name, parameter, axis, node;
+    int name, parameter, axis, node, form;
 } Solution;
 
 typedef struct Condition {
@@ -125,9 +148,12 @@ typedef struct Plan {
     int has_late_dtypes;     /* counterparts or default variables */
     int has_unusual_outputs; /* optional ones, or those that the kernel makes */
     int has_late_checks;     /* conditions, or parameters with has_checks */
+    int has_forms;           /* inputs that have several */
+    int reads_strides;       /* in a condition */
     Parameter *parameters;   /* then the outputs */
     Node *nodes;
     Axis *axes;
+    Form *forms;
     Condition *conditions;
     Solution *solutions;
     Kernel *kernels;

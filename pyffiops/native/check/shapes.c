@@ -29,16 +29,34 @@ static bool check_axis(Check *check, const Axis *axis, const int64_t *sizes, int
     return outcome == UNBOUND || (outcome == EVALUATED && agrees(wanted, sizes, count));
 }
 
+static inline Form only_form(const Parameter *parameter) {
+    return (Form){-1, parameter->first_axis, parameter->axis_count, parameter->run_position};
+}
+
+static inline int form_number(const Check *check, const Parameter *input) {
+    return input->form_count ? (int)check->bindings[input->form_name].value : 0;
+}
+
+static inline Form input_form(const Check *check, const Parameter *input) {
+    if (LIKELY(!input->form_count)) return only_form(input);
+    return check->plan->forms[input->first_form + form_number(check, input)];
+}
+
+static inline bool fits_rank(Form form, int ndim) {
+    return form.run_position < 0 ? ndim == form.axis_count : ndim >= form.axis_count - 1;
+}
+
 static inline bool each_axis(Check *check, const Parameter *parameter, const PfoValue *array,
                              AxisCheck passes) {
-    const Axis *axes = check->plan->axes + parameter->first_axis;
-    if (parameter->axis_count == 1 && parameter->run_position == 0) /* the commonest, as in T[*S] */
+    Form form = input_form(check, parameter);
+    const Axis *axes = check->plan->axes + form.first_axis;
+    if (form.axis_count == 1 && form.run_position == 0) /* the commonest, as in T[*S] */
         return passes(check, axes, array->shape, array->ndim);
-    int run_length = array->ndim - (parameter->axis_count - 1);
-    if (parameter->run_position < 0 ? run_length != 1 : run_length < 0) return false;
+    if (!fits_rank(form, array->ndim)) return false;
+    int run_length = array->ndim - (form.axis_count - 1);
     const int64_t *sizes = array->shape;
-    for (int i = 0; i < parameter->axis_count; i++) {
-        bool is_run = i == parameter->run_position;
+    for (int i = 0; i < form.axis_count; i++) {
+        bool is_run = i == form.run_position;
         if (!passes(check, &axes[i], sizes, is_run ? run_length : -1)) return false;
         sizes += is_run ? run_length : 1;
     }
@@ -71,16 +89,42 @@ static inline bool each_array(Check *check, int index, AxisCheck passes) {
     return true;
 }
 
+/* Finds the first form whose condition holds. An `ndim` of -1 fits all. */
+static COLD Outcome find_form(Check *check, const Parameter *parameter, int ndim, int *number) {
+    for (*number = 0; *number < parameter->form_count; ++*number) {
+        Form form = check->plan->forms[parameter->first_form + *number];
+        Binding truth = {.value = 1};
+        Outcome outcome = form.condition < 0 ? EVALUATED : evaluate(check, form.condition, &truth);
+        if (outcome != EVALUATED || (truth.value && (ndim < 0 || fits_rank(form, ndim))))
+            return outcome;
+    }
+    return FAULT;
+}
+
+/* This comes before any array binds a name, so that the order of the parameters cannot matter. */
+static COLD bool choose_forms(Check *check) {
+    for (int i = 0, number; i < check->plan->parameter_count; i++) {
+        const Parameter *parameter = &check->plan->parameters[i];
+        const PfoValue *value = check->values[i];
+        if (!parameter->form_count || value->kind != PFO_KIND_ARRAY) continue;
+        if (find_form(check, parameter, value->ndim, &number) != EVALUATED)
+            return refuse_shape(check, i, -1, value);
+        check->bindings[parameter->form_name] = (Binding){number, NULL, true};
+    }
+    return true;
+}
+
 static bool bind_names(Check *check) {
     const Plan *plan = check->plan;
     int count = plan->parameter_count;
     for (int i = plan->name_count - 1; i >= 0; i--) check->bindings[i].bound = false;
     for (int i = 0; plan->has_integers && i < count; i++) {
         const PfoValue *value = check->values[i];
-        if (plan->parameters[i].binds < 0 || value->kind == PFO_KIND_ABSENT) continue;
+        if (plan->parameters[i].binds < 0 || value->kind <= PFO_KIND_ARRAY) continue;
         int64_t size = value->kind == PFO_KIND_INT ? value->scalar.integer : value->count;
         check->bindings[plan->parameters[i].binds] = (Binding){size, value->data, true};
     }
+    if (UNLIKELY(plan->has_forms) && !choose_forms(check)) return false;
     for (int i = 0; i < count; i++)
         if (!each_array(check, i, bind_axis)) return false;
     return true;
@@ -93,10 +137,12 @@ static COLD bool solve_names(Check *check) {
          each++) {
         const Parameter *parameter = &plan->parameters[each->parameter];
         const PfoValue *array = check->values[each->parameter];
-        if (array->kind != PFO_KIND_ARRAY) continue;
-        bool is_after_run = parameter->run_position >= 0 && each->axis > parameter->run_position;
-        check->size =
-            array->shape[each->axis + (is_after_run ? array->ndim - parameter->axis_count : 0)];
+        if (array->kind != PFO_KIND_ARRAY || form_number(check, parameter) != each->form ||
+            check->bindings[each->name].bound)
+            continue;
+        Form form = input_form(check, parameter);
+        bool is_after_run = form.run_position >= 0 && each->axis > form.run_position;
+        check->size = array->shape[each->axis + (is_after_run ? array->ndim - form.axis_count : 0)];
         Binding found;
         Outcome outcome = evaluate(check, each->node, &found);
         if (outcome == FAULT || (outcome == EVALUATED && found.value < 0))
@@ -129,6 +175,20 @@ static NOINLINE bool late_checks_pass(Check *check) {
     return true;
 }
 
+int check_copied_strides(Check *check) {
+    const Array *copied = NULL;
+    for (Array *array = check->arrays; array; array = array->next)
+        if (array->flags & NEEDS_COPY && check->plan->parameters[array->parameter].strided)
+            array->value.strides = array->value.shape + array->value.ndim, copied = array;
+    for (int i = 0; copied && i < check->plan->condition_count; i++)
+        if (!holds(check, &check->plan->conditions[i]))
+            return refuse(check,
+                          "%s overlaps an array that is written, and for a dense copy of it the "
+                          "condition %s fails. Pass arrays that do not overlap.",
+                          label_of(check, copied), check->plan->conditions[i].text);
+    return 0;
+}
+
 int check_shapes(Check *check) {
     const Plan *plan = check->plan;
     if (!(check->bindings = check_take(check, plan->name_count * sizeof(Binding)))) return -1;
@@ -139,12 +199,20 @@ int check_shapes(Check *check) {
     return bind_names(check) && (!plan->has_late_checks || late_checks_pass(check)) ? 0 : -1;
 }
 
+static COLD Outcome output_form(Check *check, const Parameter *output, Form *form) {
+    int number;
+    Outcome outcome = find_form(check, output, -1, &number);
+    if (outcome == EVALUATED) *form = check->plan->forms[output->first_form + number];
+    return outcome;
+}
+
 bool has_shape(Check *check, const Parameter *output) {
+    Form form = only_form(output);
     Binding found;
-    for (int i = 0; i < output->axis_count; i++)
-        if (evaluate(check, check->plan->axes[output->first_axis + i].node, &found) == UNBOUND)
-            return false;
-    return true;
+    Outcome outcome = output->form_count ? output_form(check, output, &form) : EVALUATED;
+    for (int i = 0; outcome == EVALUATED && i < form.axis_count; i++)
+        outcome = evaluate(check, check->plan->axes[form.first_axis + i].node, &found);
+    return outcome != UNBOUND;
 }
 
 static COLD int refuse_output(Check *check, const Parameter *output) {
@@ -154,8 +222,11 @@ static COLD int refuse_output(Check *check, const Parameter *output) {
 
 int output_shape(Check *check, const Parameter *output, int64_t *shape) {
     int ndim = 0;
-    for (int i = 0; i < output->axis_count; i++) {
-        const Axis *axis = &check->plan->axes[output->first_axis + i];
+    Form form = only_form(output);
+    if (UNLIKELY(output->form_count) && output_form(check, output, &form) != EVALUATED)
+        return refuse_output(check, output);
+    for (int i = 0; i < form.axis_count; i++) {
+        const Axis *axis = &check->plan->axes[form.first_axis + i];
         const Node *node = &check->plan->nodes[axis->node];
         Binding found;
         if (LIKELY(node->action == NODE_RUN || node->action == NODE_AXIS)) /* which saves a call */

@@ -54,8 +54,21 @@ int frame_fail(const Frame *frame, PyObject *type, const char *format, ...) {
 }
 
 static PyObject *describe_array(const PfoValue *value) {
-    return Py_BuildValue("(OiN)", ((const Array *)value)->object, value->dtype,
-                         tuple_of_sizes(value->shape, value->ndim));
+    return Py_BuildValue("(OiNN)", ((const Array *)value)->object, value->dtype,
+                         tuple_of_sizes(value->shape, value->ndim),
+                         tuple_of_sizes(value->strides, value->ndim));
+}
+
+static PyObject *describe_floats(const PfoValue *value) {
+    PyObject *items = PyTuple_New(value->count);
+    for (Py_ssize_t i = 0; items && i < value->count; i++) {
+        PyObject *item = PyFloat_FromDouble(((const double *)value->data)[i]);
+        if (item)
+            PyTuple_SET_ITEM(items, i, item);
+        else
+            Py_CLEAR(items);
+    }
+    return items;
 }
 
 static PyObject *describe_list(const PfoValue *value) {
@@ -76,6 +89,7 @@ static PyObject *describe(const PfoValue *value) {
     case PFO_KIND_ARRAY_LIST: return describe_list(value);
     case PFO_KIND_INT: return PyLong_FromLongLong(value->scalar.integer);
     case PFO_KIND_INT_LIST: return tuple_of_sizes(value->data, value->count);
+    case PFO_KIND_FLOAT_LIST: return describe_floats(value);
     case PFO_KIND_FLOAT: return PyFloat_FromDouble(value->scalar.real);
     case PFO_KIND_BOOL: return PyBool_FromLong((long)value->scalar.integer);
     case PFO_KIND_STR: return PyUnicode_FromStringAndSize(value->data, value->count);
