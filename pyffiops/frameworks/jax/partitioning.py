@@ -1,9 +1,9 @@
 """Tells XLA's partitioner how to run a call on each shard.
 
 In a program for several devices, a call with batch axes is first a call of `targets.SHARDED`,
-which never runs. Once XLA has chosen shardings, it asks `_partition` to replace that by the usual call on
-one shard. Exported programs store its `backend_config`, which is the number of its format, a
-space, and the fields of a `Site` as JSON.
+which never runs. Once XLA has chosen shardings, it asks `_partition` to replace that by the
+usual call on one shard. Exported programs store its `backend_config`, which is the number of its
+format, a space, and the fields of a `Site` as JSON.
 """
 
 from __future__ import annotations

@@ -116,9 +116,9 @@ def _refuse_divergence(op: Op, written: dict[Place, Any], gradient: Any) -> None
     for member in (op, gradient.op) if gradient else (op,):
         if "random" in member.description.traits:
             raise TypeError(
-                f"{op.full_name}(): {member.__name__} is PFO_RANDOM, so ranks that must agree would "
-                "draw different numbers, and others the same. Give the op a Seed instead, or call "
-                "it on .to_local()."
+                f"{op.full_name}(): {member.__name__} is PFO_RANDOM, so ranks that must agree "
+                "might draw different numbers, and others the same. Give the op a Seed instead, or "
+                "call it on .to_local()."
             )
     for place, tensor in written.items():
         _refuse_write(op, place, tensor)

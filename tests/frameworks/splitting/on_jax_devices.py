@@ -1,11 +1,13 @@
 """Tests that need four devices, which JAX makes only at its start. test_jax.py runs them."""
 
+import os
 import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from frameworks.differential import sharded
 from jax import P
 from jax.sharding import AxisType, NamedSharding
 from numpy.testing import assert_allclose, assert_array_equal
@@ -169,3 +171,31 @@ def test_an_exported_program_still_runs_on_each_shard(ops, mesh):
     found, collectives = run(jax.export.deserialize(stored).call, weights, x)
     assert collectives == {"all-reduce"}
     jax.tree.map(assert_allclose, found, jax.grad(EXPECTED)(weights, put(CUBE)))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PROGRAMS", 12))))
+def test_drawn_programs_agree_with_jax_on_one_device(ops, mesh, seed):
+    program = sharded.draw(seed, even=True)
+
+    def spec(array, layout):
+        pairs = list(zip(mesh.axis_names, layout, strict=True))
+        return P(*(tuple(name for name, at in pairs if at == i) or None for i in range(array.ndim)))
+
+    def move(array, layout):
+        is_auto = mesh.axis_types[0] == AxisType.Auto
+        return (jax.lax.with_sharding_constraint if is_auto else jax.reshard)(
+            array, spec(array, layout)
+        )
+
+    def results(ops, move, arrays):
+        def loss(*arrays):
+            made = program.run(ops, move, *arrays)
+            return sharded.loss(made), made
+
+        return jax.tree.leaves(jax.jit(jax.grad(loss, range(len(arrays)), has_aux=True))(*arrays))
+
+    pairs = zip(program.inputs(), program.layouts, strict=True)
+    found = results(vars(ops), move, [put(it, *spec(it, layout)) for it, layout in pairs])
+    with jax.set_mesh(jax.make_mesh((1,), ("one",))):
+        wanted = results(sharded.references(jnp), lambda it, _: it, program.inputs())
+    sharded.compare(program, found, wanted)

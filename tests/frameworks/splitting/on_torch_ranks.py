@@ -8,6 +8,7 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
+from frameworks.differential import sharded
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
@@ -279,3 +280,25 @@ def test_libquant_fine_tunes_on_shards(quant, put):
     same(y, (data * 4).round() / 4 @ decoded.T + BIAS.float())
     same(d_x, decoded.sum(0).expand(5, 32))
     same(d_bias, torch.full((3,), 5.0).float())
+
+
+def test_drawn_programs_agree_with_torch_in_one_process(ops, put, mesh):
+    def placements(layout):
+        return [WHOLE if axis is None else Shard(axis) for axis in layout][: mesh.ndim]
+
+    def results(program, ops, move, tensors):
+        made = program.run(ops, move, *tensors)
+        whole = [it.full_tensor() if isinstance(it, DTensor) else it for it in made]
+        found = torch.autograd.grad(sharded.loss(whole), tensors, allow_unused=True)
+        used = [it.full_tensor() if isinstance(it, DTensor) else it for it in found]
+        return [it.detach().numpy() for it in (*whole, *used) if it is not None]
+
+    def move(tensor, layout):
+        return tensor.redistribute(placements=placements(layout))
+
+    for program in map(sharded.draw, range(int(os.environ.get("PROGRAMS", 30)))):
+        plain = [torch.tensor(it, requires_grad=True) for it in program.inputs()]
+        pairs = zip(plain, program.layouts, strict=True)
+        given = [put(it.detach(), *placements(layout), grad=True) for it, layout in pairs]
+        wanted = results(program, sharded.references(torch), lambda it, _: it, plain)
+        sharded.compare(program, results(program, vars(ops), move, given), wanted)

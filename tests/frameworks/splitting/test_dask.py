@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from frameworks.differential import sharded
 from numpy.testing import assert_allclose, assert_array_equal
 
 da = pytest.importorskip("dask.array")
@@ -119,3 +120,14 @@ def test_nothing_is_written_lazily(ops, x):
         ops.scale_(X.copy(), x)
     with pytest.raises(ValueError, match="out="):
         ops.times(x, 2, out=X.copy())
+
+
+def test_drawn_programs_agree_with_numpy(ops):
+    def move(array, layout):
+        chunks = {axis: 3 - layout.count(axis) for axis in layout if axis is not None}
+        return da.asarray(array).rechunk(-1).rechunk(chunks)
+
+    for program in map(sharded.draw, range(20)):
+        found = program.run(vars(ops), move, *map(move, program.inputs(), program.layouts))
+        wanted = program.run(sharded.references(np), lambda it, _: it, *program.inputs())
+        sharded.compare(program, da.compute(*found, scheduler="synchronous"), wanted)
