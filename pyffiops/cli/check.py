@@ -1,16 +1,19 @@
 """`pyffiops check`."""
 
 import argparse
-import json
+from collections.abc import Callable
 from typing import Any
 
+from pyffiops.cli import arguments as shared
+from pyffiops.loading.description import describe
 from pyffiops.testing import CheckError, check
 from pyffiops.testing.checking import CALLS, TIMEOUT
+from pyffiops.testing.sources import library_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("library", metavar="LIB", help="a plugin's path or name")
+    shared.add_plugin(parser)
     add("--op", action="append", help="check only this op; may be repeated")
     add("--device", action="append", help="check only this device's kernels; may be repeated")
     add(
@@ -27,6 +30,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="[OP.]NAME=VALUE",
         help="a value, as JSON or plain text, for an attribute or an axis; may be repeated",
     )
+    add(
+        "--reference",
+        action="append",
+        default=[],
+        metavar="[OP=]MODULE:FUNCTION",
+        help="a NumPy function that gives an op's right results; may be repeated",
+    )
+    add(
+        "--tolerance",
+        type=float,
+        default=0.0,
+        help="the relative error that references allow, besides rounding (default: 0)",
+    )
+    add(
+        "--sanitize",
+        action="store_true",
+        help="also use compute-sanitizer, and build sources with AddressSanitizer",
+    )
     add("--seed", type=int, default=0, help="choose other calls (default: 0)")
     add("--calls", type=int, default=CALLS, help=f"calls for each kernel (default: {CALLS})")
     add("--timeout", type=float, default=TIMEOUT, help=f"seconds for a call (default: {TIMEOUT:g})")
@@ -34,31 +55,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        report = check(
+        check(
             arguments.library,
             ops=arguments.op,
             devices=arguments.device,
-            values=_values(arguments.value),
+            values=shared.values(arguments.value),
             seed=arguments.seed,
             calls=arguments.calls,
             timeout=arguments.timeout,
             device_plugins=arguments.device_plugin,
+            reference=_references(arguments),
+            tolerance=arguments.tolerance,
+            sanitize=arguments.sanitize,
+            verbose=True,
         )
-    except CheckError as error:
-        report = error.report
-    print(report)
-    return 0 if report.ok else 1
+    except CheckError:
+        return 1
+    return 0
 
 
-def _values(settings: list[str]) -> dict[str, list[Any]]:
-    values: dict[str, list[Any]] = {}
-    for setting in settings:
-        name, equals, text = setting.partition("=")
+def _references(arguments: argparse.Namespace) -> dict[str, Callable[..., Any]]:
+    """Without `OP=`, a reference is for the only op that is checked, or else the op of its name."""
+    found = {}
+    for text in arguments.reference:
+        op, equals, target = text.partition("=")
         if not equals:
-            raise ValueError(f"--value takes NAME=VALUE, not {setting!r}.")
-        try:
-            value = json.loads(text)
-        except ValueError:
-            value = text
-        values.setdefault(name, []).append(value)
-    return values
+            checked = arguments.op or describe(library_of(arguments.library, debug=True)).ops
+            op, target = next(iter(checked)) if len(checked) == 1 else text.rpartition(":")[2], text
+            if op not in checked:
+                raise ValueError(f"say which op the reference is for: --reference OP={text}")
+        if op in found:
+            raise ValueError(f"{op} is given two references.")
+        found[op] = shared.function(target)
+    return found

@@ -46,6 +46,7 @@ const PfoTable *pfo_library_table(void *handle);
 bool pfo_library_detach(void *handle, int descriptor);
 
 void pfo_openmp_before_fork(void);
+void pfo_trace_crashes(char *text, size_t size);
 int pfo_pool_size(void);
 void pfo_pool_resize(int threads);
 void pfo_guard_scratch(int fill);

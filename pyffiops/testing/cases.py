@@ -35,6 +35,12 @@ class Case(NamedTuple):
     """The one array to put beside a guard page. By default, all are."""
     example: bytes = b""
     """The author's pickled function, which makes the arguments in place of those above."""
+    reference: bytes = b""
+    """The author's pickled function, which gives the right results."""
+    tolerance: float = 0.0
+    """The relative error that the reference allows, besides rounding."""
+    only_fences: bool = False
+    """Whether only to look for the line of a stray access that has been found."""
 
 
 class Fault(NamedTuple):
@@ -50,14 +56,20 @@ class Outcome(NamedTuple):
     """Why the call is not a valid one."""
     skipped: str | None = None
     """A part of the check that could not be made."""
+    was_compared: bool = False
+    """Whether some number agreed with the reference."""
 
 
 def items(parameter: Parameter, value: Any) -> Iterator[tuple[str, Any]]:
     """Yield the label and value of each array that a parameter or an output holds."""
     if parameter.kind == "list[array]" and value is not None:
         yield from ((f"{parameter.name}[{index}]", item) for index, item in enumerate(value))
-    elif parameter.kind == "array" and value is not None:
+    elif parameter.kind == "array" and not (value is None or is_number(parameter, value)):
         yield parameter.name, value
+
+
+def is_number(parameter: Parameter, value: Any) -> bool:
+    return bool(parameter.number) and isinstance(value, (int, float, np.generic))
 
 
 def regroup(parameter: Parameter, value: Any, by_label: Mapping[str, Any]) -> Any:

@@ -18,14 +18,16 @@ Results = Mapping[str, Array]
 @functools.cache
 def epsilon(dtype: np.dtype[Any]) -> float:
     """Return the gap between 1 and the next number, or 0 for an exact dtype."""
-    if not DTYPES[dtype.name].is_inexact:
-        return 0.0
-    if dtype.isbuiltin == 1:
-        return float(np.finfo(dtype).eps)
+    return float(limits(dtype).eps) if DTYPES[dtype.name].is_inexact else 0.0
+
+
+def limits(dtype: np.dtype[Any]) -> Any:
+    if dtype.kind in "fc" and dtype.type.__module__ == "numpy":
+        return np.finfo(dtype)
     import ml_dtypes
 
-    limits: Any = ml_dtypes.finfo
-    return float(limits(dtype).eps)
+    finfo: Any = ml_dtypes.finfo
+    return finfo(dtype)
 
 
 def widen(values: Array) -> Array:
@@ -66,11 +68,11 @@ def disagreement(runner: Runner, expected: Results, found: Results) -> tuple[str
             return f"the shape of {label}", wanted.shape, found[label].shape
         if wanted.tobytes() == found[label].tobytes():
             continue
-        excess = _distance(wanted, found[label]) - _tolerance(wanted)
+        excess = distance(wanted, found[label]) - _tolerance(wanted)
         excess[_overflowed(wanted.ravel(), found[label].ravel())] = 0
         if (excess > 0).any():
             others = [each[label] for each in _nudged(runner) if label in each]
-            nudged = [_distance(wanted, other) for other in others if other.shape == wanted.shape]
+            nudged = [distance(wanted, other) for other in others if other.shape == wanted.shape]
             excess = np.where(excess <= 4 * np.max(nudged, axis=0, initial=0), 0, excess)
         if (excess > 0).any():
             at = int(excess.argmax())
@@ -78,13 +80,15 @@ def disagreement(runner: Runner, expected: Results, found: Results) -> tuple[str
     return None
 
 
-def _distance(one: Array, other: Array) -> Array:
+def distance(one: Array, other: Array) -> Array:
+    """Return the gap between each two elements. A NaN is infinitely far from any number."""
     one, other = one.ravel(), other.ravel()
     a, b = widen(one), widen(other)
     gap = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
-    if not epsilon(one.dtype):
-        gap = np.maximum(gap, 1)  # float64 cannot tell large integers apart
-    return np.where((one == other) | (np.isnan(a) & np.isnan(b)), 0, gap)
+    is_equal = a == b
+    if one.dtype.kind in "iub" and other.dtype.kind in "iub":
+        gap, is_equal = np.maximum(gap, 1), one == other  # float64 cannot tell large ones apart
+    return np.where(is_equal | (np.isnan(a) & np.isnan(b)), 0, gap)
 
 
 def _overflowed(one: Array, other: Array) -> Array:
@@ -102,19 +106,25 @@ def _tolerance(values: Array) -> Array:
 
 
 def _nudged(runner: Runner) -> Iterator[Results]:
-    generator = np.random.default_rng(runner.case.seed)
-    floats = {k: v for k, v in runner.inputs.items() if v.itemsize > 1 and epsilon(v.dtype)}
+    inputs = runner.inputs
+    steps = {k: 2 * epsilon(v.dtype) for k, v in inputs.items() if v.itemsize > 1}
+    return (runner.run(inputs=moved) for moved in nudged_inputs(inputs, steps, runner.case.seed))
+
+
+def nudged_inputs(inputs: Results, steps: Mapping[str, float], seed: int) -> Iterator[Results]:
+    """Yield the inputs that have a relative step, with each element moved up or down by that."""
+    generator = np.random.default_rng(seed)
+    floats = {label: inputs[label] for label, step in steps.items() if step}
     # Random signs may all agree over a short sum, so some trials alternate in runs.
     for run in (0, 0, 0, 0, 1, 2, 4):
-        steps = {
-            k: np.resize(np.repeat((-2, 2), run), v.shape)
+        signs = {
+            k: np.resize(np.repeat((-1, 1), run), v.shape)
             if run
-            else generator.choice((-2, 2), v.shape)
+            else generator.choice((-1, 1), v.shape)
             for k, v in floats.items()
         }
         for sign in (1, -1):
-            moved = {
-                k: np.asarray(widen(v) * (1 + sign * steps[k] * epsilon(v.dtype))).astype(v.dtype)
+            yield {
+                k: np.asarray(widen(v) * (1 + sign * signs[k] * steps[k])).astype(v.dtype)
                 for k, v in floats.items()
             }
-            yield runner.run(inputs=moved)

@@ -18,12 +18,12 @@ MakeArguments = Callable[..., Mapping[str, Any] | tuple[Any, ...]]
 """Returns a call's arguments by name or in order. It may take a `numpy.random.Generator`."""
 
 
-def pack(make: MakeArguments) -> bytes:
+def pack(make: Callable[..., Any]) -> bytes:
     """Pickle a function with the code of its module, which the worker may be unable to import."""
     import cloudpickle
 
-    module = sys.modules.get(getattr(make, "__module__", ""))
-    if module is None:
+    module = sys.modules.get(getattr(make, "__module__", None) or "")
+    if module is None or "-packages" in (getattr(module, "__file__", None) or ""):
         return bytes(cloudpickle.dumps(make))
     cloudpickle.register_pickle_by_value(module)
     try:

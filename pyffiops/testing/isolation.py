@@ -6,11 +6,13 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Pipe
 
 from pyffiops.errors import Error, LoadError
 from pyffiops.platforms import processes
+from pyffiops.testing import asan
 from pyffiops.testing.cases import Case, Outcome
 
 Ask = Callable[[Case | str | None, float], Outcome]
@@ -21,9 +23,19 @@ refused if there is no such device. Given None, it only loads."""
 @contextlib.contextmanager
 def worker(path: str, device_plugins: list[str]) -> Iterator[Ask]:
     """Load the plugin at `path` in a process of its own. Raises `LoadError`."""
+    with (
+        tempfile.TemporaryDirectory() as reports,
+        _started(path, device_plugins, asan.environment(path, reports)) as ask,
+    ):
+        yield ask
+
+
+@contextlib.contextmanager
+def _started(path: str, device_plugins: list[str], settings: dict[str, str]) -> Iterator[Ask]:
     ours, theirs = Pipe()
     with theirs:
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        environment = os.environ | settings
+        environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         module = "pyffiops.testing.worker"
         process = processes.start_worker(module, theirs.fileno(), path, environment)
 

@@ -11,6 +11,7 @@ from pyffiops.arrays.device_array import DeviceArray, to_device
 from pyffiops.arrays.dtype_names import code_of_numpy
 from pyffiops.arrays.views import Described, View
 from pyffiops.platforms import processes
+from pyffiops.testing import asan
 from pyffiops.testing.cases import MAX_ELEMENTS, Array
 
 _GUARD_BYTES = 4096
@@ -72,6 +73,12 @@ class Guarded:
             )
         view = View(image.address, shape, strides, code_of_numpy(dtype), *image.__dlpack_device__())
         return Described(view._replace(owner=image).moved(self._start))
+
+    def set_poison(self, is_poisoned: bool) -> None:
+        """Have AddressSanitizer, if it is running, report the line that touches a guard byte."""
+        if asan.runtime() and self._on_gpu is None:
+            asan.set_poison(self._image[: self._start], is_poisoned)
+            asan.set_poison(self._image[self._start + self._extent :], is_poisoned)
 
     def collect(self) -> tuple[Array, str | None]:
         """Return the array's values now, and where a guard byte changed if one did."""

@@ -10,8 +10,10 @@ import numpy as np
 
 from pyffiops.arrays.device_array import DeviceArray, to_device
 from pyffiops.calling.op import Op
+from pyffiops.core import lib
 from pyffiops.errors import KernelError
-from pyffiops.testing import cases, examples
+from pyffiops.signature import Parameter
+from pyffiops.testing import asan, cases, examples
 from pyffiops.testing.cases import MAX_ELEMENTS, Array, Case, Fault
 from pyffiops.testing.memory import Guarded, Layout
 
@@ -30,14 +32,15 @@ class FaultError(Exception):
 
 
 class Poison(NamedTuple):
-    """The byte that surrounds the inputs, and the one that fills and surrounds the outputs."""
+    """The byte that surrounds the inputs, and those that fill and surround the rest."""
 
     inputs: int
     outputs: int
+    scratch: int
 
 
 # Around inputs: NaN, then a huge number. They differ from the outputs', so a stray copy shows.
-FIRST, SECOND = Poison(0xFF, 0xA5), Poison(0x5A, 0x3C)
+FIRST, SECOND = Poison(0xFF, 0xA5, 0xFF), Poison(0x5A, 0x3C, 0x00)
 DENSE = Layout()
 
 
@@ -58,16 +61,16 @@ class Runner:
         self.shapes = case.arguments | {
             output.name: shape for output, shape in zip(signature.outputs, shapes, strict=True)
         }
-        labelled = [
+        arrays = [
             (p, label, shape)
             for p in signature.slots
             if not (p.array and p.array.dynamic)
             for label, shape in cases.items(p, self.shapes[p.name])
         ]
-        self.types = {label: p.array for p, label, _ in labelled if p.array}
+        self.types = {label: p.array for p, label, _ in arrays if p.array}
         self.outputs = {
             label: (shape, cases.dtype_of(p, case.dtypes))
-            for p, label, shape in labelled
+            for p, label, shape in arrays
             if label not in self.inputs
         }
         if any(np.prod(shape, dtype=float) > MAX_ELEMENTS for shape, _ in self.outputs.values()):
@@ -93,7 +96,14 @@ class Runner:
             guard = poison.outputs if label in self.outputs else poison.inputs
             place = "cpu" if self.types[label].host else device
             placed[label] = Guarded(values, index, place, self._layout(label, layout), guard)
-        results = self._call({label: each.array for label, each in placed.items()}, device)
+        lib.pfo_guard_scratch(-1 if asan.runtime() else poison.scratch)
+        try:
+            for each in placed.values():
+                each.set_poison(True)
+            results = self._call({label: each.array for label, each in placed.items()}, device)
+        finally:
+            for each in placed.values():
+                each.set_poison(False)
         for label, each in placed.items():
             try:
                 values, stray = each.collect()
@@ -107,6 +117,33 @@ class Runner:
                 raise FaultError("changed input", f"it writes to {label}, which is not Mut")
         return results
 
+    def run_unguarded(self) -> None:
+        """Make the call on arrays that each have an allocation of their own, for a sanitizer."""
+        device = self.case.device
+        arrays = {
+            label: values if self.types[label].host else self._uploaded(label, values)
+            for label, values in self.inputs.items()
+        }
+        self.op(**self.arguments(arrays), **self._like(device))
+
+    def _uploaded(self, label: str, values: Array) -> Any:
+        if not self.types[label].fortran:
+            return to_device(values, self.case.device)
+        return to_device(values.T, self.case.device)._permute(tuple(range(values.ndim))[::-1])
+
+    def arguments(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the op's arguments by name, with these arrays and no object that has been used."""
+        keywords = cases.arguments(self.signature, self.case, arrays)
+        if self.case.example and any(p.mutable_object for p in self.signature.parameters):
+            fresh = examples.arguments_of(self.op, self.case)
+            keywords |= {p.name: fresh[p.name] for p in self.signature.parameters if p.class_name}
+        return keywords
+
+    def _like(self, device: str) -> dict[str, Any]:
+        if device != "cpu" and all(self.types[label].host for label in self.inputs):
+            return {"like": to_device(np.zeros(1, np.uint8), device)}
+        return {}
+
     def _layout(self, label: str, layout: Layout) -> Layout:
         fence = layout.fence if self.case.fenced in (None, label) else None
         declared = self.types[label]
@@ -115,36 +152,33 @@ class Runner:
 
     def _call(self, arrays: dict[str, Any], device: str) -> dict[str, Array]:
         """Return the scalars, text and Dynamic arrays, which the kernel makes where it likes."""
-        keywords, outputs = (
-            cases.arguments(self.signature, self.case, arrays),
-            self.signature.outputs,
-        )
-        if self.case.example and any(p.mutable_object for p in self.signature.parameters):
-            fresh = examples.arguments_of(self.op, self.case)
-            keywords |= {p.name: fresh[p.name] for p in self.signature.parameters if p.class_name}
+        keywords, outputs = self.arguments(arrays) | self._like(device), self.signature.outputs
         made = [o for o in outputs if not o.array or o.array.dynamic]
         out = [
             None if o in made else cases.regroup(o, self.shapes[o.name], arrays) for o in outputs
         ]
         if out:
             keywords["out"] = tuple(out) if len(out) > 1 else out[0]
-        if device != "cpu" and all(self.types[label].host for label in self.inputs):
-            keywords["like"] = to_device(np.zeros(1, np.uint8), device)
         try:
             result = self.op(**keywords)
-            values: dict[str, Any] = {}
-            for output in (o for o in made if not o.class_name):
-                value = getattr(result, output.name) if len(outputs) > 1 else result
-                if output.kind == "list[array]":
-                    values |= {
-                        f"len({output.name})": len(value),
-                        **dict(cases.items(output, value)),
-                    }
-                else:
-                    values[output.name] = json.dumps(value) if output.kind == "list[str]" else value
-            return {name: _as_array(value) for name, value in values.items() if value is not None}
+            values: dict[str, Array] = {}
+            for each in made:
+                values |= labelled(each, getattr(result, each.name) if len(outputs) > 1 else result)
+            return values
         except (KernelError, MemoryError) as error:
             raise FaultError("error", str(error)) from None
+
+
+def labelled(slot: Parameter, value: Any) -> dict[str, Array]:
+    """Return what an output or a `Mut` parameter holds, as arrays to compare."""
+    if value is None or slot.class_name:
+        return {}
+    if slot.kind != "list[array]":
+        return {
+            slot.name: _as_array(json.dumps(list(value)) if slot.kind == "list[str]" else value)
+        }
+    length = {f"len({slot.name})": len(value)} if slot.array and slot.array.dynamic else {}
+    return {k: _as_array(v) for k, v in (length | dict(cases.items(slot, value))).items()}
 
 
 def _as_array(output: Any) -> Array:

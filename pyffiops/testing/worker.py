@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -17,13 +18,18 @@ import numpy as np
 import numpy.random
 
 from pyffiops.arrays.device_array import to_device
+from pyffiops.core import ffi, lib
 from pyffiops.devices.runtime import device_count
 from pyffiops.errors import Error, KernelError
 from pyffiops.loading.registry import register
 from pyffiops.platforms import processes
-from pyffiops.testing import probes
+from pyffiops.testing import asan, locating, probes, references
 from pyffiops.testing.cases import Fault, Outcome
 from pyffiops.testing.running import PLAIN_CRASH
+
+_TRACE_AT = 1 << 15  # in the note, after the fault that was announced
+_NOT_THE_KERNEL = 120.0
+"""The seconds allowed for loading, for starting a GPU and for a reference."""
 
 
 def main(descriptor: int, path: str) -> NoReturn:
@@ -32,12 +38,23 @@ def main(descriptor: int, path: str) -> NoReturn:
     while True:
         status, note = processes.run_isolated(_serve, connection, path)
         if note[0]:
-            connection.send(Outcome(_cause(status, pickle.loads(note))))
+            fault = asan.take_report() or _located(_cause(status, pickle.loads(note)), note)
+            connection.send(Outcome(fault))
         elif status:
             sys.exit(status)
 
 
+def _located(fault: Fault, note: bytes) -> Fault:
+    trace = os.fsdecode(note[_TRACE_AT:].partition(b"\0")[0])
+    frames = [(path, int(offset, 16)) for offset, path in re.findall(r"(?m)^(\w+) (.+)$", trace)]
+    place = "" if fault.kind == references.FAILED else locating.place(frames)
+    return fault._replace(message=f"{fault.message} ({place})") if place else fault
+
+
 def _cause(status: int, announced: Fault) -> Fault:
+    if announced.kind == references.FAILED:
+        ending = "hangs" if status == processes.TIMED_OUT else processes.describe_status(status)
+        return Fault(references.FAILED, f"the reference {ending}")
     if status == processes.TIMED_OUT:
         return Fault("hang", "it does not return within the timeout")
     if status == processes.BAD_ACCESS and announced.kind != "crash":
@@ -56,13 +73,16 @@ def _serve(note: bytearray, connection: Connection, path: str) -> NoReturn:
     def announce(crash: Fault) -> None:
         data = pickle.dumps(crash)
         note[: len(data)] = data
-        processes.end_after(timeout)
+        is_reference = crash.kind == references.FAILED
+        processes.end_after(max(timeout, _NOT_THE_KERNEL) if is_reference else timeout)
 
+    trace = ffi.from_buffer(note)
+    lib.pfo_trace_crashes(trace + _TRACE_AT, len(trace) - _TRACE_AT)
     library, started = None, set()
     try:
         while True:
             request, allowed, device_plugins = connection.recv()
-            timeout = max(allowed, 120)  # loading, and starting a GPU, are not the kernel's time
+            timeout = max(allowed, _NOT_THE_KERNEL)
             announce(PLAIN_CRASH)
             library = library or [register(each) for each in (*device_plugins, path)][-1]
             is_spoilt = False

@@ -72,6 +72,10 @@ bool find_mapping(uintptr_t address, Mapping *mapping);
  * wait for them for ever. They start again when they are needed. */
 void pfo_openmp_before_fork(void);
 
+/* When a signal is about to end the process, writes the stack to `text`, where the system can. Each
+ * line has an offset in hexadecimal, a space, and the path of the binary that it is in. */
+void pfo_trace_crashes(char *text, size_t size);
+
 /* Libraries are never closed, since their ops and results may live on. */
 
 /* Returns a handle if the process has already loaded a library of this name or path. */

@@ -1,4 +1,7 @@
 /* What Linux and macOS share. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
 #include "posix.h"
 
 #include <dlfcn.h>
@@ -79,6 +82,56 @@ void spin_pause(void) {
 void *aligned_allocate(size_t alignment, size_t bytes) {
     void *memory;
     return posix_memalign(&memory, alignment, bytes) == 0 ? memory : NULL;
+}
+
+static struct {
+    int (*backtrace)(void **frames, int most); /* which musl lacks */
+    char *text;
+    size_t size;
+    atomic_bool has_begun;
+} trace;
+
+/* `trampoline` is where the handler returns to. After it comes the very instruction that stopped,
+ * and then return addresses, each of which is just past its call. */
+static void write_trace(const void *trampoline) {
+    void *frames[64];
+    int count = trace.backtrace(frames, sizeof frames / sizeof *frames), first = 0;
+    while (first < count && frames[first++] != trampoline) continue;
+    size_t length = 0;
+    for (int i = first; i < count && length < trace.size; i++) {
+        Dl_info binary;
+        char *address = (char *)frames[i] - (i > first);
+        if (dladdr(address, &binary) && binary.dli_fname)
+            length += snprintf(trace.text + length, trace.size - length, "%tx %s\n",
+                               address - (char *)binary.dli_fbase, binary.dli_fname);
+    }
+}
+
+/* Tracing is not safe in a handler, but the process is ending, and the alarm ends a deadlock. */
+static void on_crash(int number) {
+    if (atomic_exchange(&trace.has_begun, true)) {
+        sleep(2); /* while another thread writes its trace */
+    } else {
+        alarm(3);
+        write_trace(__builtin_return_address(0));
+    }
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+void pfo_trace_crashes(char *text, size_t size) {
+    enum { SPARE_STACK = 1 << 18 }; /* for when the crash is a stack overflow */
+    trace.backtrace = (int (*)(void **, int))(uintptr_t)dlsym(RTLD_DEFAULT, "backtrace");
+    if (!trace.backtrace) return;
+    void *frame;
+    trace.backtrace(&frame, 1); /* its first call loads a library */
+    trace.text = text;
+    trace.size = size;
+    stack_t spare = {.ss_sp = malloc(SPARE_STACK), .ss_size = SPARE_STACK};
+    if (spare.ss_sp) sigaltstack(&spare, NULL);
+    struct sigaction action = {.sa_handler = on_crash, .sa_flags = SA_ONSTACK | SA_NODEFER};
+    const int fatal[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGALRM};
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) sigaction(fatal[i], &action, NULL);
 }
 
 void *library_if_open(const char *name) { return dlopen(name, RTLD_LAZY | RTLD_NOLOAD); }

@@ -46,6 +46,7 @@ bool thread_start(void (*work)(void)) {
 /* Ending a thread unwinds nothing here, and there is no fork. */
 void call_without_unwinding(void (*function)(void *), void *argument) { function(argument); }
 void pfo_openmp_before_fork(void) {}
+void pfo_trace_crashes(UNUSED char *text, UNUSED size_t size) {}
 
 int64_t monotonic_nanoseconds(void) {
     const int64_t billion = 1000000000;

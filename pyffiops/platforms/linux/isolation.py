@@ -19,7 +19,7 @@ from pyffiops.platforms.files import opened, read
 from pyffiops.platforms.linux import dependencies, symbols, system
 from pyffiops.platforms.linux.dependencies import Dependency
 from pyffiops.platforms.linux.elf import ElfFile, Symbol
-from pyffiops.platforms.posix.loader import fresh_spelling
+from pyffiops.platforms.posix.loader import fresh_spelling, require_sanitizers
 
 Version = tuple[object, ...]
 """A hash of a library's content, then the versions of those that it needs."""
@@ -36,6 +36,8 @@ _copies: dict[Version, bytes] = {}
 
 def open_plugin(plugin: ElfFile, spelling: bytes, open_path: Callable[[bytes], Any]) -> None:
     found = dependencies.find(plugin)
+    for each in found:
+        require_sanitizers(f"{each.path}, which {plugin.name} needs,", each.needed)
     versions = _versions_of(found)
     brought = [e.name for e in found if e.is_on_runpath and not _loaded(os.fsencode(e.name))]
     unloaded = [each for each in found if each.name in versions and not _at(each.path)]

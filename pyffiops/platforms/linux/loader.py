@@ -18,6 +18,7 @@ from pyffiops.platforms.posix import loader
 def check(file: ElfFile, *, may_be_damaged: bool) -> None:
     """Refuse a library that cannot run here, or whose loading would harm the process."""
     require_machine(file.name, file.machine, system.machine())
+    loader.require_sanitizers(file.name, file.needed)
     if any(s.type == elf.PT_GNU_STACK and s.flags & 1 for s in file.segments):
         raise LoadError(
             f"{file.name} would make the process's stacks executable. "
@@ -67,6 +68,10 @@ def _explain(path: str, error: str) -> str:
             f"{path} needs {found[1]}, a missing dependency. Install it, add its folder to "
             "LD_LIBRARY_PATH, or link the plugin with an rpath such as -Wl,-rpath,'$ORIGIN'."
         )
+    if found := re.search(r"undefined symbol: __([at]san)_", error):
+        from pyffiops.platforms.posix import sanitizers
+
+        return sanitizers.explain(path, found[1])
     if found := re.search(r"undefined symbol: (\S+)", error):
         fix = "Link in the object or library that defines it"
         if found[1].startswith("_Z"):

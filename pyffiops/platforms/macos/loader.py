@@ -21,6 +21,7 @@ _brought_by_plugins: dict[str, tuple[str, bytes]] = {}
 def check(file: MachOFile, *, may_be_damaged: bool) -> None:
     """Refuse a library that cannot run here, or whose loading would harm the process."""
     require_machine(file.name, file.machine, system.machine())
+    loader.require_sanitizers(file.name, file.needed)
     if file.platforms and macho.PLATFORM_MACOS not in file.platforms:
         raise LoadError(
             f"{file.name} was built for another of Apple's systems, such as iOS. "

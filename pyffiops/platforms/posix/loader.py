@@ -23,6 +23,14 @@ def fresh_spelling(path: str) -> bytes:
     return os.fsencode(f"{folder}/{detour}{name}")
 
 
+def require_sanitizers(plugin: str, needed: list[str]) -> None:
+    """Raise `LoadError` if loading these libraries would bring in a sanitizer too late."""
+    if any("san" in name for name in needed):
+        from pyffiops.platforms.posix import sanitizers
+
+        sanitizers.require_preloaded(plugin, needed)
+
+
 def open_library(path: bytes, explain: Callable[[bytes], str]) -> Any:
     """Return a handle. `explain` words the dynamic linker's refusal."""
     error = ffi.new("char[]", 8192)
