@@ -5,10 +5,8 @@ torch's own op and a device copy that reads and writes as many bytes.
 """
 
 import functools
-import math
 import statistics
 import sys
-import tempfile
 import time
 import timeit
 from collections.abc import Callable, Iterator
@@ -18,6 +16,7 @@ from typing import Any
 import numpy as np
 
 import pyffiops
+from pyffiops.testing import bench
 
 SOURCE = Path(__file__).with_suffix(".cpp")
 Work = Callable[[], object]
@@ -76,35 +75,15 @@ def on_cpu() -> None:
 def on_gpu() -> None:
     import torch
 
-    def seconds(work: Work) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-        work()  # keeps the GPU busy while the rest are queued
-        start.record()
-        for _ in range(4):
-            work()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 4e3
-
-    with tempfile.TemporaryDirectory() as folder:
-        source = Path(folder, "elementwise.cu")
-        source.write_text(SOURCE.read_text())
-        ops = pyffiops.load("elementwise", [source])
+    ops = pyffiops.load_inline("elementwise", cuda=SOURCE.read_text())
     print(torch.cuda.get_device_name())
     for dtype in (torch.float32, torch.bfloat16):
         print(f"{dtype}, 16384 x 16384: our rate, its share of a copy's, torch's time over ours")
         make = functools.partial(torch.rand, dtype=dtype, device="cuda")
         for name, op, inputs, out in cases(make, 16384):
-            moved = sum(x.nbytes for x in (*inputs, out) if isinstance(x, torch.Tensor))
-            halves = torch.empty(2, math.ceil(moved / 512) * 256, dtype=torch.uint8, device="cuda")
-            contenders: list[Work] = [
-                *(functools.partial(getattr(m, op), *inputs, out=out) for m in (ops, torch)),
-                functools.partial(halves[0].copy_, halves[1]),
-            ]
-            rounds = [[seconds(work) for work in contenders] for _ in range(5)]
-            ours, theirs, copy = map(statistics.median, zip(*rounds, strict=True))
-            rate = moved / ours / 1e9
-            print(f"  {name:28}{rate:6.0f} GB/s {copy / ours:5.0%} {theirs / ours:6.2f} x")
+            timed = bench(getattr(ops, op), *inputs, out=out, reference=getattr(torch, op))
+            rate = timed.bandwidth / 1e9
+            print(f"  {name:28}{rate:6.0f} GB/s {timed.share:5.0%} {timed.speedup:6.2f} x")
 
 
 if __name__ == "__main__":

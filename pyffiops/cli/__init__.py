@@ -16,6 +16,7 @@ _COMMANDS = {
     "inspect": "list a plugin's ops without running its code",
     "build": "compile sources and objects into a plugin",
     "check": "test a plugin with calls generated from its signatures",
+    "bench": "time an op, beside a copy and a reference",
     "export": "write a library of a plugin's ops for programs without Python",
     "stubs": "print a .pyi file for a plugin",
     "new": "write a small package to start from",

@@ -110,8 +110,13 @@ class Space:
         shapes = [shape for c, shape in self.arrays[parameter] if not c or bindings.holds(c)]
         return bindings.evaluate(shapes[choices.get(f"{parameter.name}|", 0) % len(shapes)])
 
-    def arguments(self, choices: Choices, dtypes: Mapping[str, str]) -> dict[str, Any]:
-        """Return the arguments, with arrays as shapes. Raises `ValueError` if they are invalid."""
+    def arguments(
+        self, choices: Choices, dtypes: Mapping[str, str], most: float = MAX_ELEMENTS
+    ) -> dict[str, Any]:
+        """Return the arguments, with arrays as shapes.
+
+        Raises `ValueError` if they are invalid, or an array would have more than `most` elements.
+        """
         found = {p.name: choices.get(p.name) for p in self.signature.parameters}
         found |= {p.name: dtypes[p.variable] for p in self.signature.parameters if p.variable}
         for parameter in self.arrays:
@@ -127,7 +132,7 @@ class Space:
         for parameter, value in zip((*self.arrays, *self.signature.outputs), values, strict=True):
             for label, shape in items(parameter, value):
                 sizes = [size for size in shape if size]
-                if min(sizes, default=0) < 0 or math.prod(sizes) > MAX_ELEMENTS:
+                if min(sizes, default=0) < 0 or math.prod(sizes) > most:
                     raise ValueError(f"{label} would have the shape {shape}, which is not tried.")
         return found
 
