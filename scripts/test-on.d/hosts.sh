@@ -3,9 +3,10 @@
 
 main() {
     install_system_packages build-essential libgsl-dev libzstd-dev
-    make_environment hosts rust=1.85
+    make_environment hosts rust=1.85 'onnxruntime-cpp=1.24.2=*cpu'
     install_pyffiops quant
     quietly pip install --no-compile --requirement "$root/tests/requirements.txt"
     cd "$root"
+    export ONNXRUNTIME_PREFIX=$environments/hosts
     PATH=$PATH:$environments/hosts/bin run_tests --slow -m slow tests/export "$@"
 }

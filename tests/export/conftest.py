@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from export.exporting import export_moved
 from export.model import SOURCE
@@ -23,3 +26,9 @@ def deploy(tmp_path_factory):
 @pytest.fixture(scope="session")
 def gating(built):
     return pyffiops.register(compile_files(built / "libgating.so", SOURCE, *WARNINGS))
+
+
+@pytest.fixture(scope="session")
+def onnxruntime_prefix():
+    """Where conda-forge's onnxruntime-cpp is. `scripts/test-on hosts` installs it."""
+    return Path(os.environ.get("ONNXRUNTIME_PREFIX") or pytest.skip("needs ONNXRUNTIME_PREFIX"))

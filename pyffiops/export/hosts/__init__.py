@@ -2,5 +2,6 @@
 
 HOSTS = {
     "C": "c",
+    "onnxruntime": "onnxruntime",
 }
 """Each host's title, and its folder."""

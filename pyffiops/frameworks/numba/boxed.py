@@ -48,7 +48,7 @@ def _for_python(call: calls.Call, name: str, kind: Any, value: Any) -> Any:
     if isinstance(value, typed.List):
         return list(value)
     takes_array = any(
-        p.name == name and p.array and not p.array.seed
+        p.name == name and p.array and not (p.array.seed or p.number)
         for p in call.op.description.signature.parameters
     )
     own = types.unliteral(present(kind))

@@ -137,6 +137,8 @@ def _stand_ins(op: Op, arguments: Mapping[str, Any]) -> dict[str, Any]:
                 )
         elif parameter.array and parameter.is_list:
             values[name] = [_stand_in(op, parameter, item) for item in items_of(kind)]
+        elif parameter.number and isinstance(kind, SCALARS):
+            values[name] = 0
         elif parameter.array and not parameter.array.seed:
             values[name] = _stand_in(op, parameter, kind)
     return values
@@ -196,7 +198,8 @@ def _output(call: Call, ranks: Ranks, output: Parameter, given: Any) -> Any:
         kind = ObjectType(call.op.library, output.class_name)
     elif not output.array:
         kind = _PLAIN_OUTPUTS[output.item_kind]
-        kind = types.List(kind) if output.is_list else kind
+        if output.is_list:
+            kind = types.UniTuple(kind, output.length) if output.length else types.List(kind)
     elif not output.is_list:
         kind = _array(call, ranks, output, None)
     else:
@@ -222,15 +225,12 @@ def _array(call: Call, ranks: Ranks, output: Parameter, item: int | None) -> Any
             "that decide it."
         )
     element = numba.from_dtype(np.dtype(dtype))
-    arrays = [kind for kind in (*call.arguments.values(), *call.out) if _is_array(kind)]
+    given = map(present, (*call.arguments.values(), *call.out))
+    arrays = [it for kind in given for it in (kind, *items_of(kind)) if isinstance(it, types.Array)]
     if call.op.description.is_elementwise and not arrays:
         return element
     if rank < 2:
         return types.Array(element, rank, "C")
-    if output.array.strided and any(present(kind).layout != "C" for kind in arrays):
+    if output.array.strided and any(kind.layout != "C" for kind in arrays):
         return types.Array(element, rank, "A")  # it follows the inputs' order of axes
     return types.Array(element, rank, "F" if output.array.fortran else "C")
-
-
-def _is_array(kind: Any) -> bool:
-    return isinstance(present(kind), types.Array)

@@ -58,6 +58,8 @@ def _takes(parameter: Parameter, kind: Any) -> bool:
 
 
 def _takes_item(parameter: Parameter, kind: Any) -> bool:
+    if parameter.number and isinstance(kind, SCALARS):
+        return isinstance(kind, _NUMBERS[parameter.number][0])
     if parameter.array and parameter.array.seed:
         is_seed = isinstance(kind, types.Array) and (kind.dtype, kind.ndim) == (types.int64, 1)
         return is_seed or isinstance(kind, types.Integer)
@@ -216,13 +218,14 @@ class _Writer:
             place = self.store(types.int64, self.cast(value, kind, types.int64))
             code = _code(types.int64)
             return self.row(lib.NUMBA_ELEMENT, place, dtype=code, source=code, count=1)
-        if parameter.array:
+        if parameter.array and not parameter.number:
             dtype = DTYPES[self.call.numbers.get(parameter.name) or dtype_name(own) or ""].code
             place = self.store(own, self.cast(value, kind, own))
             return self.row(lib.NUMBA_ELEMENT, place, dtype=dtype, source=_code(own))
-        wide = _NUMBERS[parameter.item_kind][1]
+        number = parameter.number or parameter.item_kind
+        wide = _NUMBERS[number][1]
         place = self.store(wide, self.cast(value, kind, wide))
-        return self.row(kind_code(parameter.item_kind), place, source=_code(own))
+        return self.row(kind_code(number), place, source=_code(own))
 
     def cast(self, value: Any, kind: Any, wanted: Any) -> Any:
         return self.context.cast(self.builder, value, kind, wanted)

@@ -81,12 +81,14 @@ def _value(words: Iterator[int]) -> Any:
     if kind == lib.PFO_KIND_ARRAY_LIST:
         return [_value(words) for _ in range(count)]
     items = tuple(next(words) for _ in range(count))
+    reals = struct.unpack(f"{count}d", struct.pack(f"{count}q", *items))
     forms: dict[int, Callable[[], Any]] = {
-        lib.PFO_KIND_ARRAY: lambda: (None, 0, items),
+        lib.PFO_KIND_ARRAY: lambda: (None, 0, items[: count // 2], items[count // 2 :]),
         lib.PFO_KIND_INT: lambda: items[0],
         lib.PFO_KIND_INT_LIST: lambda: items,
         lib.PFO_KIND_BOOL: lambda: bool(items[0]),
-        lib.PFO_KIND_FLOAT: lambda: struct.unpack("d", struct.pack("q", *items))[0],
+        lib.PFO_KIND_FLOAT: lambda: reals[0],
+        lib.PFO_KIND_FLOAT_LIST: lambda: reals,
         lib.PFO_KIND_STR: lambda: bytes(items).decode(),
     }
     return forms.get(kind, lambda: ...)() if kind else None

@@ -9,6 +9,7 @@ from typing import Any
 from numba.core import types
 
 from pyffiops.signature import Expr, Parameter, Signature
+from pyffiops.signature.model import fits_rank
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -46,33 +47,41 @@ class Ranks:
         self._lengths: dict[tuple[str, int | None], int | None] = {}
         self._bound: dict[str, bool] = {}
         """The names that a call may bind, and whether it surely does."""
-        for parameter in signature.parameters:
-            given = arguments[parameter.name]
-            if given == types.none:
-                continue
-            kind, is_sure = present(given), not isinstance(given, types.Optional)
+        given = [p for p in signature.parameters if arguments[p.name] != types.none]
+        for parameter in sorted(given, key=lambda p: bool(p.array)):
+            kind = present(arguments[parameter.name])
+            is_sure = not isinstance(arguments[parameter.name], types.Optional)
             if not parameter.array:
                 self._bound[parameter.name] = is_sure
                 self._lengths[parameter.name, None] = _length(kind)
-            elif not parameter.is_list:
-                self._bind(parameter, None, kind, is_sure)
-            else:
+            elif parameter.is_list:
                 for item, each in enumerate(items_of(kind)):
                     self._bind(parameter, item, each, is_sure and _length(kind) is not None)
+            elif isinstance(kind, types.Array) or not parameter.number:
+                self._bind(parameter, None, kind, is_sure)
         for name, source, *_ in signature.solutions:
             if arguments[source] != types.none:
                 self._bound.setdefault(name, False)
 
     def _bind(self, parameter: Parameter, item: int | None, kind: Any, is_sure: bool) -> None:
         assert parameter.array
-        axes = parameter.array.axes
-        for axis in axes:
+        rank = getattr(kind, "ndim", 0)
+        self._bound[parameter.name] = is_sure
+        self._lengths[parameter.name, item] = rank
+        forms = [
+            axes
+            for condition, axes in parameter.array.forms
+            if fits_rank(axes, rank)
+            and (not condition or self._value(condition, item) is not False)
+        ] or parameter.array.shapes[:1]
+        for axis, fixed in ((axis, len(axes) - 1) for axes in forms for axis in axes):
             name = axis.value if axis.operator == "run" else (axis.binder() or ("", 1))[0]
-            if name:
-                self._bound[name] = is_sure or self._bound.get(name, False)
-            if axis.operator == "run" and self._lengths.get(self._key(name, item)) is None:
-                length = getattr(kind, "ndim", 0) - len(axes) + 1
-                self._lengths[self._key(name, item)] = max(length, 0)
+            self._bound[name] = (is_sure and len(forms) == 1) or self._bound.get(name, False)
+            key, length = self._key(name, item), max(rank - fixed, 0)
+            if axis.operator == "run" and len(forms) > 1:
+                self._lengths[key] = length if self._lengths.get(key, length) == length else None
+            elif axis.operator == "run" and self._lengths.get(key) is None:
+                self._lengths[key] = length
 
     def _key(self, name: str, item: int | None) -> tuple[str, int | None]:
         return name, item if name in self._item_runs else None
@@ -81,12 +90,11 @@ class Ranks:
         """Return whether the call has an output."""
         if not output.optional:
             return True
-        is_on = self._value(Expr("bool", value=output.switch), None) if output.switch else True
-        axes = output.array.axes if output.array else ()
-        needed = {leaf.value for axis in axes for leaf in axis.leaves(conditional=False)}
-        if is_on is False or not needed <= self._bound.keys():
+        is_on = self._value(output.switch, None) if output.switch else True
+        whole = Expr("tuple", output.array.axes if output.array else ())
+        if is_on is False or not _names(whole, conditional=False) <= self._bound.keys():
             return False
-        is_sure = all(self._bound.get(leaf.value) for axis in axes for leaf in axis.leaves())
+        is_sure = all(map(self._bound.get, _names(whole, conditional=True)))
         return True if is_on and is_sure else None
 
     def rank(self, output: Parameter, item: int | None) -> int | None:
@@ -101,6 +109,8 @@ class Ranks:
             return 1
         if name == "run":  # a call that leaves it unbound fails, whatever its outputs' types
             return self._lengths.get(self._key(part.value, item), 0)
+        if name == "shape":
+            return self._lengths.get((part.value, None), self._lengths.get((part.value, item), 0))
         counts: list[Any] = [self._count(operand, item) for operand in part.operands]
         if name == "if":
             truth = self._value(part.operands[0], item)
@@ -137,6 +147,11 @@ class Ranks:
             decisive = name == "or"
             return decisive if decisive in values else None if None in values else not decisive
         return _OPERATORS[name](*values) if name in _OPERATORS and None not in values else None
+
+
+def _names(whole: Expr, *, conditional: bool) -> set[str]:
+    parts = whole.walk(conditional=conditional)
+    return {part.value for part in parts if part.operator in ("axis", "run", "shape")}
 
 
 def _length(kind: Any) -> int | None:

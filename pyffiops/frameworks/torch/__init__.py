@@ -33,3 +33,7 @@ def has_dtensor(arguments: Iterable[Any]) -> bool:
         has_dtensor(it) if isinstance(it, (list, tuple)) else isinstance(it, kind)
         for it in arguments
     )
+
+
+def exports_onnx() -> bool:
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()

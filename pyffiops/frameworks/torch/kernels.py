@@ -15,6 +15,7 @@ from pyffiops.frameworks.torch import (
     RequiresGrad,
     autograd,
     dtensor_type,
+    exports_onnx,
     fakes,
     has_dtensor,
     private,
@@ -207,6 +208,10 @@ class Kernels:
         return [it for it in private.pytree.tree_leaves(written) if it is not None]
 
     def _fake_result(self, values: Values) -> Any:
+        if exports_onnx():
+            from pyffiops.frameworks.torch import onnx
+
+            onnx.expect(self.op, self.overload, self._functional if self._writes else None)
         return schema.as_result(fakes.outputs(self.op, values))
 
     def _under_vmap(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -247,7 +252,7 @@ class Kernels:
         if self._must_save:
             randomness.mark_saved()
         randomness.leave_room_to_save(is_stateful=bool(written and self.signature.outputs))
-        is_simple = self._is_regular and not self._is_random
+        is_simple = self._is_regular and not (self._is_random or exports_onnx())
         if not self._writes or (is_simple and aliasing.can_write_in_place(written)):
             return mode.__torch_dispatch__(overload, types, args, kwargs)
         with mode:

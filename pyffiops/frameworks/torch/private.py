@@ -100,6 +100,14 @@ FEATURES = {
         "add_legacy_batch_axis": ":_add_batch_dim",
         "remove_legacy_batch_axis": ":_remove_batch_dim",
     },
+    "torch.onnx.export": {
+        "onnx_exporter": "onnx._internal.exporter._core:",
+        "translate_onnx_node": (
+            "onnx._internal.exporter._core:_handle_call_function_node_with_lowering"
+        ),
+        "translate_onnx_program": "onnx._internal.exporter._core:_exported_program_to_onnx_program",
+        "remove_effect_tokens": "export._remove_effect_tokens_pass:_remove_effect_tokens",
+    },
     "torch.compile": {
         "base_of": "_higher_order_ops.auto_functionalize:get_base",
         "compiler_options": "_functorch.config:",

@@ -17,7 +17,7 @@ from pyffiops.core import native
 from pyffiops.frameworks import replay
 from pyffiops.frameworks.torch import PLAIN_TYPES, private
 
-_LIMIT = 2**63 - 1
+SEED_LIMIT = 2**63 - 1
 _HAS_GPUS = bool(torch.version.cuda or torch.version.hip)
 
 
@@ -33,10 +33,10 @@ def make_seed(given: Any, like: Any) -> torch.Tensor | None:
 def seed_on(device: torch.device | str, given: Any) -> torch.Tensor:
     """Return the seed for None, an int, a tensor or one of torch's generators."""
     if given is None:
-        return torch.randint(0, _LIMIT, (1,), dtype=torch.int64, device=device)
+        return torch.randint(0, SEED_LIMIT, (1,), dtype=torch.int64, device=device)
     if isinstance(given, torch.Generator):
         options: Any = {"generator": given, "dtype": torch.int64, "device": given.device}
-        return torch.randint(0, _LIMIT, (1,), **options).to(device)
+        return torch.randint(0, SEED_LIMIT, (1,), **options).to(device)
     if not isinstance(given, torch.Tensor):
         return torch.full((1,), given, dtype=torch.int64, device=device)
     if not _is_one_integer(given):

@@ -14,17 +14,26 @@ static void add(int64_t word) {
         failure.detail = NUMBA_NOTHING;
 }
 
-static void add_all(const int64_t *words, int64_t count) {
+static void add_all(const void *words, int64_t count) {
     add(count);
-    for (int64_t i = 0; i < count; i++) add(words[i]);
+    for (int64_t i = 0, word; i < count; i++) {
+        memcpy(&word, (const char *)words + i * sizeof word, sizeof word);
+        add(word);
+    }
 }
 
-/* Writes a value's kind, a count, and that many sizes, numbers, bytes or further values. */
+/* Writes a value's kind, a count, and that many sizes and strides, numbers, bytes or further
+ * values. */
 static void describe(const PfoValue *value) {
     add(value->kind);
     switch (value->kind) {
-    case PFO_KIND_ARRAY: add_all(value->shape, value->ndim); break;
-    case PFO_KIND_INT_LIST: add_all(value->data, value->count); break;
+    case PFO_KIND_ARRAY:
+        add(2 * value->ndim);
+        for (int axis = 0; axis < value->ndim; axis++) add(value->shape[axis]);
+        for (int axis = 0; axis < value->ndim; axis++) add(value->strides[axis]);
+        break;
+    case PFO_KIND_INT_LIST:
+    case PFO_KIND_FLOAT_LIST: add_all(value->data, value->count); break;
     case PFO_KIND_INT:
     case PFO_KIND_BOOL:
     case PFO_KIND_FLOAT: add_all(&value->scalar.integer, 1); break;

@@ -110,6 +110,24 @@ def test_lists_fortran_and_dynamic_outputs(language, wide):
     agree(calls, (X, M))
 
 
+@pytest.mark.slow
+def test_conditions_numbers_for_arrays_and_made_lists(forms):
+    def calls(x, m, p):
+        return (
+            forms.moments(x, state=x, p=p),
+            (forms.zoom(m, 1.5), forms.resize(m, (1.5, 2)), forms.arrange(m.T, x[:3], "HN")),
+            (forms.per_head(m, x[:3]), forms.per_head(m.reshape(2, 1, 3), x[:3])),
+            (forms.top(m, 2), forms.top(m, np.ones(2, np.int32)), forms.times(2, x)),
+            forms.negate(m.reshape(1, 2, 3).T).copy(),
+            forms.runs(x),
+        )
+
+    agree(calls, (X, M, 0.0), (X, M, 0.9))
+    fail_alike(lambda m: forms.rows(m[:, ::2]), (M,))
+    fail_alike(lambda m, k: forms.top(m, k), (M, -1), (M, 0.5))
+    fail_alike(lambda m, by: forms.resize(m, (by, 1.0)), (M, -1.5))
+
+
 def test_ranks_follow_constants(jitted):
     agree(lambda x, axis: (jitted.without(x, axis), jitted.without(x, 0, True)), (M, 0), (M, -1))
     with pytest.raises(numba.TypingError, match="must know how many axes y"):

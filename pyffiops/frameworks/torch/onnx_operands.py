@@ -1,0 +1,144 @@
+"""The inputs of ops' ONNX nodes, with numbers as exact as Python has them.
+
+The exporter takes every Python float for a float32, whether it is a constant or is computed.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from torch.fx import Node
+
+from pyffiops.arrays import dtype_names
+from pyffiops.frameworks import onnx_nodes
+from pyffiops.frameworks.torch import randomness
+from pyffiops.signature import Parameter
+
+aten = torch.ops.aten
+
+_ITEMS = (aten.item.default, aten._local_scalar_dense.default)
+_ARITHMETIC = {
+    operator.add: "Add",
+    operator.sub: "Sub",
+    operator.mul: "Mul",
+    operator.truediv: "Div",
+    operator.pow: "Pow",
+    operator.neg: "Neg",
+    operator.abs: "Abs",
+    torch.sym_float: "Identity",
+    torch.sym_min: "Min",
+    torch.sym_max: "Max",
+    torch.sym_sqrt: "Sqrt",  # type: ignore[attr-defined]
+}
+_FILLS = {aten.full.default: 1, aten.scalar_tensor.default: 0}
+"""Each operator that makes a tensor of a number, with the place of that among its arguments."""
+
+
+def dtype_of(node: Node) -> str:
+    return dtype_names.name_of(node.meta["val"].dtype) or str(node.meta["val"].dtype)
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, Node) and isinstance(value.meta["val"], torch.Tensor)
+
+
+def is_drawn_for(seed: Node) -> bool:
+    """Whether a seed is drawn for one call alone. ONNX would draw only its top 24 bits."""
+    is_draw = seed.target is aten.randint.low and seed.args[:2] == (0, randomness.SEED_LIMIT)
+    return is_draw and len(seed.users) == 1
+
+
+class Operands:
+    """Finds or makes the ONNX values for the nodes of torch's graph."""
+
+    def __init__(self, values: dict[str, Any], graph: Any) -> None:
+        self.values, self.graph = values, graph
+
+    def tensor(self, node: Node) -> Any:
+        """A number that stands for an array has become a tensor, which is made again here."""
+        return self._from_number(node) or self.values[node.name]
+
+    def numbers(self, parameter: Parameter, items: list[Any]) -> Any:
+        """Return the input for an attribute that the graph computes, in whole or in part."""
+        kind = parameter.number or parameter.item_kind
+        if kind not in ("int", "bool", "float"):
+            raise TypeError(f"{parameter.name} must be a constant.")
+        scalars = [self._number(item, "float64" if kind == "float" else "int64") for item in items]
+        if not parameter.is_list:
+            return scalars[0]
+        shape = self._constant(torch.tensor([1]))
+        return self._apply("Concat", *(self._apply("Reshape", it, shape) for it in scalars), axis=0)
+
+    def _from_number(self, node: Any) -> Any:
+        example = node.meta["val"]
+        if example.shape not in ((), (1,)):
+            return None
+        source = node.args[0] if node.args else None
+        if node.target is aten._to_copy.default and not example.is_complex():
+            exact = self._from_number(source)
+            return exact and self._cast(exact, dtype_of(node))
+        if node.target is aten.mul.Tensor and _is_one(source) and example.dtype == torch.float64:
+            factor: Any = node.args[1]
+            return (
+                self._from_number(factor) if is_tensor(factor) else self._number(factor, "float64")
+            )
+        if node.target not in _FILLS:
+            return None
+        number = node.args[_FILLS[node.target]]
+        if not isinstance(number, Node):
+            return self._constant(torch.full(example.shape, number, dtype=example.dtype))
+        if example.shape or not isinstance(number.meta["val"], torch.SymFloat):
+            return None
+        return self._cast(self._number(number, "float64"), dtype_of(node))
+
+    def _number(self, number: Any, dtype: str) -> Any:
+        if not isinstance(number, Node):
+            return self._constant(torch.tensor(number, dtype=getattr(torch, dtype)))
+        source: Any = number.args[0] if number.args else None
+        if is_tensor(number):
+            return self._scalar(self.tensor(number), dtype)
+        if number.target in _ITEMS:
+            return self._scalar(self.tensor(source), dtype)
+        if not isinstance(number.meta["val"], (torch.SymFloat, float)):
+            return self._scalar(self.values[number.name], dtype)
+        if number.target not in _ARITHMETIC:
+            raise TypeError(
+                f"a float argument comes from {getattr(number.target, '__name__', number.target)}, "
+                "which would be worked out in float32. Compute it with float64 tensors, and pass "
+                "their .item()."
+            )
+        return self._apply(
+            _ARITHMETIC[number.target], *(self._number(it, dtype) for it in number.args)
+        )
+
+    def _scalar(self, value: Any, dtype: str) -> Any:
+        no_axes = self._constant(torch.zeros(0, dtype=torch.int64))
+        return self._cast(self._apply("Reshape", value, no_axes), dtype)
+
+    def _cast(self, value: Any, dtype: str) -> Any:
+        code = onnx_nodes.ELEMENT_TYPES[dtype]
+        result = self._apply("Cast", value, to=code)
+        result.dtype = ir.DataType(code)
+        return result
+
+    def _constant(self, tensor: torch.Tensor) -> Any:
+        stored = ir.tensor(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
+        result = self._apply("Constant", value=stored)
+        result.dtype, result.shape = stored.dtype, stored.shape
+        return result
+
+    def _apply(self, name: str, *inputs: Any, **attributes: Any) -> Any:
+        node = ir.node(name, inputs, attributes)
+        self.graph.append(node)
+        return node.outputs[0]
+
+
+def _is_one(node: Any) -> bool:
+    if not isinstance(node, Node) or getattr(node.meta["val"], "shape", None) != ():
+        return False
+    return node.target is aten.ones.default or (
+        node.target is aten.full.default and node.args[1] == 1
+    )

@@ -1,0 +1,146 @@
+"""onnxruntime gives the same bytes as Python, and refuses the same calls."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from export.driving import in_python, require_agreement
+from export.exporting import export_moved
+from export.test_same_calls import every_call
+from support.building import WARNINGS, compile_text, run_tool
+
+import pyffiops
+from pyffiops.frameworks import onnx_nodes
+
+pytest.importorskip("onnxruntime")
+from export.onnx_models import DTYPES, ERRORS, OneNode, options_for, run, session_of
+
+pytestmark = pytest.mark.posix
+X = np.arange(6, dtype="float32")
+
+
+def in_columns(call):
+    """ONNX's tensors have no layout, so it takes for `Fortran` what Python would only read."""
+    parameters = call.op.description.signature.parameters
+    names = [p.name for p in parameters if p.array and p.array.fortran and p.array.mutable]
+    changed = {name: np.array(call.arguments[name], order="F") for name in names}
+    return in_python(call.op, call.arguments | changed, call.device) if names else call
+
+
+def replay(folder, calls):
+    options, counts = options_for(folder), [0, 0]
+    for call in calls:
+        arrays = [it for v in call.arguments.values() for it in (v if isinstance(v, list) else [v])]
+        if onnx_nodes.refusal(call.op.description) or any(
+            isinstance(it, np.ndarray) and it.dtype.name not in DTYPES for it in arrays
+        ):
+            continue
+        node = OneNode(call := in_columns(call))
+        if not node.outputs or not {dtype for _, dtype in node.outputs} <= set(DTYPES):
+            continue
+        try:
+            require_agreement(call, node.run(options))
+        except ERRORS as error:
+            assert "the node" not in str(error), (call, error)  # the op's own check refused it
+            require_agreement(call, None, str(error))
+        counts[call.results is None] += 1
+    return counts
+
+
+@pytest.mark.parametrize("plugin", ["language", "wide", "forms"])
+def test_every_form_of_signature(plugin, request, deploy):
+    library = request.getfixturevalue(plugin)
+    valid, invalid = replay(deploy(library), every_call(library, 24, dtypes=DTYPES, layouts=False))
+    assert valid > 100 and invalid > 15
+
+
+@pytest.mark.slow
+def test_libquant(deploy):
+    calls = every_call(pyffiops.register("quant"), 24, dtypes=DTYPES, layouts=False)
+    valid, invalid = replay(deploy("quant"), calls)
+    assert valid > 1000 and invalid > 300
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"_format": 2}, "has format 2, but this library reads up to 1"),
+        ({"_key": "00000000"}, "does not take the same calls"),
+        ({"_key": ""}, "does not take the same calls"),
+        ({"alpha": 0.5}, "no attribute alpha of the right type"),
+        ({"_inputs": "x"}, "_inputs does not fit"),
+        ({"_inputs": "x x"}, "_inputs does not fit"),
+        ({"_inputs": "x y:float64"}, "float32 cannot be read as float64"),
+        ({"_inputs": "x alpha"}, "y is missing"),
+        ({"_outputs": "x"}, "_outputs does not fit"),
+    ],
+)
+def test_a_malformed_node_is_refused(language, deploy, changes, message):
+    call = in_python(language.axpy, {"x": X, "y": X, "alpha": 2.0})
+    with pytest.raises(ERRORS, match=message):
+        OneNode(call, **changes).run(options_for(deploy(language)))
+
+
+def test_an_output_of_the_wrong_type_is_never_written(language, deploy):
+    node = OneNode(in_python(language.axpy, {"x": X, "y": X, "alpha": 2.0}))
+    node.outputs = [("result", "int8")]
+    with pytest.raises(ERRORS, match="is int8 in the model, but the op gives float32"):
+        node.run(options_for(deploy(language)))
+
+
+def test_a_written_array_is_a_copy_and_threads_share_a_session(language, deploy):
+    node = OneNode(in_python(language.swap, {"a": X, "b": -X}))
+    session = session_of(node.model, options_for(deploy(language)))
+
+    def swap(number):
+        a, b = np.full(99, number, "float32"), np.zeros(99, "float32")
+        new_a, new_b = session.run(None, {"in0": a, "in1": b})
+        return (a == number).all() and not b.any() and not new_a.any() and (new_b == number).all()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(swap, range(1, 400)))
+
+
+SHIFT = """
+#include <pyffiops.hpp>
+PFO_PLUGIN(shifting, "1");
+PFO_OP(shift, "(x: float32[N], by: float%s) -> (y: float32[%s])");
+static void shift(pfo::Array<const float> x, double by, %s pfo::Array<float> y) {
+    for (int64_t i = 0; i < x.size(); ++i) y[i] = x[i] + by %s;
+}
+PFO_KERNELS(shift, cpu, shift);
+"""
+
+
+@pytest.mark.slow
+def test_a_later_build_serves_only_if_it_takes_the_same_calls(tmp_path):
+    def build(name, *parts):
+        (tmp_path / name).mkdir()
+        target = tmp_path / name / "libshifting.so"
+        return compile_text(target, SHIFT % parts, "-std=c++17", suffix=".cpp")
+
+    first = pyffiops.register(build("first", "", "N", "", ""))
+    node = OneNode(in_python(first.shift, {"x": X, "by": 1.0}))
+    added = (
+        ", *, more: list[float] = (0.5, 10), tag: str = 'abc', xs: list[float32[N]] | None = None"
+    )
+    types = "pfo::List<double> more, std::string_view tag, std::optional<pfo::List<pfo::Array<const float>>> xs,"
+    grown = build("grown", added, "N", types, "+ more[1] + tag.size() + (xs ? 100 : 0)")
+    options = options_for(export_moved(grown.parent, grown))
+    assert run(session_of(node.model, options), [X])[0].tolist() == (X + 14).tolist()
+
+    changed = build("changed", "", "N + 1", "", "")
+    with pytest.raises(ERRORS, match=r"exported for shift\(.*\[N\]\), but .* has .*\[N \+ 1\]"):
+        node.run(options_for(export_moved(changed.parent, changed)))
+
+
+@pytest.mark.slow
+def test_the_declarations_are_those_of_onnxruntime_s_header(onnxruntime_prefix):
+    host = Path(pyffiops.__file__).parent / "export/hosts/onnxruntime"
+    headers = onnxruntime_prefix / "include/onnxruntime/core/session"
+    source = Path(__file__).with_name("onnxruntime_abi.c")
+    run_tool(
+        "gcc", "-std=gnu11", *WARNINGS, f"-I{host}", f"-I{headers}", "-c", source, "-o", os.devnull
+    )
