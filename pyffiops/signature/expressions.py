@@ -130,7 +130,9 @@ class ExpressionReader:
         found = self._any(node, depth)
         if found.is_run:
             raise self.piece.error(
-                node, f"{found.text} stands for variadic axes, but one integer is needed here"
+                node,
+                f"{found.text} stands for variadic axes, but one integer is needed here. Take one, "
+                f"as in {found.text}[0], or change one with *replace({found.text}, axis, size)",
             )
         return found
 

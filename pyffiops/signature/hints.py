@@ -72,6 +72,6 @@ def for_union(kinds: list[str]) -> str:
     if set(kinds) <= {"int", "float", "complex"}:
         return f". Write {'complex' if 'complex' in kinds else 'float'}, which takes the others too"
     for kind in kinds:
-        if f"list[{kind}]" in kinds:
+        if f"list[{kind}]" in kinds and kind != "array":
             return ". Write the list or the tuple alone, and have callers wrap a single value"
     return ". Write two parameters, each with | None"

@@ -287,6 +287,7 @@ class _Scope:
         wanted, other = ("list[int]", ("axis", name)) if is_run else ("int", ("run", name))
         if self.kinds.get(name, wanted) != wanted:
             reason = f"{name} is declared as {self.kinds[name]}, but {wanted} is needed here"
+            reason += f". Write (1 if {name} else 0)" * (self.kinds[name] == "bool")
             if self.kinds[name] == "array" and name in self.parameters:
                 reason += (
                     f". Its sizes are shape({name}). A size that depends on its elements needs a "

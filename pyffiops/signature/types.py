@@ -158,7 +158,10 @@ def _array(reader: ExpressionReader, node: ast.expr) -> ArrayType:
         if derived not in COUNTERPARTS or call.keywords or not head[:1].isupper():
             raise piece.error(call, "a dtype comes from another as real(T) or complex(T)")
         items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-    if head in ("", "list", "tuple", "type", "Mut", "Strided"):
+    if head == "list":
+        reason = "lists do not nest. Write a list of arrays, as in list[Dynamic[int64[K]]]"
+        raise piece.error(node, reason if len(items) == 1 else _TYPES)
+    if head in ("", "tuple", "type", "Mut", "Strided"):
         raise piece.error(node, _TYPES)
     if head not in DTYPES and not head[0].isupper():
         raise piece.error(

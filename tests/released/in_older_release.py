@@ -23,6 +23,26 @@ NEWER = {
         static void newer(float &x, float y) { x += y; }
         PFO_ELEMENTWISE(newer, cpu, newer);""",
 }
+SIGNATURES = [
+    "(x: Shape[int8[N]])",
+    "(x: Shape[int8[*S]])",
+    "(x: int8[N] | int8[M, N])",
+    "(x: Host[int8[N] | int8[M, N]])",
+    "(x: int8[N, M] if t else int8[M, N], t: bool)",
+    "(k: int | int8[N] | None)",
+    "(t: bool) -> (y: int8[1] if not t else None)",
+    "(t: bool | None) -> (y: int8[1] if t else None)",
+    "(t: bool) -> (y: int8[1] if t else int8[2])",
+    "(x: int8[*S]) -> (y: int8[*replace(S, 0, 1)])",
+    "(x: int8[...]) -> (y: int8[*shape(x)])",
+    "(n: int) -> (y: int8[2 ** n])",
+    "(n: int) -> (y: int8[n & 1])",
+    "(n: int, z: float) -> (y: int8[round(n * z)])",
+    "(z: float) where 2 * z < 1",
+    "(x: Strided[int8[N]]) where stride(x, 0) == 1",
+    "(xs: list[int8[N]]) -> (ys: list[Dynamic[int8[K]]])",
+    "() -> (sizes: list[int])",
+]
 
 
 def build(folder, text):
@@ -41,6 +61,19 @@ def test_a_newer_op_is_refused(tmp_path, feature):
     assert library.number() == 4
     with pytest.raises(pyffiops.LoadError, match="newer needs plugin ABI version 3"):
         library.newer()
+
+
+@pytest.mark.skipif(not hasattr(pyffiops, "Object"), reason="ABI 1 refuses the whole plugin")
+def test_each_newer_form_of_signature_is_refused(tmp_path):
+    lines = [
+        f'PFO_OP(op{at}, "{text}"); PFO_KERNEL(op{at}, cpu, "", number);'
+        for at, text in enumerate(SIGNATURES)
+    ]
+    library = pyffiops.register(build(tmp_path, "\n".join(lines)))
+    assert library.number() == 4
+    for at in range(len(SIGNATURES)):
+        with pytest.raises(pyffiops.LoadError, match="needs plugin ABI version 3"):
+            getattr(library, f"op{at}")()
 
 
 def test_a_precheck_is_ignored(tmp_path):

@@ -50,6 +50,14 @@ def test_a_static_graph_leaves_unknown_sizes_open(forms):
     for n in (3, 5):
         zoomed, resized = program(paddle.ones([n, 2]), paddle.ones([2]))
         assert (zoomed.shape, resized.shape) == ([2, round(n / 2)], [n * 3 // 2, 1, 1, 4])
-    for op, words in [(ops.moments, "cannot hold low"), (ops.runs, "cannot hold parts")]:
-        with pytest.raises(TypeError, match=words):
-            static(lambda x, op=op: op(x), [4])(paddle.ones([4]))
+
+
+@pytest.mark.parametrize(("name", "output"), [("moments", "low"), ("runs", "parts")])
+def test_a_static_graph_says_what_it_cannot_hold(forms, name, output):
+    op = pyffiops.to_paddle(getattr(forms, name))
+
+    def function(x):
+        return op(x)
+
+    with pytest.raises(TypeError, match=f"cannot hold {output}"):
+        static(function, [4])(paddle.ones([4]))
