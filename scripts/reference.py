@@ -242,6 +242,7 @@ def libquant_page() -> Iterator[str]:
             for variable, group in itertools.groupby(dtypes, key=lambda pair: pair[0])
         ]
         facts += [f"Its gradient op is [`{op.gradient}`](#{op.gradient})."] * bool(op.gradient)
+        facts += [f"Its tangent op is [`{op.tangent}`](#{op.tangent})."] * bool(op.tangent)
         yield "\n".join(facts)
 
 

@@ -89,7 +89,8 @@ class Plugin:
         rocm: Call | None = None,
         each: Call | None = None,
         scratch: Mapping[str, str] | None = None,
-        grad: str | None = None,
+        grad: str | tuple[str, str] | None = None,
+        jvp: str | tuple[str, str] | None = None,
         error: str | None = None,
         batched: str | None = None,
         capturable: bool = False,
@@ -109,7 +110,9 @@ class Plugin:
             rocm: The same for an AMD GPU.
             each: In place of `cpu`, a call on single elements, which makes an elementwise op.
             scratch: Workspace for the call, by name, as in `{"work": "float32[N]"}`.
-            grad: The name of its gradient op.
+            grad: The name of its gradient op. For an op that has other names, give its name and
+                the renames, as in `("scatter", "src=d_y, d_x=result")`.
+            jvp: The same for its tangent op, which gives it forward-mode differentiation.
             error: The name of a C function that turns a status into a message.
             batched: The variadic axes along which items are independent, as for `PFO_BATCHED`.
             capturable: Whether XLA may replay its GPU calls from a graph, as for `PFO_CAPTURABLE`.
@@ -121,7 +124,7 @@ class Plugin:
             doc,
             calls,
             scratch,
-            grad,
+            {"PFO_GRAD": grad, "PFO_JVP": jvp},
             error,
             batched=batched,
             capturable=capturable,

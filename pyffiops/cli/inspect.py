@@ -33,6 +33,7 @@ def _as_json(description: Description) -> dict[str, Any]:
             "doc": op.doc,
             "kernels": [{"device": k.device, "dtypes": k.dtypes} for k in op.kernels],
             "gradient": op.gradient,
+            **_derivatives(op),
             "traits": sorted(op.traits),
             **({"refusal": op.refusal} if op.refusal else {}),
             **({"skipped": op.skipped} if op.skipped else {}),
@@ -41,6 +42,15 @@ def _as_json(description: Description) -> dict[str, Any]:
     ]
     plugin = {"name": description.name, "version": description.version, "ops": ops}
     return {**plugin, "path": description.path, "devices": list(description.devices)}
+
+
+def _derivatives(op: OpDescription) -> dict[str, str]:
+    found = {
+        "gradient_renames": op.derivative("PFO_GRAD")[1],
+        "tangent": op.tangent,
+        "tangent_renames": op.derivative("PFO_JVP")[1],
+    }
+    return {key: value for key, value in found.items() if value}
 
 
 def _heading(description: Description) -> str:
@@ -58,8 +68,7 @@ def _as_text(op: OpDescription) -> str:
         lines.append(op.refusal or "no kernels")
     if op.skipped:
         lines.append(f"skipped: kernels that need {' or '.join(op.skipped)}")
-    if op.gradient:
-        lines.append(f"gradient: {op.gradient}")
+    lines += op.derivative_lines
     if op.traits:
         lines.append(f"traits: {', '.join(sorted(op.traits))}")
     return "\n    ".join([op.declaration, *lines])

@@ -1,62 +1,96 @@
-"""What `PFO_GRAD` means, for any framework: what is saved, and what has a gradient."""
+"""What `PFO_GRAD` and `PFO_JVP` mean in any framework: what is saved and what is differentiated."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import inference
-from pyffiops.frameworks.arguments import Place, Values, is_mutable
+from pyffiops.frameworks.arguments import Place, Values, is_mutable, map_arrays, markable
+from pyffiops.loading import derivatives
+from pyffiops.loading.derivatives import FORWARD, REVERSE, Mode, Names
 from pyffiops.signature import Parameter
 
 
-class Gradient(NamedTuple):
-    """How an op is differentiated."""
+class NoGradientError(TypeError):
+    """An input requires grad, and its op cannot give it one."""
 
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Derivative:
+    """How an op is differentiated: by its gradient op, or by its tangent op."""
+
+    mode: Mode
     op: Op
-    """The gradient op."""
+    takes: dict[str, str]
+    """What each of its parameters is given, such as `x`, `y` or `d_y`. Others have defaults."""
+    gives: dict[str, str]
+    """For each array whose derivative it returns, the output that has it."""
     saved: tuple[Parameter, ...]
     """The parameters and outputs of the forward op that it takes."""
+    shapes: frozenset[str]
+    """Those of `saved` of which it takes only the `Shape`."""
+    inputs: frozenset[str]
+    """The inputs that are differentiable."""
     outputs: tuple[Parameter, ...]
     """The outputs that are differentiable."""
     constants: tuple[Parameter, ...]
     """The other outputs."""
-    inputs: frozenset[str]
-    """The inputs that it gives a gradient for."""
-    needs_link: bool
-    """Whether a second derivative is an error, but nothing saved leads back to some such input."""
     no_second_derivative: str | None
-    """Why there is no second derivative, if there is none."""
+    """Why its results cannot be differentiated in reverse mode, if they cannot."""
+    no_tangent: str | None
+    """The same for forward mode, where its own op would not notice."""
+    needs_link: bool
+    """Whether it depends on some input in a way that nothing saved would show to autograd."""
     ambiguous: str | None
     """A `Mut` array that it reads, without saying whether it means the old value or the new."""
-    optional: tuple[str | None, ...]
-    """For each output of the gradient op that may be left out, its input. Empty if none may."""
+    needed_later: frozenset[str]
+    """Its outputs without which its own derivatives cannot be called."""
 
-    def out_for(self, needed: Container[str]) -> tuple[Any, ...] | None:
+    def out_for(self, needed: Container[str], *, is_last: bool = True) -> tuple[Any, ...] | None:
         """Return the `out` that leaves out every gradient but those of these inputs, if any.
 
-        Use it only where the gradient op is not differentiated, as that may need them all.
+        Unless this derivative `is_last`, what a further one may need stays.
         """
-        out = tuple(None if name is None or name in needed else False for name in self.optional)
-        return out if False in out else None
+        unused = {*self.gives.values()} - {it for name, it in self.gives.items() if name in needed}
+        unused -= set() if is_last else self.needed_later
+        outputs = self.op.description.signature.outputs
+        out = [False if o.optional and not o.switch and o.name in unused else None for o in outputs]
+        return tuple(out) if False in out else None
 
-    def arguments(self, saved: Values, cotangents: Values) -> Values:
-        """Return the gradient op's arguments. `cotangents` goes by the outputs' names."""
-        offered = {**saved, **{f"d_{name}": value for name, value in cotangents.items()}}
-        parameters = self.op.description.signature.parameters
-        for p in parameters:  # other ops may be given the same cotangent, so one writes a copy
-            if p.array and p.array.mutable and p.name not in saved:
-                if (value := offered.get(p.name)) is None:
-                    continue
-                offered[p.name] = [item * 1 for item in value] if p.is_list else value * 1
-        return {p.name: offered.get(p.name, p.default) for p in parameters}
+    def arguments(self, saved: Values, seeds: Values) -> Values:
+        """Return its op's arguments. `seeds` has outputs' gradients, or inputs' tangents."""
+        offered = {**saved, **{self.mode.prefix + name: value for name, value in seeds.items()}}
+        given = {}
+        for p in self.op.description.signature.parameters:
+            source = self.takes.get(p.name)
+            given[p.name] = p.default if source is None else offered[source]
+            if is_mutable(p) and source not in saved:  # other ops may be given the same gradient
+                given |= map_arrays([p], given, lambda array: array * 1)
+        return given
 
+    def named(self, results: Values) -> Values:
+        """Return its op's outputs under the names of the arrays whose derivatives they are."""
+        return {name: results[output] for name, output in self.gives.items()}
 
-def by_input(results: Values) -> Values:
-    """Return a gradient op's outputs under the names of the inputs that they belong to."""
-    return {name.removeprefix("d_"): value for name, value in results.items()}
+    @property
+    def seeded(self) -> frozenset[str]:
+        """The arrays whose derivatives its op is given."""
+        return frozenset(it.name for it in self.outputs) if self.mode is REVERSE else self.inputs
+
+    @property
+    def origins(self) -> dict[str, str]:
+        """For each parameter and output of its op, the forward op's that has the same shape."""
+        own = {slot.name for slot in self.saved}
+        found = {name: it if it in own else it[2:] for name, it in self.takes.items()}
+        return found | {output: name for name, output in self.gives.items()}
+
+    def keeps(self, name: str) -> bool:
+        """Whether the backward pass needs more of this slot than its shape."""
+        return name in self.takes.values() and name not in self.shapes
 
 
 def summed(gradient: Any, shape: Sequence[int]) -> Any:
@@ -73,111 +107,202 @@ def summed(gradient: Any, shape: Sequence[int]) -> Any:
 
 
 @functools.cache
-def gradient_of(op: Op) -> Gradient | None:
-    backward = _gradient_op(op)
-    if backward is None:
+def gradient_of(op: Op) -> Derivative | None:
+    return _derivative(op, REVERSE)
+
+
+@functools.cache
+def tangent_of(op: Op) -> Derivative | None:
+    """Return what gives an op forward mode. For an elementwise op, that may be its gradient."""
+    return gradient_of(op) if _uses_gradient(op) else _derivative(op, FORWARD)
+
+
+def family(op: Op) -> list[Op]:
+    """Return the op, and every op that differentiating it may call."""
+    found = [op]
+    for member in found:
+        for mode in (REVERSE, FORWARD):
+            if (declared := _declared(member, mode)) and declared[0] not in found:
+                found.append(declared[0])
+    return found
+
+
+@functools.cache
+def _declared(op: Op, mode: Mode) -> tuple[Op, Names] | None:
+    name = op.description.derivative(mode.macro)[0]
+    if name is None or _refusal(op, mode):
         return None
-    signature = op.description.signature
-    taken = {parameter.name for parameter in backward.description.signature.parameters}
-    outputs = tuple(
-        output for output in signature.outputs if output.array and f"d_{output.name}" in taken
-    )
-    constants = tuple(output for output in signature.outputs if output not in outputs)
-    inputs = _differentiated(backward) & {
-        p.name for p in signature.parameters if p.array and not (p.array.mutable or p.array.no_grad)
-    }
-    optional = tuple(
-        o.name.removeprefix("d_") if o.optional and not o.switch and o.name[:2] == "d_" else None
-        for o in backward.description.signature.outputs
-    )
-    read = {p.name for p in backward.description.signature.parameters if not is_mutable(p)}
-    refusal = _why_no_second_derivative(
-        op, backward, [output.name for output in constants if output.name in taken]
-    )
-    return Gradient(
-        backward,
-        tuple(p for p in (*signature.parameters, *signature.outputs) if p.name in taken),
-        outputs,
-        constants,
-        inputs,
-        bool(refusal) and not (inputs <= taken or any(it.name in taken for it in outputs)),
-        refusal,
-        next((p.name for p in signature.parameters if is_mutable(p) and p.name in read), None),
-        optional if any(optional) else (),
-    )
+    other: Op = getattr(op.library, name)
+    return other, derivatives.match(op.description, other.description, mode)
 
 
-def _gradient_op(op: Op) -> Op | None:
-    name = op.description.gradient
-    return None if name is None or _refusal(op) else getattr(op.library, name)
-
-
-def _refusal(op: Op) -> str | None:
-    """Return why the gradient op cannot be used, if there is one and it cannot."""
-    name = op.description.gradient
+def _refusal(op: Op, mode: Mode) -> str | None:
+    """Return why the op that it declares cannot be used, if there is one and it cannot."""
+    name = op.description.derivative(mode.macro)[0]
     return op.library.__description__.ops[name].refusal if name else None
 
 
-def _differentiated(backward: Op) -> frozenset[str]:
-    outputs = backward.description.signature.outputs
-    return frozenset(output.name.removeprefix("d_") for output in outputs)
+def _uses_gradient(op: Op) -> bool:
+    """A gradient op that adds to some state must run only in a backward pass."""
+    if op.description.tangent or not op.description.is_elementwise:
+        return False
+    if (declared := _declared(op, REVERSE)) is None:
+        return False
+    other, names = declared
+    own = {slot.name for slot in op.description.signature.slots}
+    parameters = other.description.signature.parameters
+    return not any(names.takes.get(p.name) in own for p in parameters if derivatives.is_written(p))
 
 
-def _why_no_second_derivative(op: Op, backward: Op, constants: list[str]) -> str | None:
+def _inputs(op: Op, mode: Mode) -> frozenset[str] | None:
+    """Name the inputs that are differentiable in a mode, if the op has that mode."""
+    mode = REVERSE if _uses_gradient(op) else mode
+    if (declared := _declared(op, mode)) is None:
+        return None
+    takes, gives = declared[1]
+    return frozenset(
+        p.name
+        for p in op.description.signature.parameters
+        if p.array and not (p.array.mutable or p.array.no_grad)
+        if (p.name in gives if mode is REVERSE else f"t_{p.name}" in takes.values())
+    )
+
+
+def _derivative(op: Op, mode: Mode) -> Derivative | None:
+    if (declared := _declared(op, mode)) is None:
+        return None
+    other, (takes, gives) = declared
+    signature, inputs = op.description.signature, _inputs(op, mode) or frozenset()
+    taking = [p for p in other.description.signature.parameters if p.name in takes]
+    kept = {takes[p.name] for p in taking if not (p.array and p.array.shape_only)}
+    read = {takes[p.name] for p in taking if derivatives.reads_elements(p) and not is_mutable(p)}
+    saved = [p for p in (*signature.parameters, *signature.outputs) if p.name in takes.values()]
+    outputs = tuple(
+        it
+        for it in signature.outputs
+        if it.array and (f"d_{it.name}" in takes.values() if mode is REVERSE else it.name in gives)
+    )
+    constants = tuple(output for output in signature.outputs if output not in outputs)
+    # These follow from the inputs, but pass for constants.
+    hidden = kept & {p.name for p in saved if p in constants or derivatives.is_written(p)}
+    held = {name: source for name, source in takes.items() if source in hidden}
+    reverse = _why_not_again(op, mode, other, held, REVERSE)
+    forward = _why_not_again(op, mode, other, held, FORWARD) if hidden else None
+    leads_back = inputs <= kept or any(it.name in kept for it in outputs)
+    return Derivative(
+        mode,
+        other,
+        takes,
+        gives,
+        tuple(saved),
+        frozenset(p.name for p in saved if p.name not in kept),
+        inputs,
+        outputs,
+        constants,
+        reverse,
+        forward,
+        bool(mode is REVERSE and hidden and (reverse or forward) and not leads_back),
+        next((p.name for p in signature.parameters if is_mutable(p) and p.name in read), None),
+        _needed_by_derivatives(other),
+    )
+
+
+def _why_not_again(op: Op, first: Mode, other: Op, held: dict[str, str], mode: Mode) -> str | None:
+    """`held` has the parameters of `other` that are given what passes for a constant."""
     claim = f"{op.full_name}(): it has no second derivative, because"
-    second = _gradient_op(backward)
-    if second is None:
-        lack = f"its gradient op {backward.__name__} has no PFO_GRAD."
-        return f"{claim} {_refusal(backward) or lack}"
-    for name in constants:
-        if name in _differentiated(second):
-            return (
-                f"{claim} {second.__name__} returns d_{name}, which {backward.__name__} does not "
-                "take, so that term would be lost."
-            )
+    inputs = _inputs(other, mode)
+    if inputs is None:
+        lack = f"its {first.noun} op {other.__name__} has no {mode.macro}."
+        return f"{claim} {_refusal(other, mode) or lack}"
+    for name in (name for name in held if name in inputs):
+        return (
+            f"{claim} {other.__name__} is differentiated for {name}, but the op's {held[name]} is "
+            "not differentiable, so that term would be lost."
+        )
     return None
+
+
+def _needed_by_derivatives(op: Op) -> frozenset[str]:
+    required = {
+        names.takes.get(p.name)
+        for other, names in filter(None, (_declared(op, REVERSE), _declared(op, FORWARD)))
+        for p in other.description.signature.parameters
+        if not p.optional
+    }
+    outputs = op.description.signature.outputs
+    return frozenset(it.name for it in outputs if required & {it.name, f"d_{it.name}"})
 
 
 def require_gradient(
     op: Op, place: Place, state: str, fix: str, values: Values | None = None
-) -> Gradient | None:
+) -> Derivative | None:
     """Return the op's gradient for an input that wants one, or raise if that would be lost.
 
     None means that nothing is lost: the input is `NoGrad`, or the call writes no floats. Without
     its `values`, that must hold of every call.
     """
-    gradient = gradient_of(op)
+    gradient, subject = gradient_of(op), f"{op.full_name}(): {place} {state}"
     if gradient and place.name in gradient.inputs:
         if name := gradient.ambiguous:
-            raise TypeError(
-                f"{op.full_name}(): {place} {state}, but the gradient op {gradient.op.__name__} "
-                f"reads {name}, which the op overwrites. Have the op return what its gradient "
-                f"needs of {name} as an output, and the gradient op take that."
+            raise NoGradientError(
+                f"{subject}, but the gradient op {gradient.op.__name__} reads {name}, which the op "
+                f"overwrites. Have the op return what its gradient needs of {name} as an output, "
+                "and the gradient op take that."
             )
         return gradient
-    array = next(p.array for p in op.description.signature.parameters if p.name == place.name)
-    assert array
-    if not array.mutable and (array.no_grad or not _writes_floats(op, values)):
-        return None
-    if refusal := _refusal(op):
-        raise TypeError(f"{op.full_name}(): {place} {state}, but its gradient op {refusal}")
     lack = "the op has no gradient (PFO_GRAD)"
     if gradient:
         lack = f"the gradient op {gradient.op.__name__} returns no d_{place.name}"
-    if array.mutable:
-        lack = "is written, and a Mut array gets no gradient"
-    raise TypeError(f"{op.full_name}(): {place} {state}, but {lack}. {fix}")
+    if reason := _why_lost(op, place, REVERSE, lack, fix, values):
+        raise NoGradientError(f"{subject}, but {reason}")
+    return None
 
 
-def _writes_floats(op: Op, values: Values | None) -> bool:
+def require_tangent(
+    op: Op, place: Place, fix: str, values: Values | None = None
+) -> Derivative | None:
+    """The same, for an input that has a tangent."""
+    tangent, subject = tangent_of(op), f"{op.full_name}(): {place} has a tangent"
+    if tangent and place.name in tangent.inputs:
+        written = [p.name for p in markable(op) if _has_floats(op, [p], values)]
+        if name := next(iter(written), tangent.ambiguous):
+            raise TypeError(
+                f"{subject}, but the op writes {name}, whose new value has none. Return that as "
+                "an output, or declare it NoGrad if it should count as a constant."
+            )
+        return tangent
+    lack = "the op has no forward-mode derivative (PFO_JVP)"
+    if tangent and tangent.mode is FORWARD:
+        lack = f"the tangent op {tangent.op.__name__} takes no t_{place.name}"
+    elif tangent:
+        lack = f"the gradient op {tangent.op.__name__} returns no d_{place.name}"
+    if reason := _why_lost(op, place, FORWARD, lack, fix, values):
+        raise TypeError(f"{subject}, but {reason}")
+    return None
+
+
+def _why_lost(
+    op: Op, place: Place, mode: Mode, lack: str, fix: str, values: Values | None
+) -> str | None:
     signature = op.description.signature
-    written = [*filter(is_mutable, signature.parameters), *signature.outputs]
+    array = next(p.array for p in signature.parameters if p.name == place.name)
+    assert array
+    if array.mutable:
+        return f"is written, and a Mut array gets no {mode.noun}. {fix}"
+    if array.no_grad or not _has_floats(op, [*markable(op), *signature.outputs], values):
+        return None
+    if refusal := _refusal(op, mode):
+        return f"its {mode.noun} op {refusal}"
+    return f"{lack}. {fix}"
+
+
+def _has_floats(op: Op, written: Sequence[Parameter], values: Values | None) -> bool:
     if values is not None:
         absent = inference.switched_off(op, values)
         written = [each for each in written if each.name not in absent]
     kernels = op.description.kernels if values is None else inference.fitting_kernels(op, values)
     return any(
-        each.array.dtype_in(kernel.dtypes).startswith(("float", "bfloat", "complex"))
+        derivatives.is_inexact(each.array.dtype_in(kernel.dtypes))
         for each in written
         if each.array and not each.array.no_grad
         for kernel in kernels

@@ -11,7 +11,7 @@ from pyffiops.calling.objects import Object
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.gradients import Gradient
+from pyffiops.frameworks.gradients import Derivative
 
 _writes_by_gradients: weakref.WeakKeyDictionary[Object, int] = weakref.WeakKeyDictionary()
 """A gradient op may add to an object that the gradients of earlier calls have yet to use."""
@@ -19,7 +19,7 @@ _writes_by_gradients: weakref.WeakKeyDictionary[Object, int] = weakref.WeakKeyDi
 
 def copy_overwritten(
     op: Op,
-    gradient: Gradient,
+    gradient: Derivative,
     values: Values,
     may_overlap: Callable[[Any, Any], bool],
     copy: Callable[[Any], Any],
@@ -35,11 +35,12 @@ def copy_overwritten(
     def keep(array: Any) -> Any:
         return copy(array) if any(may_overlap(array, other) for other in written) else array
 
-    inputs = [p for p in gradient.saved if p.name in values and not arguments.is_mutable(p)]
+    parameters = op.description.signature.parameters
+    inputs = [p for p in parameters if gradient.keeps(p.name) and not arguments.is_mutable(p)]
     return values | arguments.map_arrays(inputs, values, keep)
 
 
-def object_versions(op: Op, gradient: Gradient, values: Values) -> dict[str, int]:
+def object_versions(op: Op, gradient: Derivative, values: Values) -> dict[str, int]:
     """Return the version that each saved object has after a call.
 
     Ask before the call: afterwards, another thread may already have written the object.
@@ -55,9 +56,9 @@ def object_versions(op: Op, gradient: Gradient, values: Values) -> dict[str, int
 
 @contextlib.contextmanager
 def objects_unchanged(
-    op: Op, gradient: Gradient, saved: Values, versions: dict[str, int]
+    op: Op, gradient: Derivative, saved: Values, versions: dict[str, int]
 ) -> Iterator[None]:
-    """Surround a call of the gradient op, whose arguments are `saved`."""
+    """Surround a call of the gradient op, whose `saved` values go by the op's names."""
     objects = {name: saved[name] for name in versions if saved[name] is not None}
 
     def check() -> None:
@@ -71,8 +72,8 @@ def objects_unchanged(
     check()
     yield
     for parameter in gradient.op.description.signature.parameters:
-        if parameter.name in objects and parameter.mutable_object:
-            each = objects[parameter.name]
+        if parameter.mutable_object and (name := gradient.takes.get(parameter.name)) in objects:
+            each = objects[name]
             _writes_by_gradients[each] = _writes_by_gradients.get(each, 0) + 1
     check()  # another thread may have come first
 

@@ -19,7 +19,7 @@ class RecordedCall:
     def __init__(
         self,
         op: Op,
-        gradient: gradients.Gradient,
+        gradient: gradients.Derivative,
         values: Values,
         places: list[Place],
         call: Callable[[Op, Values], Values],
@@ -31,8 +31,13 @@ class RecordedCall:
         """The index of each among the results."""
         self.versions = saving.object_versions(op, gradient, values)
 
-    def record(self, outputs: Values) -> tuple[list[Any], list[Any], list[Any]]:
-        """Return the outputs as one list, the tensors to save, and the outputs with no gradient."""
+    def record(
+        self, outputs: Values, stand_in: Callable[[Any], Callable[[], Any]] | None = None
+    ) -> tuple[list[Any], list[Any], list[Any]]:
+        """Return the outputs as one list, the tensors to save, and the outputs with no gradient.
+
+        For a tensor of which only the shape is needed, `stand_in` gives what later makes another.
+        """
         results: list[Any] = []
         saved: list[Any] = []
 
@@ -45,7 +50,10 @@ class RecordedCall:
             return len(saved) - 1
 
         self.outputs = map_arrays(self.op.description.signature.outputs, outputs, add_result)
-        self.values = map_arrays(self.gradient.saved, {**self.values, **outputs}, save)
+        known, self.values = {**self.values, **outputs}, {}
+        for slot in self.gradient.saved:
+            keep = stand_in if stand_in and slot.name in self.gradient.shapes else save
+            self.values |= map_arrays([slot], known, keep)
         constants = self.gradient.constants
         return results, saved, [it for _, it in arrays(constants, outputs)] if constants else []
 
@@ -65,20 +73,20 @@ class RecordedCall:
         If this derivative `is_last`, those that nothing needs may be left out.
         """
         gradient = self.gradient
-        arguments = gradient.arguments(
-            map_arrays(gradient.saved, self.values, saved.__getitem__),
-            map_arrays(gradient.outputs, self.outputs, cotangent),
+        kept = map_arrays(
+            gradient.saved, self.values, lambda it: it() if callable(it) else saved[it]
         )
+        arguments = gradient.arguments(kept, map_arrays(gradient.outputs, self.outputs, cotangent))
         places = [
             place if is_needed and place.name in gradient.inputs else None
             for place, is_needed in zip(self.places, needed, strict=True)
         ]
-        if is_last and gradient.optional:
-            arguments["out"] = gradient.out_for({place.name for place in places if place})
+        if is_last and (out := gradient.out_for({place.name for place in places if place})):
+            arguments["out"] = out
         if self.versions:
-            with saving.objects_unchanged(self.op, gradient, arguments, self.versions):
+            with saving.objects_unchanged(self.op, gradient, kept, self.versions):
                 results = self.call(gradient.op, arguments)
         else:
             results = self.call(gradient.op, arguments)
-        found = gradients.by_input(results)
+        found = gradient.named(results)
         return [place and place.get(found) for place in places]

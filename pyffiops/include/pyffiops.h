@@ -20,6 +20,7 @@
 
 /* PFO_OP(name, signature) or PFO_OP(name, signature, documentation) declares an op. */
 #define PFO_OP(name, ...)                                                                          \
+    PFO_MARK_DEBUG_(#name)                                                                         \
     PFO_DECLARE_(1, PFO_RECORD_OP, #name "\0" PFO_EXPAND_(PFO_OP_TEXT_(__VA_ARGS__, "", "")))
 
 /* Registers a PfoFunction for a device (cpu, cuda, rocm or a custom device's name) and one value of
@@ -35,9 +36,20 @@
 #define PFO_SHAPE(op, function)                                                                    \
     PFO_CODE_(PFO_UNIQUE_, 1, PFO_RECORD_SHAPE, #op, pfo_run_cpu_, function)
 
-/* Names an op's gradient op. Its parameters are matched by name with the op's parameters, its
- * outputs and `d_<output>`; its outputs are named `d_<input>`. */
-#define PFO_GRAD(op, backward) PFO_DECLARE_(1, PFO_RECORD_GRAD, #op "\0" #backward)
+/* PFO_GRAD(op, backward) names an op's gradient op. Its parameters are matched by name with the
+ * op's parameters, its outputs and `d_<output>`; its outputs are named `d_<input>`.
+ * PFO_GRAD(op, other, "src=d_y, d_x=result") uses an op that has other names: its parameter `src`
+ * is given `d_y`, and `d_x` is its output `result`. */
+#define PFO_GRAD(op, ...)                                                                          \
+    PFO_BY_COUNT_((__VA_ARGS__, PFO_RENAMED_, PFO_GRAD_, ),                                        \
+                  (PFO_RECORD_RENAMED_GRAD, #op, #__VA_ARGS__, (__VA_ARGS__)))
+
+/* PFO_JVP(op, tangent_op) gives an op forward-mode differentiation. The tangent op's parameters are
+ * matched by name with the op's parameters, its outputs and `t_<input>`; its outputs are named
+ * `t_<output>`. It takes renames too: a linear op may say PFO_JVP(op, op, "x=t_x, t_y=y"). */
+#define PFO_JVP(op, ...)                                                                           \
+    PFO_BY_COUNT_((__VA_ARGS__, PFO_RENAMED_, PFO_JVP_, ),                                         \
+                  (PFO_RECORD_JVP, #op, #__VA_ARGS__, (__VA_ARGS__)))
 
 /* Says that the op's gradient is by design not its derivative. */
 #define PFO_STRAIGHT_THROUGH(op) PFO_DECLARE_(1, PFO_RECORD_TRAIT, #op "\0straight_through")
@@ -73,6 +85,21 @@
 #define PFO_PRECHECK_(op, device, binding, function)                                               \
     PFO_CODE_(PFO_UNIQUE_, 1, PFO_RECORD_PRECHECK, #op "\0" #device "\0" binding, pfo_run_cpu_,    \
               function)
+
+/* `name` is quoted before any macro that has the same name is expanded. */
+#define PFO_GRAD_(kind, op, name, all) PFO_DECLARE_(1, PFO_RECORD_GRAD, op "\0" name)
+#define PFO_JVP_(kind, op, name, all) PFO_DECLARE_(1, kind, op "\0" name "\0")
+#define PFO_RENAMED_(kind, op, name, all) PFO_DECLARE_(1, kind, op "\0" PFO_RENAMES_ all)
+#define PFO_RENAMES_(other, renames) #other "\0" renames
+#define PFO_BY_COUNT_(choices, arguments) PFO_APPLY_(PFO_THIRD_ choices, arguments)
+#define PFO_APPLY_(macro, arguments) macro arguments
+#define PFO_THIRD_(first, second, third, ...) third
+
+#ifdef PFO_DEBUG
+#define PFO_MARK_DEBUG_(op) PFO_DECLARE_(1, PFO_RECORD_TRAIT, op "\0debug");
+#else
+#define PFO_MARK_DEBUG_(op)
+#endif
 
 #define PFO_UNIQUE_ PFO_JOIN_(pfo_declared_, __COUNTER__)
 #define PFO_QUOTE2_(text) #text

@@ -49,9 +49,8 @@ class OpDescription:
         op = _only(declared, records.OP, "PFO_OP")
         if op is None:
             raise LoadError("a kernel or another declaration names it, but no PFO_OP declares it.")
-        gradient = shape = None
+        shape = None
         if len(declared) > 1:
-            gradient = _only(declared, records.GRAD, "PFO_GRAD")
             shape = _only(declared, records.SHAPE, "PFO_SHAPE")
             self.traits = frozenset(r.strings[0] for r in declared if r.kind == records.TRAIT)
         self.name, self._read = name, declared
@@ -60,8 +59,6 @@ class OpDescription:
         self.signature_text, self.doc, headers = op.strings[:3]
         self.headers = int(headers) if headers.isdecimal() and len(headers) < 6 else 1
         """The ABI version of the headers that compiled it, whose signatures it may use."""
-        self.gradient: str | None = gradient.strings[0] if gradient else None
-        """The name of its gradient op."""
         self.shape_record = shape.offset if shape else None
 
     @classmethod
@@ -98,6 +95,36 @@ class OpDescription:
                 "only some of its kernels are elementwise. Register all in the same way."
             )
         return True in marks
+
+    @property
+    def gradient(self) -> str | None:
+        """The name of its gradient op."""
+        return self.derivative("PFO_GRAD")[0]
+
+    @property
+    def tangent(self) -> str | None:
+        """The name of its tangent op, for forward mode."""
+        return self.derivative("PFO_JVP")[0]
+
+    def derivative(self, macro: str) -> tuple[str | None, str]:
+        """Return the op that `PFO_GRAD` or `PFO_JVP` names, and the renames that go with it."""
+        kinds = (records.JVP,) if macro == "PFO_JVP" else (records.GRAD, records.RENAMED_GRAD)
+        found = [record for record in self._read if record.kind in kinds]
+        if len(found) > 1:
+            raise LoadError(f"it has a duplicate {macro}: declare it once, in one file.")
+        if not found:
+            return None, ""
+        return found[0].strings[0], "" if found[0].kind == records.GRAD else found[0].strings[1]
+
+    @property
+    def derivative_lines(self) -> list[str]:
+        """Its gradient op and its tangent op, as `help` and `pyffiops inspect` show them."""
+        declared = {"gradient": self.derivative("PFO_GRAD"), "tangent": self.derivative("PFO_JVP")}
+        return [
+            f"{role}: {name}" + f" with {' '.join(renames.split())}" * bool(renames)
+            for role, (name, renames) in declared.items()
+            if name
+        ]
 
     @property
     def autocast(self) -> str | None:
@@ -185,8 +212,8 @@ def describe(library: str | os.PathLike[str]) -> Description:
     """Read what a plugin declares, without loading it or running any of its code.
 
     The result has the plugin's `name`, `version` and `path`, and `ops`, a dict by name. Each op
-    has `name`, `signature`, `doc`, `kernels` (each with `device` and `dtypes`), `gradient` and
-    `traits`.
+    has `name`, `signature`, `doc`, `kernels` (each with `device` and `dtypes`), `gradient`,
+    `tangent` and `traits`.
 
     Args:
         library: A path or a name, as for `pyffiops.register`.
@@ -248,7 +275,7 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
             ops[name] = _describe_op(plugin, name, declared, unread.get(name), newer.get(name, []))
         # Whether an op of newer headers is for us shows only in reading it.
         unchecked = [name for name in ops if not checked or ops[name].headers > ABI_VERSION]
-        for check in (partial(_check_own, classes=classes), _check_gradient):
+        for check in (partial(_check_own, classes=classes), _check_derivatives):
             for name in unchecked:
                 try:
                     check(ops[name], ops)
@@ -365,12 +392,8 @@ def _check_own(op: OpDescription, ops: dict[str, OpDescription], classes: Collec
         declarations.check(op, classes)
 
 
-def _check_gradient(op: OpDescription, ops: dict[str, OpDescription]) -> None:
-    if op.gradient is None:
-        return
-    from pyffiops.loading import gradients
+def _check_derivatives(op: OpDescription, ops: dict[str, OpDescription]) -> None:
+    if op.gradient is not None or op.tangent is not None:
+        from pyffiops.loading import derivatives
 
-    if op.gradient not in ops:
-        raise LoadError(f"PFO_GRAD names {op.gradient}, but no PFO_OP declares that.")
-    if not ops[op.gradient].refusal:
-        gradients.check(op.signature, ops[op.gradient].signature, op.gradient)
+        derivatives.check(op, ops)

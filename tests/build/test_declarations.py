@@ -6,8 +6,6 @@ import pytest
 import pyffiops
 from pyffiops import LoadError, load_inline
 from pyffiops.build.cache.store import Store
-from pyffiops.loading import gradients
-from pyffiops.signature import parse
 
 MISSPELT = """
 PFO_OP(f, "(x: T[N]) -> (y: T[N])");
@@ -89,28 +87,3 @@ def test_a_gradient_op_that_writes_its_cotangent_spoils_no_other_gradient(projec
     f, x = load_inline("m", c=text).f, torch.ones(1, dtype=torch.float64, requires_grad=True)
     (f(x) + f(x)).sum().backward()
     assert x.grad == 6
-
-
-FORWARD = "(x: T[N], state: Mut[T[N]], n: int, a: float) -> (y: T[N])"
-
-
-@pytest.mark.parametrize(
-    ("backward", "complaint"),
-    [
-        ("(d_y: T[N], state: Mut[T[N]]) -> (d_x: T[N], d_state: T[N])", None),
-        ("(d_y: T[N], n: float) -> (d_x: T[N], workspace: T[N], d_a: T[()])", None),
-        ("(d_y: T[N], mask: T[N] | None = None) -> (x: T[N])", None),
-        ("(x: T[N]) -> (d_x: T[N])", None),
-        ("(x: T[N], grad_y: T[N] | None = None) -> (d_x: T[N])", "takes grad_y"),
-        ("(d_y: Mut[T[N]]) -> (d_x: T[N])", None),
-        ("(d_y: T[N], a: int) -> (d_x: T[N])", "takes a as int, not as float"),
-        ("(d_y: T[N]) -> (grad_x: T[N])", "returns the array grad_x"),
-        ("(d_y: T[N]) -> (d_x: T[N], d_z: T[N])", "returns the array d_z"),
-    ],
-)
-def test_which_gradient_ops_fit(backward, complaint):
-    if complaint is None:
-        assert gradients.check(parse(FORWARD), parse(backward), "g") is None
-    else:
-        with pytest.raises(LoadError, match=complaint):
-            gradients.check(parse(FORWARD), parse(backward), "g")

@@ -46,14 +46,14 @@ class Shim:
         text: str,
         doc: str,
         calls: Mapping[str, object],
-        scratch: object = None,
-        grad: str | None = None,
-        error: str | None = None,
+        scratch: object,
+        derivatives: Mapping[str, object],
+        error: str | None,
         *,
         batched: str | None = None,
         capturable: bool = False,
     ) -> None:
-        op = declared_ops.read(name, text, doc, calls, scratch, grad, error)
+        op = declared_ops.read(name, text, doc, calls, scratch, derivatives, error)
         if name in self.ops:
             raise BuildError(f"op {name} is declared twice.")
         self.ops[name] = op._replace(traits=declared_ops.traits(batched, capturable))

@@ -29,7 +29,8 @@ class Op(NamedTuple):
     doc: str
     kernels: list[Kernel]
     scratch: tuple[Parameter, ...]
-    grad: str | None
+    derivatives: tuple[tuple[str, str, str], ...]
+    """Each has `PFO_GRAD` or `PFO_JVP`, the op that it names, and the renames."""
     error: str | None
     """The function that turns a failing status into words."""
     traits: tuple[str, ...] = ()
@@ -61,29 +62,40 @@ def read(
     doc: str,
     calls: Mapping[str, object],
     scratch: object,
-    grad: str | None,
+    derivatives: Mapping[str, object],
     error: str | None,
 ) -> Op:
     """`calls` has what was given for each device, and for `each`."""
-    given = (name, text, doc, *(each for each in (grad, error) if each is not None))
+    given = (name, text, doc, "" if error is None else error)
     if not all(isinstance(each, str) for each in given):
-        raise TypeError("an op's name, signature, documentation, grad and error are strings.")
+        raise TypeError("an op's name, signature, documentation and error are strings.")
     check_name(name, "an op")
     try:
         if "\0" in doc:
             raise BuildError("its documentation holds a NUL character.")
-        if grad is not None:
-            check_name(grad, "its gradient op")
+        named = tuple(_derivative(macro, it) for macro, it in derivatives.items() if it is not None)
         if error is not None and not is_function_name(error):
             raise BuildError(f"error= is the name of a function, such as strerror, not {error!r}.")
         signature = parse(text)
         kernels = [k for key, call in calls.items() for k in _kernels(signature, key, call)]
-        op = Op(signature, doc, kernels, scratch_arrays.read(signature, scratch), grad, error)
+        op = Op(signature, doc, kernels, scratch_arrays.read(signature, scratch), named, error)
         for kernel in kernels:
             _check_elementwise(op, kernel) if kernel.is_elementwise else _check_call(op, kernel)
     except (LoadError, BuildError) as fault:
         raise BuildError(f"op {name}: {fault}") from None
     return op
+
+
+def _derivative(macro: str, given: object) -> tuple[str, str, str]:
+    match (given, "") if isinstance(given, str) else given:
+        case (str(name), str(renames)):
+            check_name(name, "its gradient op" if macro == "PFO_GRAD" else "its tangent op")
+            if "\0" in renames:
+                raise BuildError("its renames hold a NUL character.")
+            return macro, name, renames
+    raise TypeError(
+        'grad= and jvp= each take the name of an op, or a pair such as ("scatter", "src=d_y").'
+    )
 
 
 def _kernels(signature: Signature, key: str, given: object) -> Iterator[Kernel]:

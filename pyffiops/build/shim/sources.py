@@ -91,7 +91,8 @@ def _records(shim: Shim, definitions: Sequence[Definition]) -> Iterator[str]:
     yield '#line 1 "pfo-site-of-declarations"'
     for name, op in shim.ops.items():
         yield f"PFO_OP({name}, {literal(op.signature.text)}, {literal(op.doc)});"
-        yield f"PFO_GRAD({name}, {op.grad});" if op.grad else ""
+        for macro, other, renames in op.derivatives:
+            yield f"{macro}({name}, {other}{f', {literal(renames)}' if renames else ''});"
         for trait in op.traits:
             yield f'PFO_DECLARE_(1, PFO_RECORD_TRAIT, "{name}\\0" "{trait}");'
     yield from (each.declaration for each in definitions)

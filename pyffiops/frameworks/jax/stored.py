@@ -27,11 +27,8 @@ _answers: list[Any] = []
 
 
 def prepare(op: Op) -> None:
-    """A program may be run without any op being traced, and may hold gradient ops."""
-    chain = [op]
-    while (gradient := gradients.gradient_of(chain[-1])) and gradient.op not in chain:
-        chain.append(gradient.op)
-    for member in chain:
+    """A program may be run without any op being traced, and may hold its derivatives."""
+    for member in gradients.family(op):
         lowering.add_kernels(member)
     if len(results.returned(op)) > 1:
         internals.read_named_tuple(results.tuple_type(op), results.serialized_name(op))

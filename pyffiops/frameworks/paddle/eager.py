@@ -11,7 +11,7 @@ import paddle
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, saving
 from pyffiops.frameworks.arguments import Values, arrays, from_result, is_mutable, markable, mutated
-from pyffiops.frameworks.gradients import Gradient
+from pyffiops.frameworks.gradients import Derivative
 from pyffiops.frameworks.paddle import written
 from pyffiops.frameworks.paddle.arrays import placement
 from pyffiops.frameworks.tape import RecordedCall
@@ -19,7 +19,7 @@ from pyffiops.frameworks.tape import RecordedCall
 _FIX = "Make the call under paddle.no_grad(), or pass a detached tensor."
 
 
-def gradient_for(op: Op, values: Values) -> Gradient | None:
+def gradient_for(op: Op, values: Values) -> Derivative | None:
     """Return the op's gradient if this call needs it. Raise if there is none for some input."""
     gradient = None
     if paddle.is_grad_enabled():
@@ -40,7 +40,7 @@ def run(op: Op, values: Values) -> Values:
     return _run(op, gradient, values)
 
 
-def _run(op: Op, gradient: Gradient | None, values: Values) -> Values:
+def _run(op: Op, gradient: Derivative | None, values: Values) -> Values:
     if gradient is None:
         with paddle.no_grad():
             return compute(op, values)
@@ -54,8 +54,7 @@ def _run(op: Op, gradient: Gradient | None, values: Values) -> Values:
     record = RecordedCall(op, gradient, values, list(inputs), run)
     # As one list: with separate tensors, `paddle.grad` fails unless it is asked for all of them.
     tensors, links = list(inputs.values()), []
-    saved = {parameter.name for parameter in gradient.saved}
-    if gradient.no_second_derivative and not all(place.name in saved for place in inputs):
+    if gradient.no_second_derivative and not all(gradient.keeps(place.name) for place in inputs):
         # A second derivative must lead back to the inputs to be an error, and not a silent zero.
         links = [written.NotDifferentiable.apply(gradient.no_second_derivative, tensors, None)]
     if not markable(op):
@@ -96,7 +95,7 @@ def _layer(op: Op) -> Any:
 
 def _forward(ctx: Any, call: tuple[RecordedCall, Any, Any], inputs: list[Any]) -> tuple[Any, ...]:
     ctx.record, ctx.links, ctx.marked = record, _, _ = call
-    results, saved, constants = record.record(compute(record.op, record.values))
+    results, saved, constants = record.record(compute(record.op, record.values), _stand_in)
     if record.gradient.no_second_derivative:  # Paddle never frees an output that its own node saves
         saved = [it.detach() if any(it is result for result in results) else it for it in saved]
     ctx.layouts = [(it.shape, it.dtype, it.place) for it in results]
@@ -107,6 +106,11 @@ def _forward(ctx: Any, call: tuple[RecordedCall, Any, Any], inputs: list[Any]) -
     if constants:
         ctx.mark_non_differentiable(*constants)
     return tuple(results)
+
+
+def _stand_in(tensor: Any) -> Any:
+    shape, dtype, place = tensor.shape, tensor.dtype, tensor.place
+    return lambda: paddle.empty(shape, dtype, device=place)
 
 
 def _backward(ctx: Any, *given: Any) -> tuple[list[Any]]:

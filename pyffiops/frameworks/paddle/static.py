@@ -30,7 +30,7 @@ def run(op: Op, values: Values) -> Values:
         _prepare_writes(op, values)
         return _add_node(op, values)
     for parameter in filter(arguments.is_mutable, gradient.op.description.signature.parameters):
-        if any(parameter.name == saved.name for saved in gradient.saved):
+        if any(gradient.takes.get(parameter.name) == saved.name for saved in gradient.saved):
             raise TypeError(
                 f"{op.full_name}(): its gradient op writes {parameter.name}, of which a static "
                 "graph saves only a copy. Leave out full_graph=True."

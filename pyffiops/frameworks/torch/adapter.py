@@ -40,19 +40,19 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
         return op(*args, **kwargs)
     is_kernel = isinstance(op, kernels.DispatchKernel)
     if type(reason) is RequiresGrad and (recorded := op.recorded if is_kernel else op):
-        result = _shortcut(recorded)(args, kwargs)
-        if result is not NotImplemented:
-            return result
+        _install_recorder(op, recorded)
     if is_kernel:
         return op.otherwise(reason, schema.read(op, args, kwargs))
     return _call_plain_op(reason, op, args, kwargs)
 
 
 @functools.cache
-def _shortcut(op: Op) -> Any:
+def _install_recorder(op: Op, recorded: Op) -> None:
+    """Most of its later calls then do not come here."""
     from pyffiops.frameworks.torch import direct
 
-    return direct.shortcut(op)
+    if recorder := direct.recorder(recorded):
+        op._set_recorder(recorder)
 
 
 def _call_plain_op(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -116,6 +116,11 @@ def _refuse_gradients(op: Op, values: Values) -> None:
         )
         raise TypeError(
             f"{op.full_name}(): {place} requires grad, and autograd cannot follow a write to "
+            "out=. Leave it out."
+        )
+    if autograd.with_tangent(op, values)[0]:
+        raise TypeError(
+            f"{op.full_name}(): an input has a tangent, and forward mode cannot follow a write to "
             "out=. Leave it out."
         )
 

@@ -161,7 +161,12 @@ def _is_zero(tensor: torch.Tensor) -> Any:
 
 def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
     if private.in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None:
-        raise TypeError(f"{subject} has a tangent, but ops have no forward-mode derivative.")
+        if role == "write":
+            raise TypeError(
+                f"{subject} is written, but has a tangent, and forward mode cannot follow that. "
+                "Pass a detached tensor."
+            )
+        raise native.Reroute("torch", RequiresGrad(f"{subject} has a tangent"))
     if not (tensor.requires_grad and torch.is_grad_enabled()):
         return
     if role == "write" and not _written().is_marked(tensor):

@@ -1,4 +1,4 @@
-"""Records an op in autograd, with its gradient op as the backward."""
+"""Records an op in autograd, with its gradient op as the backward and its tangent op as the jvp."""
 
 from __future__ import annotations
 
@@ -7,11 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, inference
-from pyffiops.frameworks.arguments import Place, Values, arrays, from_result, is_mutable
+from pyffiops.frameworks.arguments import (
+    Place,
+    Values,
+    arrays,
+    from_result,
+    is_mutable,
+    with_arrays,
+)
 from pyffiops.frameworks.tape import RecordedCall
 from pyffiops.frameworks.torch import PLAIN_TYPES, private
 
@@ -30,9 +36,19 @@ def run(op: Op, values: Values, dispatch: Dispatch | None) -> Values:
     inputs = dict(arrays(signature.parameters, values))
     if any(map(is_mutable, signature.parameters)):
         return _run_writing(op, values, inputs, dispatch)
-    if gradient := gradient_for(op, values, inputs):
-        return _record(op, gradient, values, inputs, dispatch)
+    gradient = gradient_for(op, values, inputs)
+    tangent, values = with_tangent(op, values)
+    if derivative := gradient or tangent:
+        return _record(op, derivative, tangent, values, dispatch)
     return _run_unrecorded(op, values, dispatch)
+
+
+def with_tangent(op: Op, values: Values) -> tuple[gradients.Derivative | None, Values]:
+    if not private.may_have_tangents():
+        return None, values
+    from pyffiops.frameworks.torch import forward
+
+    return forward.prepare(op, values)
 
 
 def _run_unrecorded(op: Op, values: Values, dispatch: Dispatch | None) -> Values:
@@ -57,12 +73,13 @@ def _run_writing(
         not private.is_recording() and all(type(it) in PLAIN_TYPES for it in inputs.values())
     )
     carried = written.carried(op, values) if marks else []
-    if gradient is None:
-        outputs = _run_unrecorded(op, values, dispatch)
+    tangent, prepared = with_tangent(op, values)
+    for each in dict.fromkeys(filter(None, (gradient, tangent))):
+        prepared = written.prepare(op, each, prepared)
+    if derivative := gradient or tangent:
+        outputs = _record(op, derivative, tangent, prepared, dispatch)
     else:
-        prepared = written.prepare(op, gradient, values)
-        inputs = dict(arrays(signature.parameters, prepared))
-        outputs = _record(op, gradient, prepared, inputs, dispatch)
+        outputs = _run_unrecorded(op, prepared, dispatch)
     results = [it for _, it in arrays(gradient.outputs if gradient else signature.outputs, outputs)]
     written.follow(results, carried)
     if gradient and graph_marks:
@@ -74,29 +91,30 @@ def _run_writing(
 
 def _record(
     op: Op,
-    gradient: gradients.Gradient,
+    derivative: gradients.Derivative,
+    tangent: gradients.Derivative | None,
     values: Values,
-    inputs: dict[Place, Any],
     dispatch: Dispatch | None,
 ) -> Values:
-    record = RecordedCall(op, gradient, values, list(inputs), dispatch or _call_plainly)
+    inputs, push = dict(arrays(op.description.signature.parameters, values)), None
+    record = RecordedCall(op, derivative, values, list(inputs), dispatch or _call_plainly)
+    if tangent:
+        from pyffiops.frameworks.torch import forward
+
+        push = forward.Push(op, tangent, values)
     if not private.transforms_are_active():
-        return record.named(_apply_of(op)(record, False, *inputs.values()))
+        return record.named(_apply_of(op)(record, push, False, *inputs.values()))
     # The dispatcher comes here once for each level of torch.func, as it does for torch's own
     # operators, which is why this is not a Function, whose `apply` walks them.
     with private.single_level_functions():
-        return record.named(_apply_of(op)(record, True, *inputs.values()))
+        return record.named(_apply_of(op)(record, push, True, *inputs.values()))
 
 
-def gradient_for(op: Op, values: Values, inputs: dict[Place, Any]) -> gradients.Gradient | None:
+def gradient_for(op: Op, values: Values, inputs: dict[Place, Any]) -> gradients.Derivative | None:
     """Return the op's gradient if this call needs it. Raise if there is none for some input."""
     for place, tensor in inputs.items():
         if not isinstance(tensor, torch.Tensor):
             raise inference.refuse_non_array(op, place, tensor, "a tensor", "torch.as_tensor")
-        if private.in_forward_mode() and _has_tangent(tensor):
-            raise TypeError(
-                f"{op.full_name}(): {place} has a tangent, but ops have no forward-mode derivative."
-            )
     gradient = None
     for place, tensor in inputs.items() if torch.is_grad_enabled() else ():
         if tensor.requires_grad and not _is_written_again(op, place, tensor):
@@ -115,24 +133,19 @@ def _is_written_again(op: Op, place: Place, tensor: torch.Tensor) -> bool:
     return written.is_marked(tensor) or (real is not None and written.is_marked(real))
 
 
-def _has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
-
-
 def _call_plainly(op: Op, values: Values) -> Values:
     return from_result(op, op(**values))
 
 
 @functools.cache
 def _apply_of(op: Op) -> Any:
-    return make_apply(op, _forward, _backward)
+    return make_function(op, forward=_forward, backward=_backward, jvp=_jvp).apply
 
 
-def make_apply(op: Op, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
-    """Return `apply` of a function that is named for the op, since `grad_fn` shows that name."""
-    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(op.__name__, (private.SingleLevelFunction,), members)
-    return function.apply
+def make_function(op: Op, **methods: Callable[..., Any]) -> Any:
+    """Return an autograd function that is named for the op, since `grad_fn` shows that name."""
+    members = {name: staticmethod(method) for name, method in methods.items()}
+    return type(op.__name__, (private.SingleLevelFunction,), members)
 
 
 def _compute(record: RecordedCall, is_transformed: bool) -> Values:
@@ -146,10 +159,14 @@ def _compute(record: RecordedCall, is_transformed: bool) -> Values:
 
 
 def _forward(
-    ctx: Any, record: RecordedCall, is_transformed: bool, *tensors: torch.Tensor
+    ctx: Any, record: RecordedCall, push: Any, is_transformed: bool, *tensors: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    results, saved, constants = record.record(_compute(record, is_transformed))
+    outputs = _compute(record, is_transformed)
+    results, saved, constants = record.record(outputs, stand_in)
     ctx.record, ctx.layouts = record, [(it.shape, it.dtype, it.device) for it in results]
+    if push:
+        ctx.push = push
+        push.save(ctx, outputs)
     is_broadcast = (
         record.op.description.is_elementwise or record.gradient.op.description.is_elementwise
     )
@@ -176,8 +193,35 @@ def _backward(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | Non
         return tuple(map(_summed, found, ctx.shapes) if ctx.shapes else found)
 
     record: RecordedCall = ctx.record
-    saved, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
-    return None, None, *differentiate(record.gradient, find, (*saved, *given))
+    saved, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+    return None, None, None, *differentiate(record.gradient, find, (*saved, *given))
+
+
+def _jvp(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    def call(tangent: gradients.Derivative, arguments: Values) -> Values:
+        signature = tangent.op.description.signature
+        outputs: Values = {}
+
+        def find(_: bool) -> tuple[Any, ...]:
+            outputs.update(record.call(tangent.op, arguments))
+            return tuple(it for _, it in arrays(signature.outputs, outputs))
+
+        sources = [it for _, it in arrays(signature.parameters, arguments)]
+        sources += [private.unpack_dual(it)[0] for it in tensors[: len(record.places)]]
+        found = differentiate(tangent, find, sources)
+        return with_arrays(signature.outputs, outputs, found)
+
+    record: RecordedCall = ctx.record
+    tensors = ctx.saved_tensors
+    found = ctx.push.run(tensors, given[3:], call)
+    has_link = record.gradient.needs_link and not private.transforms_are_active()
+    return (*found, make_link(tensors[0])) if has_link else tuple(found)
+
+
+def stand_in(tensor: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """Return what makes a tensor of the same shape, dtype and device, with one element's memory."""
+    shape, dtype, device = tensor.shape, tensor.dtype, tensor.device
+    return lambda: torch.empty((), dtype=dtype, device=device).expand(shape)
 
 
 def _summed(gradient: Any, shape: torch.Size) -> Any:
@@ -211,33 +255,28 @@ def make_link(like: torch.Tensor) -> torch.Tensor:
 
 
 def differentiate(
-    gradient: gradients.Gradient, find: Callable[[bool], tuple[Any, ...]], sources: Sequence[Any]
+    derivative: gradients.Derivative,
+    find: Callable[[bool], tuple[Any, ...]],
+    sources: Sequence[Any],
 ) -> tuple[Any, ...]:
-    """Return the gradients that `find(is_last)` computes, which refuse a derivative they lack."""
+    """Return the derivatives that `find(is_last)` computes, which refuse any that they lack."""
+    has_tangents, reverse = private.may_have_tangents(), None
     if not torch.is_grad_enabled():
-        return find(not private.transforms_are_active())
-    if not (message := gradient.no_second_derivative):
-        return find(False)
-    with torch.no_grad():
-        found = find(True)
+        found = find(not (has_tangents or private.transforms_are_active()))
+    elif not (reverse := derivative.no_second_derivative):
+        try:
+            found = find(False)
+        except gradients.NoGradientError as error:  # which matters only if it is asked for
+            reverse = str(error)
+    if reverse:
+        with torch.no_grad():
+            found = find(not has_tangents)
+    forward = derivative.no_tangent if has_tangents else None
+    if not (reverse or forward):
+        return found
+    from pyffiops.frameworks.torch.guards import guard
+
     present = [tensor for tensor in sources if tensor is not None]
-    guard: Any = _NotDifferentiable.apply
-    return tuple(it if it is None else guard(message, it, *present) for it in found)
-
-
-class _NotDifferentiable(torch.autograd.Function):
-    """A gradient that may be used, but raises if it is differentiated."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(message: str, gradient: torch.Tensor, *sources: torch.Tensor) -> torch.Tensor:
-        return gradient.clone()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.message = inputs[0]
-
-    @staticmethod
-    def backward(ctx: Any, *given: Any) -> Any:
-        raise TypeError(ctx.message)
+    return tuple(
+        it if it is None else guard(reverse or "", forward or "", it, present) for it in found
+    )

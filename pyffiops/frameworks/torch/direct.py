@@ -1,6 +1,7 @@
 """A shortcut into autograd for the usual call: plain tensors, and no list of them.
 
-It records what autograd.py would, but works out once for each op where every argument goes.
+It records what autograd.py would, but works out once for each op where every argument goes. The
+steps that every call takes are in native/frameworks/torch_recording.c.
 """
 
 from __future__ import annotations
@@ -11,28 +12,53 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
+import torch
+
 from pyffiops.calling.op import Op
-from pyffiops.frameworks import gradients, recurrence, saving
-from pyffiops.frameworks.arguments import Place, frozen, is_mutable, markable
-from pyffiops.frameworks.torch import PLAIN_TYPES, autocast_is_on, autograd, private, written
+from pyffiops.core import native
+from pyffiops.frameworks import gradients, saving
+from pyffiops.frameworks.arguments import frozen, is_mutable, markable
+from pyffiops.frameworks.torch import PLAIN_TYPES, autograd, private
+from pyffiops.signature import Parameter
+from pyffiops.signature.model import MAX_SLOTS
 
 Items = tuple[Any, ...]
 
+_ARRAY, _OPTIONAL, _DIFFERENTIATED, _MAY_REQUIRE_GRAD, _HAS_DEFAULT = 1, 2, 4, 8, 16
 
-def shortcut(op: Op) -> Callable[[Items, dict[str, Any]], Any]:
-    """Return what makes a call whose arguments C has matched, or gives NotImplemented."""
-    gradient = gradients.gradient_of(op)
-    if gradient and not gradient.ambiguous:
-        forward, backward = op.description.signature, gradient.op.description.signature
-        slots = (*forward.parameters, *forward.outputs, *backward.outputs)
-        if not (
-            any(slot.kind == "list[array]" for slot in slots)
-            or any(map(is_mutable, backward.parameters))
-        ):
-            has_objects = any(slot.class_name for slot in gradient.saved)
-            kind = _WithObjects if has_objects else _Function
-            return kind(op, gradient).call
-    return lambda args, kwargs: NotImplemented
+
+@functools.cache
+def recorder(op: Op) -> Callable[..., Any] | None:
+    """Return what records a call if it is such a one, and otherwise gives NotImplemented."""
+    gradient, signature = gradients.gradient_of(op), op.description.signature
+    if not gradient or gradient.ambiguous or len(signature.parameters) > MAX_SLOTS:
+        return None
+    backward, parameters = gradient.op.description.signature, signature.parameters
+    slots = (*parameters, *signature.outputs, *backward.outputs)
+    if any(it.kind == "list[array]" for it in slots) or any(map(is_mutable, backward.parameters)):
+        return None
+
+    def role(p: Parameter) -> int:
+        found = _HAS_DEFAULT * p.has_default
+        if p.array:
+            is_allowed = p in markable(op) if p.array.mutable else p.array.no_grad
+            found |= _ARRAY | _OPTIONAL * p.optional | _MAY_REQUIRE_GRAD * is_allowed
+        return found | (_DIFFERENTIATED | _MAY_REQUIRE_GRAD) * (p.name in gradient.inputs)
+
+    kind = _WithObjects if any(slot.class_name for slot in gradient.saved) else _Function
+    apply = kind(op, gradient).apply
+    if any(map(is_mutable, parameters)):
+        from pyffiops.frameworks.torch import written
+
+        apply = written.Marker(op, gradient, apply).apply
+    return native.torch_recorder(  # type: ignore[no-any-return]
+        apply,
+        tuple(p.name for p in parameters),
+        tuple(p.default for p in parameters),
+        bytes(map(role, parameters)),
+        sum(not p.keyword_only for p in parameters),
+        bool(op.description.autocast),
+    )
 
 
 def _picker(names: Sequence[str], among: Sequence[str]) -> Callable[[Items], Items]:
@@ -43,111 +69,68 @@ def _picker(names: Sequence[str], among: Sequence[str]) -> Callable[[Items], Ite
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
+def _keywords(op: Op) -> tuple[str, ...]:
+    return tuple(p.name for p in op.description.signature.parameters if p.keyword_only)
+
+
 def _by_position(op: Op) -> Callable[..., Any]:
-    parameters = op.description.signature.parameters
-    names = [p.name for p in parameters]
-    if not any(p.keyword_only for p in parameters):
+    if not (names := _keywords(op)):
         return op
-    return lambda *given, **more: op(**dict(zip(names, given, strict=True)), **more)
+    count = len(op.description.signature.parameters) - len(names)
+    return lambda *given, **more: op(*given[:count], **dict(zip(names, given[count:])), **more)  # noqa: B905
 
 
 class _Function:
-    def __init__(self, op: Op, gradient: gradients.Gradient) -> None:
+    def __init__(self, op: Op, gradient: gradients.Derivative) -> None:
         signature, backward = op.description.signature, gradient.op.description.signature
         self.op, self.gradient, self.several = op, gradient, len(signature.outputs) > 1
         self.run, self.run_backward = _by_position(op), _by_position(gradient.op)
         self.names = [p.name for p in signature.parameters]
-        self.defaults = tuple(p.default for p in signature.parameters)
-        self.arrays = [
-            (index, p.optional, p.name in gradient.inputs)
-            for index, p in enumerate(signature.parameters)
-            if p.array
-        ]
         outputs = [output.name for output in signature.outputs]
         self.differentiable = [outputs.index(output.name) for output in gradient.outputs]
         self.constants = _picker([it.name for it in gradient.constants if it.array], outputs)
 
-        tensors = [slot.name for slot in gradient.saved if slot.array]
-        attributes = [slot.name for slot in gradient.saved if not slot.array]
-        self.tensors = _picker(tensors, self.names + outputs)
-        self.attributes = _picker(attributes, self.names + outputs)
+        slots, shapes = self.names + outputs, sorted(gradient.shapes)
+        tensors = [it.name for it in gradient.saved if it.array and it.name not in shapes]
+        attributes = [it.name for it in gradient.saved if not it.array]
+        self.tensors, self.attributes = _picker(tensors, slots), _picker(attributes, slots)
+        self.shapes = _picker(shapes, slots) if shapes else None
         self.freezes = any(slot.is_list or slot.kind == "bytes" for slot in gradient.saved)
-        cotangents = [f"d_{name}" for name in outputs]
-        extra = [""] * gradient.needs_link
-        taken = [p.name for p in backward.parameters]
-        self.arguments = _picker(taken, cotangents + extra + tensors + extra + attributes + taken)
-        self.backward_defaults = tuple(p.default for p in backward.parameters)
 
+        link = [""] * gradient.needs_link
+        cotangents = [f"d_{name}" if name in gradient.seeded else "" for name in outputs]
+        defaults = [f"{p.name}=" for p in backward.parameters]
+        self.arguments = _picker(
+            [gradient.takes.get(p.name, f"{p.name}=") for p in backward.parameters],
+            cotangents + link + tensors + link + attributes + defaults + shapes,
+        )
+        self.defaults = tuple(p.default for p in backward.parameters)
         self.made = [output.name for output in backward.outputs]
         self.routes = functools.cache(self.route)
-        self.record = autograd.make_apply(op, self.forward, self.backward)
-        self.mutable = [index for index, p in enumerate(signature.parameters) if is_mutable(p)]
-        self.saved_inputs = [
-            index
-            for index, p in enumerate(signature.parameters)
-            if p.name in tensors and index not in self.mutable
-        ]
-        self.markable = {self.names.index(p.name): Place(p.name, None) for p in markable(op)}
-        self.sources = [index for index, _, has_gradient in self.arrays if has_gradient]
-        self.apply = self.apply_and_mark if self.mutable else self.record
 
-    def call(self, args: Items, kwargs: dict[str, Any]) -> Any:
-        count = len(args)
-        if not kwargs:
-            args += self.defaults[count:]
-        elif kwargs.keys() <= set(self.names):
-            args += tuple(map(kwargs.get, self.names[count:], self.defaults[count:]))
-        else:
-            return NotImplemented
-        for index, is_optional, has_gradient in self.arrays:
-            tensor = args[index]
-            if type(tensor) not in PLAIN_TYPES:
-                if not (tensor is None and is_optional):
-                    return NotImplemented
-            elif (
-                not has_gradient
-                and tensor.requires_grad
-                and not (index in self.markable and written.is_marked(tensor))
-            ):
-                return NotImplemented
-        if self.op.description.autocast and autocast_is_on():
-            return NotImplemented
-        results = self.apply(*args)
+        forward = self.forward
+        is_simple = type(self) is _Function and not (self.several or link or shapes or self.freezes)
+        if is_simple and gradient.outputs:
+            indices = (bytes(map(slots.index, names)) for names in (tensors, attributes))
+            forward = native.torch_forward(op, _keywords(op), *indices)
+        function = autograd.make_function(op, forward=forward, backward=self.backward)
+        private.shorten_backward(function, self.backward, attributes=())
+        self.record = function.apply
+        self.apply = self.record if forward != self.forward else self.apply_and_unpack
+
+    def apply_and_unpack(self, *given: Any) -> Any:
+        results = self.record(*given)
         if self.several:
             return self.op._result_type(*results[: len(results) - self.gradient.needs_link])
         return results[0]
-
-    def apply_and_mark(self, *args: Any) -> Items:
-        given = list(args)
-        for index in self.saved_inputs:
-            for at in self.mutable if args[index] is not None else ():
-                if args[at] is not None and written.storages_meet(args[index], args[at]):
-                    given[index] = args[index].clone()
-        if not self.markable:
-            return self.record(*given)  # type: ignore[no-any-return]
-        values, carried, tensors = dict(zip(self.names, args, strict=True)), [], []
-        mode = recurrence.mode_of(self.op, values)
-        for index, place in self.markable.items():
-            if (tensor := args[index]) is None:
-                continue
-            tensors.append((tensor, (mode, place)))
-            if tensor.requires_grad:
-                given[index], origin = tensor.detach(), written.origin_of(tensor)
-                if origin and written.carries_gradient(self.op, values, place, origin[0]):
-                    carried.append(written.base_of(tensor))
-        results: Items = self.record(*given)
-        if carried:
-            written.follow([results[index] for index in self.differentiable], carried)
-        sources = [args[i] for i in self.sources if args[i] is not None and args[i].requires_grad]
-        if sources:
-            written.mark_all(tensors, sources, results)
-        return results
 
     def forward(self, ctx: Any, *given: Any) -> Items:
         results: Items = tuple(self.run(*given)) if self.several else (self.run(*given),)
         slots = given + results
         saved, attributes = self.tensors(slots), self.attributes(slots)
         ctx.attributes = tuple(map(frozen, attributes)) if self.freezes else attributes
+        if self.shapes:
+            ctx.stand_ins = [_stand_in(it) for it in self.shapes(slots)]
         if self.several or self.gradient.needs_link:  # or torch would make zeros for all of them
             ctx.set_materialize_grads(False)
             ctx.layouts = {
@@ -155,7 +138,8 @@ class _Function:
                 for index in self.differentiable
                 if (it := results[index]) is not None
             }
-            ctx.mark_non_differentiable(*[it for it in self.constants(results) if it is not None])
+        if constants := self.constants(results):
+            ctx.mark_non_differentiable(*[it for it in constants if it is not None])
         if self.gradient.needs_link:
             link = (autograd.make_link(next(it for it in given if type(it) in PLAIN_TYPES)),)
             results, saved = results + link, saved + link
@@ -168,24 +152,32 @@ class _Function:
                 autograd.zeros(*ctx.layouts[index]) if it is None and index in ctx.layouts else it
                 for index, it in enumerate(given)
             )
-        tensors, needed = given + ctx.saved_tensors, ctx.needs_input_grad
-        arguments = self.arguments(tensors + ctx.attributes + self.backward_defaults)
-        out, by_input = self.routes(needed)
+        tensors = given + ctx.saved_tensors
+        offered = tensors + ctx.attributes + self.defaults
+        if self.shapes:
+            offered += tuple(make() for make in ctx.stand_ins)
+        arguments = self.arguments(offered)
+        out, by_input = self.routes(ctx.needs_input_grad)
+        if torch.is_grad_enabled() or private.in_forward_mode() or private.transforms_are_active():
+            find = functools.partial(self.find, arguments, out, by_input)
+            return autograd.differentiate(self.gradient, find, tensors)
+        found = self.run_backward(*arguments, out=out) if out else self.run_backward(*arguments)
+        return by_input((*found, None) if len(self.made) > 1 else (found, None))
 
-        def find(is_last: bool) -> Items:
-            if out and is_last and not private.transforms_are_active():
-                found = self.run_backward(*arguments, out=out)
-            else:
-                found = self.run_backward(*arguments)
-            return by_input((*found, None) if len(self.made) > 1 else (found, None))
-
-        return autograd.differentiate(self.gradient, find, tensors)
+    def find(self, arguments: Items, out: Items | None, by_input: Any, is_last: bool) -> Any:
+        skips = is_last and not private.transforms_are_active()
+        found = self.run_backward(*arguments, out=out if skips else None)
+        return by_input((*found, None) if len(self.made) > 1 else (found, None))
 
     def route(self, needed: Sequence[bool]) -> tuple[Items | None, Callable[[Items], Items]]:
         """Return the `out` that skips the other gradients, and what puts these in their places."""
         names = self.gradient.inputs.intersection(itertools.compress(self.names, needed))
-        places = [f"d_{name}" if name in names else "" for name in self.names]
+        places = [self.gradient.gives[name] if name in names else "" for name in self.names]
         return self.gradient.out_for(names), _picker(places, [*self.made, ""])
+
+
+def _stand_in(given: Any) -> Callable[[], Any]:
+    return autograd.stand_in(given) if isinstance(given, torch.Tensor) else lambda: given
 
 
 class _WithObjects(_Function):
@@ -201,3 +193,7 @@ class _WithObjects(_Function):
         saved = dict(zip(names, ctx.attributes, strict=True))
         with saving.objects_unchanged(self.op, self.gradient, saved, ctx.versions):
             return super().backward(ctx, *given)
+
+
+# C calls these, also where a compiled function has left its graph to make a plain call.
+private.hide_from_dynamo(_Function.apply_and_unpack)

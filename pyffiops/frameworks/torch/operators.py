@@ -33,9 +33,9 @@ def kernels_of(op: Op, namespace: str | None = None, *, tensor_floats: bool = Fa
         private.require("CachingMode", "CachedMode", "register_namedtuple")
         with setup_lock:
             _by_op[key] = _claim(op, namespace, tensor_floats)
-            gradient = gradients.gradient_of(op)  # a graph from torch's cache may name it
-            if gradient and not has_objects(gradient.op.description.signature):
-                kernels_of(gradient.op, tensor_floats=tensor_floats)
+            for other in gradients.family(op)[1:]:  # a graph from torch's cache may name these
+                if not has_objects(other.description.signature):
+                    kernels_of(other, tensor_floats=tensor_floats)
     return _by_op[key]
 
 

@@ -50,6 +50,7 @@ FEATURES = {
         "without_function_modes": "_C:DisableTorchFunction",
         "without_transforms": "_C:_DisableFuncTorch",
         "transforms_are_active": "_C:_are_functorch_transforms_active",
+        "_transforms": "_C._functorch:get_interpreter_stack",
         "is_transformed": "_C._functorch:is_functorch_wrapped_tensor",
         "is_functional": ":_is_functional_tensor",
         "OpOverloadPacket": "_ops:OpOverloadPacket",
@@ -69,6 +70,7 @@ FEATURES = {
         "SingleLevelFunction": "autograd.function:_SingleLevelFunction",
         "single_level_functions": "_functorch.utils:enable_single_level_autograd_function",
         "set_forward_mode": "autograd.forward_ad:_set_fwd_grad_enabled",
+        "_unpack_dual": ":_unpack_dual",
         "view_base": ":Tensor._base.__get__",
         "version_of": ":Tensor._version.__get__",
         "backward_keeps_graph": "_C._autograd:_get_current_graph_task_keep_graph",
@@ -81,7 +83,6 @@ FEATURES = {
         "dispatch_modes": "_C:_len_torch_dispatch_stack",
         "function_modes": "_C:_len_torch_function_stack",
         "is_jit_tracing": "_C:_is_tracing",
-        "_transforms": "_C._functorch:get_interpreter_stack",
     },
     "DTensor's implicit_replication": {
         "dtensor_dispatcher": "distributed.tensor:DTensor._op_dispatcher",
@@ -127,6 +128,7 @@ REQUIRES_GRAD = "_ZNK3c1010TensorImpl13requires_gradEv"
 BUMP_VERSION = "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE"
 THREAD_KEYS = "_ZN3c104impl26raw_local_dispatch_key_setE"
 WRAP_TENSOR = "_Z16THPVariable_WrapRKN2at10TensorBaseE"
+ENTER_LEVEL, EXIT_LEVEL = "_enter_dual_level", "_exit_dual_level"
 SPARE_KEY = "TESTING_ONLY_GenericMode"
 AUTOCAST_KEYS = "AutocastCPU", "AutocastCUDA"
 TRACING_KEYS = "Python", "PreDispatch", "Tracer", "Functionalize", "FuncTorchDynamicLayerFrontMode"
@@ -175,6 +177,14 @@ def function_base() -> Any:
         return type("Missing", (), {"apply": lambda *_: _self.SingleLevelFunction})
 
 
+def shorten_backward(function: Any, backward: Callable[..., Any], **defaults: Any) -> None:
+    """Have autograd call `backward` at once, and give its context these attributes."""
+    node = function._backward_cls
+    node.apply = lambda ctx, *given: backward(ctx, *given)
+    for name, value in defaults.items():
+        setattr(node, name, value)
+
+
 def require_supported_version() -> None:
     if torch.torch_version.TorchVersion(torch.__version__) < f"{OLDEST}.dev0":
         raise _unsupported("operators", "is installed")
@@ -182,6 +192,16 @@ def require_supported_version() -> None:
 
 def in_forward_mode() -> bool:
     return getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0
+
+
+def may_have_tangents() -> bool:
+    """A graph that holds `torch.func.jvp` does not tell Python that it is in forward mode."""
+    return in_forward_mode() or (_self.transforms_are_active() and _is_under("Jvp"))
+
+
+def unpack_dual(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    primal, tangent = _self._unpack_dual(tensor, 0)  # torch has only one level
+    return primal, tangent
 
 
 @functools.cache
@@ -203,7 +223,11 @@ def is_recording() -> bool:
 
 
 def in_vmap() -> bool:
-    return any(it.key().name == "Vmap" for it in _self._transforms() or ())
+    return _is_under("Vmap")
+
+
+def _is_under(transform: str) -> bool:
+    return any(it.key().name == transform for it in _self._transforms() or ())
 
 
 def _may_be_in_checkpoint() -> bool:

@@ -1,4 +1,4 @@
-"""Opens stored programs: the names that they hold, whose forms never change, and the op behind each.
+"""Opens stored programs: finds the op behind each name that they hold, whose form never changes.
 
 An installed plugin's namespace is `pyffiops_<module>_<key of the op's calls>`, which a later
 build shares. Any other plugin's is `pyffiops_<plugin>_<content hash>`, as all were in 0.1.0.
@@ -30,6 +30,7 @@ _OWN_OPERATORS = {
     "require_disjoint": "aliasing",
     "require_disjoint_views": "aliasing",
     "exact_float": "precision",
+    "last_derivative": "guards",
 }
 """Those in `torch.ops.pyffiops` that a program may hold, each with the module that defines it."""
 
@@ -110,7 +111,7 @@ def _name_outputs(fields: tuple[str, ...]) -> None:
 
 
 def install(define: Callable[[Op, str], None]) -> None:
-    """Have `torch.ops` call `define(op, namespace)` for a name that a registered plugin can provide."""
+    """Have `torch.ops` call `define(op, namespace)` for a name that some plugin can provide."""
     earlier_hook = vars(torch.ops).get("__getattr__")
 
     def find_operator(namespace: str, name: str) -> Any:

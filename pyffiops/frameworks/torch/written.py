@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import functools
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ import torch
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, recurrence, saving
 from pyffiops.frameworks.arguments import Place, Values, markable
-from pyffiops.frameworks.gradients import Gradient
+from pyffiops.frameworks.gradients import Derivative
 from pyffiops.frameworks.recurrence import Origin
 from pyffiops.frameworks.torch import PLAIN_TYPES, private
 from pyffiops.signature import Parameter
@@ -100,7 +100,7 @@ def _mutable(op: Op) -> tuple[Parameter, ...]:
     return tuple(filter(arguments.is_mutable, op.description.signature.parameters))
 
 
-def prepare(op: Op, gradient: Gradient, values: Values) -> Values:
+def prepare(op: Op, gradient: Derivative, values: Values) -> Values:
     """Return the arguments to record: none is marked, and none that is saved gets overwritten."""
     values = saving.copy_overwritten(op, gradient, values, _may_overlap, torch.clone)
     return values | arguments.map_arrays(
@@ -185,7 +185,9 @@ def follow(outputs: Iterable[Any], marked: Sequence[torch.Tensor]) -> None:
                 _Follows.apply(output, *marked)
 
 
-def mark(op: Op, gradient: Gradient, values: Values, results: Iterable[Any]) -> list[torch.Tensor]:
+def mark(
+    op: Op, gradient: Derivative, values: Values, results: Iterable[Any]
+) -> list[torch.Tensor]:
     """Mark the `Mut` arrays of a call that has just been recorded, and return their bases."""
     if not markable(op):
         return []
@@ -224,6 +226,57 @@ def mark_all(
             node.register_hook(functools.partial(_after_backward, references))
             break
     return bases
+
+
+class Marker:
+    """Does the above round `record`, for a call of plain tensors that are all given by position."""
+
+    def __init__(self, op: Op, gradient: Derivative, record: Callable[..., Any]) -> None:
+        signature = op.description.signature
+        self.op, self.record, self.several = op, record, len(signature.outputs) > 1
+        self.names = [p.name for p in signature.parameters]
+        mutable = [self.names.index(p.name) for p in _mutable(op)]
+        self.pairs = [
+            (index, at)
+            for index, p in enumerate(signature.parameters)
+            if p.array and gradient.keeps(p.name) and index not in mutable
+            for at in mutable
+        ]
+        """Each saved input, with each array that might overwrite it."""
+        self.markable = [(self.names.index(p.name), Place(p.name, None)) for p in markable(op)]
+        self.sources = [index for index, name in enumerate(self.names) if name in gradient.inputs]
+        self.differentiable = [signature.outputs.index(it) for it in gradient.outputs]
+
+    def apply(self, *args: Any) -> Any:
+        given = list(args)
+        for index, at in self.pairs:
+            one, other = args[index], args[at]
+            if one is not None and other is not None and storages_meet(one, other):
+                given[index] = one.clone()
+        if not self.markable:
+            return self.record(*given)
+        values, carried, tensors = dict(zip(self.names, args, strict=True)), [], []
+        mode = recurrence.mode_of(self.op, values)
+        for index, place in self.markable:
+            if (tensor := args[index]) is None:
+                continue
+            tensors.append((tensor, (mode, place)))
+            if tensor.requires_grad:
+                if not is_marked(tensor):
+                    return NotImplemented
+                given[index], origin = tensor.detach(), origin_of(tensor)
+                if origin and carries_gradient(self.op, values, place, origin[0]):
+                    carried.append(base_of(tensor))
+        result = self.record(*given)
+        results = result if self.several else (result,)
+        if carried:
+            follow([results[index] for index in self.differentiable], carried)
+        sources = [args[i] for i in self.sources if args[i] is not None and args[i].requires_grad]
+        mark_all(tensors, sources, results)
+        return result
+
+
+private.hide_from_dynamo(Marker.apply)
 
 
 def _read(method: Any, reference: Any, /, *args: Any, **kwargs: Any) -> Any:

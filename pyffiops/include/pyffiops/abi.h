@@ -223,6 +223,9 @@ struct PfoCall {
  *   TYPED_KERNEL   op, device, parameter types ("const float32[],float,float32[]"); from version 3,
  *                  a rank may stand between the brackets
  *   GRAD           op, gradient op
+ *   RENAMED_GRAD   op, gradient op, renames ("src=d_y, d_x=result"); a kind of its own, so that a
+ *                  reader that cannot rename sees no gradient
+ *   JVP            op, tangent op, renames
  *   SHAPE          op
  *   TRAIT          op, trait
  *   CLASS          name, documentation; its entry's function is the destructor, void (*)(void *)
@@ -261,7 +264,9 @@ enum PfoRecordKind {
     PFO_RECORD_TRAIT = 7,
     PFO_RECORD_DEVICE = 8,
     PFO_RECORD_CLASS = 9,
-    PFO_RECORD_PRECHECK = 10
+    PFO_RECORD_PRECHECK = 10,
+    PFO_RECORD_RENAMED_GRAD = 11,
+    PFO_RECORD_JVP = 12
 };
 
 /* The code of one KERNEL, TYPED_KERNEL or SHAPE record. Entries lie in any order, with zero bytes

@@ -12,6 +12,7 @@ typedef struct Op {
     _Atomic(PythonPlan *)
         plan;              /* made at the first call, so that registering pays for no unused op */
     PyObject *plan_source; /* owns its memory */
+    _Atomic(PyObject *) recorder; /* takes the calls that autograd records, once there is one */
     MemoCache memos;
 } Op;
 
@@ -122,7 +123,12 @@ static NOINLINE FLATTEN PyObject *call_in_full(PyObject *self, PyObject *const *
     const PythonPlan *plan = ((Op *)self)->plan;
     /* Making the plan is what finds a profiler that is already recording. */
     if (UNLIKELY(!plan)) return call_in_range(self, given, count, keywords);
-    PyObject *result = NULL;
+    PyObject *result = NULL, *recorder = ((Op *)self)->recorder;
+    if (UNLIKELY(recorder)) {
+        result = PyObject_Vectorcall(recorder, given, count, keywords);
+        if (result != Py_NotImplemented) return result;
+        Py_CLEAR(result);
+    }
     Frame frame;
     frame_begin(&frame, self, plan, &host);
     if (read_call(&frame, given, count, keywords) == 0 && check_inputs(&frame) == 0 &&
@@ -182,6 +188,14 @@ static PyObject *mark_random(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
+/* It is never replaced, since another thread may be in it. */
+static PyObject *set_recorder(PyObject *self, PyObject *recorder) {
+    PyObject *none = NULL;
+    if (!atomic_compare_exchange_strong(&((Op *)self)->recorder, &none, Py_NewRef(recorder)))
+        Py_DECREF(recorder);
+    Py_RETURN_NONE;
+}
+
 static PyObject *output_shapes(PyObject *self, PyObject *const *given, Py_ssize_t count,
                                PyObject *keywords) {
     const PythonPlan *plan = ((Op *)self)->plan;
@@ -223,6 +237,8 @@ static PyObject *op_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
 static void op_dealloc(PyObject *self) {
     forget_calls(&((Op *)self)->memos);
     Py_XDECREF(((Op *)self)->plan_source);
+    PyObject *recorder = ((Op *)self)->recorder;
+    Py_XDECREF(recorder);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -233,6 +249,8 @@ static PyMethodDef methods[] = {
     {"_lasting_plan", lasting_plan, METH_NOARGS,
      "Return the address of a Plan that is kept for good."},
     {"_mark_random", mark_random, METH_NOARGS, "Tell tracing frameworks of each later call."},
+    {"_set_recorder", set_recorder, METH_O,
+     "Offer each call that is not remembered to a function, which may give NotImplemented."},
     {0},
 };
 

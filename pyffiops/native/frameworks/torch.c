@@ -8,6 +8,7 @@
 #include "../arrays/dlpack.h"
 #include "../arrays/dtypes.h"
 #include "torch_getters.h"
+#include "torch_recording.h"
 
 /* What probe.py has found, and tried out, in the torch that is loaded. It is set once, before any
  * state counts as plain. */
@@ -185,6 +186,23 @@ static void bump_version(PyObject *tensor) {
     if (state && state->has_version) torch.bump_version(&impl);
 }
 
+static enum TensorState state_for_recording(PyObject *tensor, bool is_first, bool casts) {
+    if (!has_plain_type(tensor) || (is_first && (!grad_is_enabled() || in_forward_mode())))
+        return NOT_PLAIN;
+    if (plain_count) {
+        void *impl = impl_of(tensor);
+        if (!find_plain(state_of(impl)) || (casts && thread_keys()[1] & torch.autocast_keys))
+            return NOT_PLAIN;
+        return torch.requires_grad(impl) ? REQUIRES_GRAD : PLAIN;
+    }
+    DlTensor view;
+    if (!uses_getters ||
+        (is_first && (!getters_thread_is_plain(tensor) || (casts && getters_autocast_is_on()))) ||
+        !getters_view(torch.api, tensor, &view))
+        return NOT_PLAIN;
+    return getters_requires_grad(tensor) ? REQUIRES_GRAD : PLAIN;
+}
+
 /* Saves Python from finding out that a plain input requires grad. */
 static int leave_to_autograd(const Frame *frame, const Array *array) {
     if (frame->out || frame->like || frame->stream || array->flags & WRITTEN) return DECLINED;
@@ -317,7 +335,9 @@ static PyMethodDef functions[] = {
 };
 
 static int install(PyObject *module) {
-    return (allocators = PyDict_New()) ? PyModule_AddFunctions(module, functions) : -1;
+    if (!(allocators = PyDict_New()) || recording_install(module, state_for_recording) < 0)
+        return -1;
+    return PyModule_AddFunctions(module, functions);
 }
 
 const ArrayKind torch_kind = {"torch",
