@@ -70,6 +70,15 @@ def calls(op, count, *, device="cpu", dtypes=None, values=None, layouts=True):
             break
 
 
+# These wait for each other, report addresses or counters, or trust their arguments.
+UNREPEATABLE = {"address", "workers_meet", "callers_meet", "census", "scratch_reverse", "visit"}
+
+
+def every_call(library, count, **options):
+    for name in sorted(library.__description__.ops.keys() - UNREPEATABLE):
+        yield from calls(getattr(library, name), count, **options)
+
+
 def _relay(value, random):
     """Return the same values in another layout."""
     if not isinstance(value, np.ndarray) or not value.ndim or random.random() < 0.4:

@@ -87,7 +87,7 @@ def _encode(call, number, variant):
         parts.append(_words(tag) + _value(kind, value, device, variant))
 
     for p in signature.parameters:
-        value, number_kind = call.arguments[p.name], getattr(p, "number", None)
+        value, number_kind = call.arguments[p.name], p.number
         is_number = number_kind and not isinstance(value, np.ndarray)
         add(p, _TAGS[p.kind] if _is_written(p) else NONE, p.kind, None if is_number else value)
         if number_kind:

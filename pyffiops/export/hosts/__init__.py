@@ -2,6 +2,7 @@
 
 HOSTS = {
     "C": "c",
+    "libtorch": "libtorch",
     "onnxruntime": "onnxruntime",
 }
 """Each host's title, and its folder."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import types
 from typing import Any
 
 import torch
 
 from pyffiops.calling.op import Op
 from pyffiops.forking import setup_lock
-from pyffiops.frameworks import gradients
+from pyffiops.frameworks import gradients, torch_schemas
 from pyffiops.frameworks.arguments import Values, has_objects, is_mutable
 from pyffiops.frameworks.torch import private, schema, stored
 from pyffiops.frameworks.torch.kernels import Kernels
@@ -62,6 +61,10 @@ def _claim(op: Op, chosen: str | None, tensor_floats: bool) -> Kernels:
             _defining.add(namespace)
             try:
                 _by_name[key] = _define(op, namespace, tensor_floats)
+            except ValueError:  # an exported library may have the name
+                if chosen or namespace.endswith("_exact"):
+                    raise
+                continue
             finally:
                 _defining.remove(namespace)
         owner = _by_name[key].op.library
@@ -74,13 +77,14 @@ def _claim(op: Op, chosen: str | None, tensor_floats: bool) -> Kernels:
 
 
 def _define(op: Op, namespace: str, tensor_floats: bool) -> Kernels:
-    signature, name = op.description.signature, schema.identifier(op.__name__)
+    signature = op.description.signature
     if namespace not in _libraries:
         _libraries[namespace] = torch.library.Library(namespace, "FRAGMENT")  # type: ignore[no-untyped-call]
     library, scope = _libraries[namespace], getattr(torch.ops, namespace)
-    while _is_reserved(scope, name) or (name != op.__name__ and name in op.library.__all__):
-        name += "_op"
-    name += _TENSOR_FLOATS * tensor_floats
+    name = (
+        torch_schemas.operator_name(op.__name__, op.library.__all__)
+        + _TENSOR_FLOATS * tensor_floats
+    )
     is_random, writes = (
         "random" in op.description.traits,
         any(map(is_mutable, signature.parameters)),
@@ -103,8 +107,8 @@ def _define(op: Op, namespace: str, tensor_floats: bool) -> Kernels:
     kernels = Kernels(op, define(name, functional=False, has_effect=has_effect), dispatch)
     kernels.register(library, name, tensor_floats=tensor_floats)
     if writes:
-        functional = define(name + stored.FUNCTIONAL, functional=True, has_effect=is_random)
-        kernels.register_functional(library, name + stored.FUNCTIONAL, functional)
+        functional = define(name + torch_schemas.FUNCTIONAL, functional=True, has_effect=is_random)
+        kernels.register_functional(library, name + torch_schemas.FUNCTIONAL, functional)
     if op.description.is_elementwise or schema.differs(signature):
         from pyffiops.frameworks.torch import operands
 
@@ -118,12 +122,6 @@ def _uses_host(signature: Signature) -> bool:
     return any(not output.array for output in signature.outputs) or any(
         slot.array and (slot.array.host or slot.array.dynamic) for slot in signature.slots
     )
-
-
-def _is_reserved(scope: types.ModuleType, name: str) -> bool:
-    """Every namespace has attributes of its own, such as `name`."""
-    value = vars(scope).get(name, getattr(type(scope), name, None))
-    return value is not None and not isinstance(value, private.OpOverloadPacket)
 
 
 def _define_stored(op: Op, namespace: str) -> None:

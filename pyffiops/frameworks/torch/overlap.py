@@ -7,6 +7,7 @@ differently. So the checks are operators, and stay in the graph.
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,10 +63,12 @@ private.require("register_effect", "ORDERED")
 # The first changes nothing. Declared to write `written`, it is given their real memory; declared to
 # write `results`, it is neither dropped nor moved past the copies into `out=`.
 library: Any = torch.library.Library("pyffiops", "FRAGMENT")  # type: ignore[no-untyped-call]
-library.define(
-    "require_disjoint(str op, str labels, Tensor(a!)[] written, Tensor(b!)[] results) -> ()"
-)
-library.define("require_disjoint_views(str op, str labels, Tensor[] views) -> ()")
+for _schema in (
+    "require_disjoint(str op, str labels, Tensor(a!)[] written, Tensor(b!)[] results) -> ()",
+    "require_disjoint_views(str op, str labels, Tensor[] views) -> ()",
+):
+    with contextlib.suppress(RuntimeError):  # an exported library has defined it
+        library.define(_schema)
 check = torch.ops.pyffiops.require_disjoint.default
 for _name in ("require_disjoint", "require_disjoint_views"):
     library.impl(_name, require_disjoint, "CompositeExplicitAutograd")

@@ -1,8 +1,4 @@
-"""Opens stored programs: finds the op behind each name that they hold, whose form never changes.
-
-An installed plugin's namespace is `pyffiops_<module>_<key of the op's calls>`, which a later
-build shares. Any other plugin's is `pyffiops_<plugin>_<content hash>`, as all were in 0.1.0.
-"""
+"""Opens stored programs: finds the op behind each name that `torch_schemas` has given."""
 
 from __future__ import annotations
 
@@ -17,14 +13,12 @@ import torch
 from pyffiops.calling.op import Op, result_type
 from pyffiops.errors import LoadError
 from pyffiops.forking import setup_lock
-from pyffiops.frameworks.arguments import is_mutable
+from pyffiops.frameworks import torch_schemas
 from pyffiops.frameworks.torch import private
-from pyffiops.frameworks.torch.schema import identifier
+from pyffiops.frameworks.torch_schemas import FUNCTIONAL, PREFIX, identifier
 from pyffiops.loading import registry, search
 from pyffiops.loading.library import Library
 from pyffiops.signature import Signature, compatibility
-
-PREFIX, FUNCTIONAL = "pyffiops_", "__functional"
 
 _OWN_OPERATORS = {
     "require_disjoint": "aliasing",
@@ -80,19 +74,16 @@ def digest(library: Library) -> str:
 
 
 def _by_content(library: Library) -> str:
-    return f"{PREFIX}{identifier(library.__name__)}_{digest(library)}"
+    return torch_schemas.by_content(library.__name__, digest(library))
 
 
 def _by_calls(library: Library, key: str) -> str:
-    module = library.__image__.module or ""
-    stem = library.__name__ if search.is_bundled(module) else module.replace(".", "_")
-    return f"{PREFIX}{identifier(stem)}_{key}"
+    return torch_schemas.by_calls(library.__name__, library.__image__.module or "", key)
 
 
 def prepare(signature: Signature) -> None:
     """Define what a program may hold beside an op's operator. TorchScript would not ask for it."""
-    written = [*filter(is_mutable, signature.parameters), *signature.outputs]
-    if len(written) > 1 or any(each.is_list for each in written):
+    if torch_schemas.may_overlap(signature):
         _define_own("require_disjoint")
     if any(output.kind == "float" for output in signature.outputs):
         _define_own("exact_float")
@@ -111,7 +102,7 @@ def _name_outputs(fields: tuple[str, ...]) -> None:
 
 
 def install(define: Callable[[Op, str], None]) -> None:
-    """Have `torch.ops` call `define(op, namespace)` for a name that some plugin can provide."""
+    """Have `torch.ops` call `define(op, namespace)` for a name that a registered plugin has."""
     earlier_hook = vars(torch.ops).get("__getattr__")
 
     def find_operator(namespace: str, name: str) -> Any:

@@ -60,7 +60,7 @@ VALUES = {
     "list[str]": _named("PfoStrings"),
 }
 """The type of each kind of parameter, except objects."""
-OUTPUTS = {kind: VALUES[kind] for kind in ("int", "float", "bool", "bytes", "list[array]")}
+OUTPUTS = {kind: each for kind, each in VALUES.items() if kind not in ("complex", "type")}
 OUTPUTS |= {"array": _TENSOR.pointer(is_const=False), "str": VALUES["bytes"]}
 
 _KEYWORDS = """
@@ -101,8 +101,15 @@ def _of_op(job: Job, op: OpDescription, name: str, classes: dict[str, str]) -> F
     every = [(p, False) for p in signature.parameters] + [(o, True) for o in signature.outputs]
     taken = {*classes.values()}
     names = text.distinct((p.name for p, _ in every), lambda n: _is_taken(n) or n in taken)
-    arguments = [_argument(names[p.name], p, is_output, classes) for p, is_output in every]
-    places = [f"(void *){'&' * (not each.is_pointer)}a{i}" for i, each in enumerate(arguments)]
+    arguments: list[Argument] = []
+    places = []
+    for p, is_output in every:
+        arguments.append(_argument(names[p.name], p, is_output, classes))
+        places.append(f"(void *){'&' * (not arguments[-1].is_pointer)}a{len(arguments) - 1}")
+        if p.number:  # no parameter's own name begins with an underscore
+            number = VALUES[p.number].pointer(is_const=True)
+            places[-1] = f"&(ArrayOrNumber){{{places[-1]}, (void *)a{len(arguments)}}}"
+            arguments.append(Argument(f"_or_{names[p.name]}", number))
     device = "NULL"
     if is_factory(signature):
         device = f"a{len(arguments)}"

@@ -1,6 +1,7 @@
 /* A call from C: gives the arguments to the check, and hands the outputs to the caller. */
 #include "host.h"
 
+#include <check/made.h>
 #include <library/threads.h>
 #include <runtime/pool.h>
 
@@ -47,13 +48,13 @@ static void give_known_dtype(Call *call, int index, const DLDataType *type) {
     give_dtype(call, index, dtype);
 }
 
-static NOINLINE void give_attribute(Call *call, int index, void *place) {
+static NOINLINE void give_attribute(Call *call, int index, int kind, void *place) {
     const PfoComplex *number = place;
     const PfoBytes *bytes = place;
     const PfoInts *ints = place;
     const PfoFloats *floats = place;
     const PfoStrings *strings = place;
-    switch (parameter_at(call, index)->kind) {
+    switch (kind) {
     case PFO_KIND_INT: give_int(call, index, *(int64_t *)place); break;
     case PFO_KIND_FLOAT: give_float(call, index, *(double *)place); break;
     case PFO_KIND_BOOL: give_bool(call, index, *(bool *)place); break;
@@ -69,6 +70,18 @@ static NOINLINE void give_attribute(Call *call, int index, void *place) {
     }
 }
 
+static NOINLINE void give_either(Call *call, int index, const ArrayOrNumber *either) {
+    const Parameter *parameter = parameter_at(call, index);
+    if (either->array && either->number)
+        refuse(&call->check, "%s is given both as an array and as a number.", parameter->name);
+    else if (either->array)
+        give_tensor(call, index, -1, either->array);
+    else if (either->number)
+        give_attribute(call, index, parameter->number, either->number);
+    else
+        give_none(call, index);
+}
+
 static void give_arguments(Call *call, void *const *places) {
     const Plan *plan = call->check.plan;
     for (int i = 0; i < plan->parameter_count + plan->output_count; i++) {
@@ -76,10 +89,12 @@ static void give_arguments(Call *call, void *const *places) {
         bool is_output = i >= plan->parameter_count;
         if (UNLIKELY(!places[i]))
             give_none(call, i);
+        else if (UNLIKELY(plan->parameters[i].number))
+            give_either(call, i, places[i]);
         else if (kind == PFO_KIND_ARRAY && (!is_output || *(DLTensor **)places[i]))
             give_tensor(call, i, -1, is_output ? *(DLTensor **)places[i] : places[i]);
         else if (!is_output)
-            give_attribute(call, i, places[i]);
+            give_attribute(call, i, kind, places[i]);
         else if (kind == PFO_KIND_ARRAY_LIST && ((PfoTensors *)places[i])->items)
             give_tensors(call, i, places[i]);
     }
@@ -87,26 +102,45 @@ static void give_arguments(Call *call, void *const *places) {
 
 static DLTensor *tensor_of(const PfoValue *value) { return ((const Array *)value)->object; }
 
-/* Returns the memory that the caller will get for an output, or NULL if it needs none. */
+/* The strs follow the pointers to them, in one block. C could not tell where one with a NUL ends.
+ */
+static size_t copy_strs(Call *call, int index, char **copy) {
+    const PfoValue *list = call->check.values[index];
+    size_t bytes = (size_t)list->count * sizeof *copy;
+    for (int64_t i = 0; i < list->count; i++) {
+        const PfoValue *item = items_of(list)[i];
+        if (strlen(item->data) != (size_t)item->count)
+            call_fail(call, PFO_RUNTIME_ERROR, "its output %s has a NUL inside.",
+                      label_at(&call->check, index, i, 0));
+        if (copy) copy[i] = memcpy((char *)copy + bytes, item->data, (size_t)item->count + 1);
+        bytes += (size_t)item->count + 1;
+    }
+    return bytes;
+}
+
+/* Returns the items that the caller will get for an output, or NULL if it needs none. */
 static void *copy_output(Call *call, int index, const void *place) {
     const PfoValue *value = call->check.values[index];
-    const void *source = NULL;
-    size_t bytes = 0;
-    if (value->kind == PFO_KIND_STR || value->kind == PFO_KIND_BYTES)
+    const void *source = value->data;
+    size_t bytes = (size_t)value->count * 8;
+    if (is_text(value))
         source = call_text(call, index, &bytes);
-    else if (value->kind == PFO_KIND_ARRAY_LIST && !((const PfoTensors *)place)->items)
-        bytes = (size_t)value->count * sizeof(DLTensor *);
-    else
+    else if (value->kind == PFO_KIND_STR_LIST)
+        bytes = copy_strs(call, index, NULL);
+    else if (!is_list(value) ||
+             (value->kind == PFO_KIND_ARRAY_LIST && ((const PfoTensors *)place)->items))
         return NULL;
     void *copy = malloc(bytes + 1);
     if (!copy)
         call_fail(call, PFO_MEMORY_ERROR, "out of memory for its output %s.",
                   parameter_at(call, index)->name);
-    else if (source)
-        memcpy(copy, source, bytes + 1);
-    else
+    else if (value->kind == PFO_KIND_STR_LIST)
+        copy_strs(call, index, copy);
+    else if (value->kind == PFO_KIND_ARRAY_LIST)
         for (int64_t i = 0; i < value->count; i++)
             ((DLTensor **)copy)[i] = tensor_of(items_of(value)[i]);
+    else if (bytes || is_text(value))
+        memcpy(copy, source, bytes + is_text(value));
     return copy;
 }
 
@@ -122,6 +156,9 @@ static void hand_over(Call *call, int index, void *place, void *copy) {
     case PFO_KIND_ARRAY_LIST:
         if (copy) *(PfoTensors *)place = (PfoTensors){copy, value->count};
         break;
+    case PFO_KIND_INT_LIST: *(PfoInts *)place = (PfoInts){copy, value->count}; break;
+    case PFO_KIND_FLOAT_LIST: *(PfoFloats *)place = (PfoFloats){copy, value->count}; break;
+    case PFO_KIND_STR_LIST: *(PfoStrings *)place = (PfoStrings){copy, value->count}; break;
     case PFO_KIND_STR:
     case PFO_KIND_BYTES:
         call_text(call, index, &length);

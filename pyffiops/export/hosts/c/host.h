@@ -7,6 +7,11 @@
 #define PFO_NO_DLPACK_HEADER
 #include "types.h"
 
+/* The place of `k: int | int32[B]`. One of the two is NULL. */
+typedef struct ArrayOrNumber {
+    void *array, *number;
+} ArrayOrNumber;
+
 /* Each of `places` points to a parameter's value or to an output's place, or is NULL for None. An
  * array, an object and a str are given by their own pointers. Returns a PfoStatus. */
 int call_from_c(const Plan *plan, void *const *places, const DLDevice *device, void *stream);
