@@ -176,4 +176,6 @@ def test_signatures_refuse_what_kernels_could_not_do(call):
 
 
 def test_generated_calls_find_no_fault(call):
-    assert check(call.library, devices=[call.device], calls=14).passed == call.library.__all__
+    reference = {name: getattr(np, name) for name in ("add", "multiply", "sum", "argmax", "matmul")}
+    report = check(call.library, devices=[call.device], calls=14, reference=reference)
+    assert (report.passed, set(report.compared)) == (call.library.__all__, set(reference))

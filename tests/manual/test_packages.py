@@ -27,6 +27,11 @@ def test_checking(shell):
     shell.follow(ROOT / "docs" / "checking.md")
 
 
+def test_debugging(shell):
+    pytest.importorskip("torch")
+    shell.follow(ROOT / "docs" / "debugging.md")
+
+
 def test_the_cmake_example(shell):
     if not shutil.which("cmake"):
         pytest.skip("needs cmake")

@@ -1,88 +1,80 @@
 // Two-dimensional convolution, and its gradient.
 
+template <class T> using Images = pfo::View<T, 4>;
+
 namespace {
+// The indices of the element that comes at position `i` in some images.
 struct Place {
     int64_t item, channel, row, column;
-};
 
-// The shape of a four-axis array, in a form that a GPU can take.
-struct Grid {
-    int64_t items, channels, rows, columns;
-
-    template <class T>
-    explicit Grid(pfo::Array<T> a)
-        : items(a.dim(0)), channels(a.dim(1)), rows(a.dim(2)), columns(a.dim(3)) {}
-
-    ON_DEVICE Place place(int64_t i) const {
-        int64_t plane = i / columns / rows;
-        return {plane / channels, plane % channels, i / columns % rows, i % columns};
-    }
-    ON_DEVICE int64_t operator()(int64_t item, int64_t channel, int64_t row, int64_t column) const {
-        return ((item * channels + channel) * rows + row) * columns + column;
-    }
-    ON_DEVICE bool has(int64_t row, int64_t column) const {
-        return 0 <= row && row < rows && 0 <= column && column < columns;
+    template <class T> ON_DEVICE Place(Images<T> images, int64_t i) {
+        column = i % images.dim(3), i /= images.dim(3);
+        row = i % images.dim(2), i /= images.dim(2);
+        channel = i % images.dim(1), item = i / images.dim(1);
     }
 };
 } // namespace
 
+template <class T> static ON_DEVICE bool has(Images<T> images, int64_t row, int64_t column) {
+    return 0 <= row && row < images.dim(2) && 0 <= column && column < images.dim(3);
+}
+
 template <class T>
-static void conv2d(pfo::Context context, In<T> x, In<T> weight, std::optional<In<T>> bias,
-                   int64_t stride, int64_t padding, Out<T> y) {
-    Grid in(x), filter(weight), out(y);
+static void conv2d(pfo::Context context, Images<const T> x, Images<const T> weight,
+                   std::optional<In<T>> bias, int64_t stride, int64_t padding, Images<T> y) {
     const T *offsets = bias ? bias->data() : nullptr;
     for_each(context, y.size(), [=] ON_DEVICE(int64_t i) {
-        Place p = out.place(i);
+        Place p(y, i);
         double total = offsets ? offsets[p.channel] : 0;
-        for (int64_t u = 0; u < filter.rows; ++u)
-            for (int64_t v = 0; v < filter.columns; ++v) {
+        for (int64_t u = 0; u < weight.dim(2); ++u)
+            for (int64_t v = 0; v < weight.dim(3); ++v) {
                 int64_t row = p.row * stride - padding + u,
                         column = p.column * stride - padding + v;
-                if (!in.has(row, column)) continue;
-                for (int64_t c = 0; c < in.channels; ++c)
-                    total +=
-                        double(x[in(p.item, c, row, column)]) * weight[filter(p.channel, c, u, v)];
+                if (!has(x, row, column)) continue;
+                for (int64_t c = 0; c < x.dim(1); ++c)
+                    total += double(x(p.item, c, row, column)) * weight(p.channel, c, u, v);
             }
-        y[i] = T(total);
+        y(p.item, p.channel, p.row, p.column) = T(total);
     });
 }
 KERNELS(conv2d);
 
 template <class T>
-static void conv2d_backward(pfo::Context context, In<T> d_y, In<T> x, In<T> weight, int64_t stride,
-                            int64_t padding, Out<T> d_x, Out<T> d_weight, Out<T> d_bias) {
-    Grid in(x), filter(weight), out(d_y);
+static void conv2d_backward(pfo::Context context, Images<const T> d_y, Images<const T> x,
+                            Images<const T> weight, int64_t stride, int64_t padding, Out<T> d_x,
+                            Out<T> d_weight, Out<T> d_bias) {
     for_each(context, d_x.size(), [=] ON_DEVICE(int64_t i) {
-        Place p = in.place(i);
+        Place p(x, i);
         double total = 0;
-        for (int64_t u = 0; u < filter.rows; ++u)
-            for (int64_t v = 0; v < filter.columns; ++v) {
+        for (int64_t u = 0; u < weight.dim(2); ++u)
+            for (int64_t v = 0; v < weight.dim(3); ++v) {
                 int64_t row = p.row + padding - u, column = p.column + padding - v;
-                if (row % stride || column % stride || !out.has(row / stride, column / stride))
+                if (row % stride || column % stride || !has(d_y, row / stride, column / stride))
                     continue;
-                for (int64_t o = 0; o < out.channels; ++o)
-                    total += double(d_y[out(p.item, o, row / stride, column / stride)]) *
-                             weight[filter(o, p.channel, u, v)];
+                for (int64_t o = 0; o < d_y.dim(1); ++o)
+                    total += double(d_y(p.item, o, row / stride, column / stride)) *
+                             weight(o, p.channel, u, v);
             }
         d_x[i] = T(total);
     });
     for_each(context, d_weight.size(), [=] ON_DEVICE(int64_t i) {
-        Place p = filter.place(i);
+        Place p(weight, i);
         double total = 0;
-        for (int64_t u = 0; u < out.rows; ++u)
-            for (int64_t v = 0; v < out.columns; ++v) {
+        for (int64_t u = 0; u < d_y.dim(2); ++u)
+            for (int64_t v = 0; v < d_y.dim(3); ++v) {
                 int64_t row = u * stride - padding + p.row,
                         column = v * stride - padding + p.column;
-                if (!in.has(row, column)) continue;
-                for (int64_t n = 0; n < in.items; ++n)
-                    total += double(d_y[out(n, p.item, u, v)]) * x[in(n, p.channel, row, column)];
+                if (!has(x, row, column)) continue;
+                for (int64_t n = 0; n < x.dim(0); ++n)
+                    total += double(d_y(n, p.item, u, v)) * x(n, p.channel, row, column);
             }
         d_weight[i] = T(total);
     });
     for_each(context, d_bias.size(), [=] ON_DEVICE(int64_t o) {
         double total = 0;
-        for (int64_t n = 0; n < out.items; ++n)
-            for (int64_t j = 0; j < out.rows * out.columns; ++j) total += d_y[out(n, o, 0, 0) + j];
+        for (int64_t n = 0; n < d_y.dim(0); ++n)
+            for (int64_t u = 0; u < d_y.dim(2); ++u)
+                for (int64_t v = 0; v < d_y.dim(3); ++v) total += d_y(n, o, u, v);
         d_bias[o] = T(total);
     });
 }

@@ -55,7 +55,7 @@ static void accumulate(Array<const T> d_y, optional<Array<T>> gradient, Spread s
     if (!gradient) return;
     std::vector<double> sums(gradient->size());
     for (int64_t i = 0; i < d_y.size(); ++i) spread(sums.data(), i, double(d_y[i]));
-    std::copy(sums.begin(), sums.end(), gradient->data());
+    std::copy(sums.begin(), sums.end(), gradient->begin());
 }
 
 template <class T>

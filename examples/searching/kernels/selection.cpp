@@ -22,7 +22,7 @@ PFO_OP(nms,
 template <class T>
 static void nms(Array<const T> boxes, Array<const T> scores, double threshold,
                 Dynamic<int64_t> keep) {
-    if (std::any_of(scores.data(), scores.data() + scores.size(), [](T x) { return x != x; }))
+    if (std::any_of(scores.begin(), scores.end(), [](T x) { return x != x; }))
         throw std::invalid_argument("a score is NaN");
     std::vector<int64_t> kept;
     for (int64_t i :
@@ -32,7 +32,7 @@ static void nms(Array<const T> boxes, Array<const T> scores, double threshold,
         };
         if (std::none_of(kept.begin(), kept.end(), overlaps)) kept.push_back(i);
     }
-    std::copy(kept.begin(), kept.end(), keep.allocate({int64_t(kept.size())}).data());
+    std::copy(kept.begin(), kept.end(), keep.allocate({int64_t(kept.size())}).begin());
 }
 PFO_KERNELS(nms, cpu, nms<float>, nms<double>);
 
