@@ -127,13 +127,11 @@ def _main(plugin: str, path: str) -> None:
     import numpy as np
 
     from pyffiops.arrays.device_array import to_device
-    from pyffiops.core import lib
     from pyffiops.errors import KernelError
     from pyffiops.loading.registry import register
     from pyffiops.testing.running import Runner
 
     library, probe = register(plugin), to_device(np.zeros(1, np.uint8))
-    lib.pfo_guard_scratch(-1)
     with open(path, "rb") as file:
         calls = pickle.load(file)
     for number, case in enumerate(calls):

@@ -99,6 +99,11 @@ def _by_name(returned: Any, names: list[str]) -> Mapping[str, Any]:
     return dict(zip(names, returned, strict=True))
 
 
+def _is_round(values: Array) -> bool:
+    """Return whether wide floats use only a few of their bits."""
+    return values.itemsize > 2 and not (np.frexp(abs(widen(values)))[0] * 2**12 % 1 > 0).any()
+
+
 class _Comparison:
     """Each further way to explain a difference is tried only if those before it leave one."""
 
@@ -118,8 +123,11 @@ class _Comparison:
         expected = precise[label]
         excess = np.where(is_wrong, self._excess(found, expected), 0)
         moved = self._moved(inputs, label)
+        # Round numbers were chosen to be ties or edges, so a jump there is not chance.
+        are_round = all(map(_is_round, self.floats.values()))
+        most = np.minimum(1e-3 * (1 + abs(widen(expected.ravel()))), 0.5) if are_round else np.inf
         while (excess > 0).any() and (other := next(moved, None)) is not None:
-            excess = np.where(excess <= distance(expected, other), 0, excess)
+            excess = np.where(excess <= np.minimum(distance(expected, other), most), 0, excess)
         if (wrong := np.flatnonzero(excess > 0)).size:
             at = int(wrong[0])
             raise FaultError(

@@ -90,9 +90,11 @@ class Printer:
 
     def progress(self, step: str, detail: str = "") -> None:
         """A terminal has one line that changes. A log gets a line for each step."""
-        if self._is_on and sys.stderr.isatty():
+        if not self._is_on:
+            return
+        if sys.stderr.isatty():
             print(f"\r\033[K{printable(f'{step} {detail}')[:79]}", end="", file=sys.stderr)
-        elif self._is_on and step != self._status:
+        elif step != self._status:
             print(printable(step), file=sys.stderr)
         self._status = step
         sys.stderr.flush()

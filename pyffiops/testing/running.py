@@ -42,6 +42,7 @@ class Poison(NamedTuple):
 # Around inputs: NaN, then a huge number. They differ from the outputs', so a stray copy shows.
 FIRST, SECOND = Poison(0xFF, 0xA5, 0xFF), Poison(0x5A, 0x3C, 0x00)
 DENSE = Layout()
+_NO_GUARDS, _USUAL_GUARDS = -1, -2
 
 
 class Runner:
@@ -96,12 +97,13 @@ class Runner:
             guard = poison.outputs if label in self.outputs else poison.inputs
             place = "cpu" if self.types[label].host else device
             placed[label] = Guarded(values, index, place, self._layout(label, layout), guard)
-        lib.pfo_guard_scratch(-1 if asan.runtime() else poison.scratch)
+        lib.pfo_guard_scratch(_NO_GUARDS if asan.runtime() else poison.scratch)
         try:
             for each in placed.values():
                 each.set_poison(True)
             results = self._call({label: each.array for label, each in placed.items()}, device)
         finally:
+            lib.pfo_guard_scratch(_USUAL_GUARDS)
             for each in placed.values():
                 each.set_poison(False)
         for label, each in placed.items():
@@ -124,6 +126,7 @@ class Runner:
             label: values if self.types[label].host else self._uploaded(label, values)
             for label, values in self.inputs.items()
         }
+        lib.pfo_guard_scratch(_NO_GUARDS)
         self.op(**self.arguments(arrays), **self._like(device))
 
     def _uploaded(self, label: str, values: Array) -> Any:

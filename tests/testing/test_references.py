@@ -23,9 +23,9 @@ def ops():
     return pyffiops.load("referenced", [Path(__file__).with_name("referenced.cpp")])
 
 
-def compare(op, reference, dtype=None, seed=1, tolerance=0.0, **arguments):
+def compare(op, reference, dtype=None, seed=1, tolerance=0.0, example=b"", **arguments):
     """Compare one call in this process. Return the fault, or whether any number was compared."""
-    case = Case(op.__name__, "cpu", {"T": dtype} if dtype else {}, arguments, seed)
+    case = Case(op.__name__, "cpu", {"T": dtype} if dtype else {}, arguments, seed, example=example)
     runner = Runner(
         op, case._replace(reference=pack(reference), tolerance=tolerance), lambda _: None
     )
@@ -33,8 +33,6 @@ def compare(op, reference, dtype=None, seed=1, tolerance=0.0, **arguments):
         return references.check(runner, runner.run())
     except FaultError as error:
         return ": ".join(error.fault)
-    finally:
-        pyffiops.core.lib.pfo_guard_scratch(-2)
 
 
 def scaled(x, factor, error):
@@ -66,6 +64,28 @@ def test_a_small_error_is_found_unless_it_is_allowed(ops, dtype, error):
 def test_tiny_results_are_judged_by_their_own_size(ops):
     call = {"x": (5,), "factor": 1e-20, "error": 0.01}
     assert "5 of 5 elements differ" in compare(ops.scale, scaled, "float32", **call)
+
+
+def test_ties_in_an_example_are_not_put_down_to_rounding(ops):
+    def last_largest(x):
+        return *softmax(x)[:2], x.size - 1 - x[::-1].argmax()
+
+    tied = pack(lambda: {"x": np.array([1, 2.5, 2.5])})
+    assert compare(ops.softmax, softmax, "float32", example=tied) is True
+    assert "largest is 1, but" in compare(ops.softmax, last_largest, "float32", example=tied)
+
+
+def test_lists_text_and_numbers_in_place_of_arrays(forms):
+    assert compare(forms.times, np.multiply, s=2.0, x=(3,)) is True
+    assert compare(forms.times, np.multiply, s=(3,), x=(3,)) is True
+    right = forms.runs
+    assert compare(right, lambda x: right(x), x=(9,)) is True
+    for field in right(np.ones(1, "float32"))._fields:
+
+        def shortened(x, field=field):
+            return {**right(x)._asdict(), field: getattr(right(x), field)[:-1]}
+
+        assert compare(right, shortened, x=(9,)).startswith("wrong result")
 
 
 def test_a_sum_kept_in_a_narrow_float_is_wrong(ops):

@@ -105,8 +105,11 @@ struct Origin {
     template <class T> PFO_HOST_DEVICE T *spare() const { return nullptr; }
 
     // Ending only this thread keeps the GPU usable. A trap spoils it for the whole process.
-    __attribute__((noinline)) PFO_HOST_DEVICE void report(uint32_t kind, Located at, int axis,
-                                                          int64_t low, int64_t high) const {
+#ifdef __CUDA_ARCH__
+    __noinline__
+#endif
+        PFO_HOST_DEVICE void report(uint32_t kind, Located at, int axis, int64_t low,
+                                    int64_t high) const {
 #ifdef __CUDA_ARCH__
         if (record && atomicCAS(&record->kind, 0u, kind) == 0) {
             record->value = value, record->axis = axis, record->line = at.line;

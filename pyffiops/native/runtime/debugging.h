@@ -13,7 +13,8 @@ int report_bad_index(const PfoCall *call, const PfoBadIndex *bad);
 void *kernel_scratch(Invocation *invocation, size_t bytes);
 
 /* Given a byte, fills and surrounds the scratch memory of every kernel with it. A sanitizer must
- * see the memory's true bounds, so -1 turns guards off even in debug builds. */
+ * see the memory's true bounds, so -1 turns guards off even in debug builds. With -2, as at
+ * first, only those have guards. */
 void pfo_guard_scratch(int fill);
 
 #endif
