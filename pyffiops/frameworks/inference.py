@@ -144,6 +144,11 @@ def output_layouts(
     layouts: Values = {}
     outputs = op.description.signature.outputs
     for output, shape, given in zip(outputs, shapes, out or [None] * len(outputs), strict=True):
+        if op.description.signature.is_open_list(output):
+            raise TypeError(
+                f"{op.full_name}(): only its kernel knows the length of {output.name}, so the call "
+                "cannot be traced or put off. Call it on arrays whose values are at hand."
+            )
         if output.kind in SCALAR_DTYPES:
             layouts[output.name] = Layout(SCALAR_DTYPES[output.kind], ())
         elif not output.array or shape is None or given is False:

@@ -68,7 +68,7 @@ class Kernels:
         self._arrays = {
             key
             for index, p in enumerate(self.signature.parameters)
-            if p.array
+            if p.array and not p.number
             for key in (index, schema.identifier(p.name))
         }
 

@@ -169,3 +169,17 @@ def test_a_list_of_any_length_leaves_the_graph(forms):
     assert ([part.tolist() for part in parts], starts) == ([[1], [2, 3]], [0, 2])
     with pytest.raises(TypeError, match="operators cannot hold"):
         exported(forms.runs, x)
+
+
+def test_inductor_and_its_caches_follow_floats_and_strides(forms):
+    def function(s, x, volume):
+        return forms.times(s, x), forms.zoom(x, s), forms.negate(volume)
+
+    volume = numbers(2, 3, 4).permute(2, 0, 1)
+    for first in (1.5, 2.5):  # the second round starts from what the first left on disk
+        torch.compiler.reset()
+        run = torch.compile(function, dynamic=True)
+        for s in (first, first + 2):
+            found = run(s, numbers(3), volume)
+            same(found, (s * numbers(3), numbers(round(3 * s)) - 1, -volume))
+            assert found[2].stride() == volume.stride()
