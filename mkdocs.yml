@@ -54,6 +54,7 @@ nav:
       - arrays.md
       - torch.md
       - frameworks.md
+      - sharding.md
       - paddle.md
       - numba.md
       - devices.md

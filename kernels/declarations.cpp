@@ -39,6 +39,13 @@ PFO_BATCHED(dequantize, S);
 PFO_BATCHED(quantize_rows, B);
 PFO_BATCHED(dequantize_rows, B);
 
+// quantize_rows, weight_norm and the products are not capturable: they may use scratch memory.
+PFO_CAPTURABLE(quantize);
+PFO_CAPTURABLE(dequantize);
+PFO_CAPTURABLE(quantize_per_channel);
+PFO_CAPTURABLE(dequantize_per_channel);
+PFO_CAPTURABLE(dequantize_rows);
+
 // Fake quantization
 
 #define TENSOR_LEVELS "scale: float, zero_point: int = 0, qmin: int = -128, qmax: int = 127"
@@ -55,6 +62,8 @@ PFO_GRAD(fake_quantize, fake_quantize_backward);
 PFO_STRAIGHT_THROUGH(fake_quantize);
 PFO_BATCHED(fake_quantize, S);
 PFO_BATCHED(fake_quantize_backward, S);
+PFO_CAPTURABLE(fake_quantize);
+PFO_CAPTURABLE(fake_quantize_backward);
 
 PFO_OP(fake_quantize_per_channel, "(x: F[*S], " CHANNEL_LEVELS ") -> (y: F[*S]) where C == S[axis]",
        "Round x to the levels qmin to qmax, as torch.fake_quantize_per_channel_affine does.\n\n"
@@ -64,6 +73,8 @@ PFO_OP(fake_quantize_per_channel_backward,
        "The gradient of fake_quantize_per_channel.");
 PFO_GRAD(fake_quantize_per_channel, fake_quantize_per_channel_backward);
 PFO_STRAIGHT_THROUGH(fake_quantize_per_channel);
+PFO_CAPTURABLE(fake_quantize_per_channel);
+PFO_CAPTURABLE(fake_quantize_per_channel_backward);
 
 // GGUF blocks
 
@@ -72,10 +83,12 @@ PFO_STRAIGHT_THROUGH(fake_quantize_per_channel);
            "(blocks: uint8[*B, " #bytes "*G], *, dtype: type[F] = float32) -> (x: F[*B, " #values  \
            "*G])",                                                                                 \
            "Decode GGUF " #name " blocks: " #values " values from each " #bytes " bytes.");        \
+    PFO_CAPTURABLE(dequantize_##name);                                                             \
     PFO_BATCHED(dequantize_##name, B)
 #define GGUF_CODEC(name, bytes)                                                                    \
     PFO_OP(quantize_##name, "(x: F[*B, 32*G]) -> (blocks: uint8[*B, " #bytes "*G])",               \
            "Encode the last axis as GGUF " #name " blocks: " #bytes " bytes for each 32 values."); \
+    PFO_CAPTURABLE(quantize_##name);                                                               \
     PFO_BATCHED(quantize_##name, B);                                                               \
     GGUF_DECODER(name, 32, bytes)
 
@@ -99,6 +112,7 @@ GGUF_DECODER(iq4_xs, 256, 136);
            ") -> (blocks: uint8[*B, " #bytes "*G])",                                               \
            "Encode the last axis as GGUF " #name " blocks, searching for the least error.\n\n"     \
            "importance weighs each column's squared error.");                                      \
+    PFO_CAPTURABLE(op);                                                                            \
     PFO_BATCHED(op, B)
 
 GGUF_SEARCH(quantize_q4_k, q4_k, 256, 144, " | None = None");
@@ -134,6 +148,11 @@ PFO_OP(dequantize_absmax,
        "(codes: uint8[A], nested_absmax: float32[N], offset: float) -> (absmax: float32[A]) where "
        "N == cdiv(A, 256)",
        "Decode a double-quantized absmax, for dequantize_nf4 and linear_nf4.");
+
+PFO_CAPTURABLE(quantize_nf4);
+PFO_CAPTURABLE(dequantize_nf4);
+PFO_CAPTURABLE(quantize_absmax);
+PFO_CAPTURABLE(dequantize_absmax);
 
 // Products with quantized weights
 
@@ -209,6 +228,7 @@ PRODUCT_TRAITS(linear_fp8);
 PFO_OP(unscale_, "(grads: list[Mut[F[...]]], inv_scale: float32[1], found_inf: Mut[float32[1]])",
        "Multiply every gradient by inv_scale in place, and set found_inf to 1 if any was not "
        "finite.");
+PFO_CAPTURABLE(unscale_);
 
 PFO_OP(weight_norm, "(v: F[N, *S], g: F[N]) -> (w: F[N, *S], norms: float32[N])",
        "Return w = g * v / norm(v) for each slice of axis 0, and the norms.");
@@ -216,6 +236,8 @@ PFO_OP(weight_norm_backward,
        "(d_w: F[N, *S], v: F[N, *S], g: F[N], norms: float32[N]) -> (d_v: F[N, *S], d_g: F[N])",
        "The gradient of weight_norm.");
 PFO_GRAD(weight_norm, weight_norm_backward);
+PFO_BATCH_AXIS(weight_norm, N);
+PFO_BATCH_AXIS(weight_norm_backward, N);
 
 // Recurrent cells
 
@@ -232,6 +254,9 @@ PFO_OP(lstm_cell_backward,
 PFO_GRAD(lstm_cell, lstm_cell_backward);
 PFO_STRAIGHT_THROUGH(lstm_cell);
 PFO_AUTOCAST(lstm_cell, mixed);
+PFO_BATCH_AXIS(lstm_cell, B);
+PFO_CAPTURABLE(lstm_cell);
+PFO_CAPTURABLE(lstm_cell_backward);
 
 PFO_OP(gru_cell,
        "(xg: T[B, 3*H], hg: T[B, 3*H], h: T[B, H], bias_x: T[3*H] | None = None, "
@@ -243,3 +268,6 @@ PFO_OP(gru_cell_backward,
        "The gradient of gru_cell.");
 PFO_GRAD(gru_cell, gru_cell_backward);
 PFO_AUTOCAST(gru_cell, mixed);
+PFO_BATCH_AXIS(gru_cell, B);
+PFO_CAPTURABLE(gru_cell);
+PFO_CAPTURABLE(gru_cell_backward);

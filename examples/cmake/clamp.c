@@ -3,6 +3,7 @@
 PFO_PLUGIN(clamp, "1.0");
 PFO_OP(clamp, "(x: float32[*S], low: float = 0.0, high: float = 1.0) -> (y: float32[*S])",
        "Limit x to the range from low to high.");
+PFO_BATCHED(clamp, S);
 
 static int clamp(const PfoCall *call) {
     const float *x = pfo_data(call, 0);

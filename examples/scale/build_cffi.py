@@ -9,5 +9,7 @@ plugin.op(
     "Return s * x.",
     cpu="scale_cpu(x, y, prod(S), s)",
     cuda="launch_scale(x, y, prod(S), s, stream)",
+    batched="S",
+    capturable=True,
 )
 ffibuilder = plugin.ffibuilder()

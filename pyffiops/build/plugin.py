@@ -114,7 +114,7 @@ class Plugin:
                 the renames, as in `("scatter", "src=d_y, d_x=result")`.
             jvp: The same for its tangent op, which gives it forward-mode differentiation.
             error: The name of a C function that turns a status into a message.
-            batched: The variadic axes along which items are independent, as for `PFO_BATCHED`.
+            batched: The name of the axis, or variadic axes, along which items are independent.
             capturable: Whether XLA may replay its GPU calls from a graph, as for `PFO_CAPTURABLE`.
         """
         calls = {"cpu": cpu, "cuda": cuda, "rocm": rocm, "each": each}

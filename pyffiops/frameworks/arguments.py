@@ -248,7 +248,10 @@ def read_skipped(op: Op, out: Any, reason: str) -> tuple[Any, ...] | None:
     outputs = op.description.signature.outputs
     items = tuple(out) if len(outputs) > 1 and isinstance(out, (tuple, list)) else (out,)
     if any(item is not None and item is not False for item in items):
-        raise ValueError(f"{reason}, and nothing can be written to out=. Use the op's result.")
+        raise ValueError(
+            f"{op.full_name}(): out is written in place, but {reason}. Use the op's result, and "
+            "leave out out=."
+        )
     if len(items) != len(outputs):
         raise ValueError(f"{op.full_name}(): out must have {len(outputs)} items, not {len(items)}.")
     for output, item in zip(outputs, items, strict=True):

@@ -1,6 +1,7 @@
 """Works out along which axes a call may be split, to run on each shard or chunk by itself.
 
-Only an elementwise op and `PFO_BATCHED` promise that. Any other call has no batch axes.
+Only an elementwise op, `PFO_BATCHED` and `PFO_BATCH_AXIS` promise that. Any other call has no batch
+axes.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ class Split(NamedTuple):
     sizes: tuple[Any, ...]
     axes: dict[Place, Axes]
     """For each input and output that is present."""
+    names: tuple[str, ...] = ()
+    """What the signature calls the size of the batch, if that is a single axis."""
 
 
 class Checked(NamedTuple):
@@ -61,9 +64,8 @@ def check(
     sizes, outputs = _infer(op, values, devices, out, bind)
     arrays = dict(layouts(op, values, outputs))
     split = None if with_gradient and not _passes_on_always(op) else _declared(op, sizes, arrays)
-    if split is None or not _holds_for_parts(op, values, outputs, split, devices, bind):
-        split = _whole(arrays)
-    return Checked(outputs, split)
+    split = split and _verified(op, values, outputs, split, devices, bind)
+    return Checked(outputs, split or _whole(arrays))
 
 
 def of_derivative(
@@ -78,7 +80,7 @@ def of_derivative(
     _, outputs = _infer(op, values, devices, out, inference.bind_sizes)
     arrays = dict(layouts(op, values, outputs))
     whole = _whole(arrays)
-    sizes, known = check(source.op, source.values, devices).split
+    sizes, known, _ = check(source.op, source.values, devices).split
     axes = {
         place: known.get(Place(source.names.get(place.name, ""), place.item), none)
         for place, none in whole.axes.items()
@@ -87,30 +89,30 @@ def of_derivative(
         shape, own = tuple(layout.shape), axes[place]
         if len(own) != len(shape) or resized(shape, own, sizes) != shape:
             return whole
-    split = Split(sizes, axes)
-    holds = _holds_for_parts(op, values, outputs, split, devices, inference.bind_sizes)
-    return split if holds else whole
-
-
-def shapes_from(op: Op) -> dict[str, str]:
-    """Return the `Source.names` of an op's gradient op."""
-    names = [slot.name for slot in op.description.signature.slots]
-    return {f"d_{name}": name for name in names} | {name: name for name in names}
+    return (
+        _verified(op, values, outputs, Split(sizes, axes), devices, inference.bind_sizes) or whole
+    )
 
 
 def _passes_on(op: Op, derivative: Op) -> bool:
     """Whether the derivative of an op that may be split may be split too.
 
-    A true derivative's items are as independent as the op's. One that is made up need not be.
+    A true derivative's items are as independent as the op's. One that is made up need not be,
+    and `PFO_BATCHED` once promised nothing about it.
     """
     if may_split(derivative) or not _is_repeatable(derivative):
         return may_split(derivative)
     others = op.library.__description__.ops.values()
-    return "straight_through" not in op.description.traits or any(
-        other.gradient == derivative.__name__
-        and other.batched
-        and "straight_through" not in other.traits
-        for other in others
+    is_true = "straight_through" not in op.description.traits
+    return (
+        is_true
+        or op.description.batch_axis is not None
+        or any(
+            other.gradient == derivative.__name__
+            and other.batched
+            and "straight_through" not in other.traits
+            for other in others
+        )
     )
 
 
@@ -134,8 +136,9 @@ def layouts(op: Op, values: Values, outputs: Values) -> Iterator[tuple[Place, La
 
 
 def may_split(op: Op) -> bool:
-    is_declared = op.description.is_elementwise or op.description.batched is not None
-    return is_declared and _is_repeatable(op)
+    description = op.description
+    is_declared = description.is_elementwise or description.batched or description.batch_axis
+    return bool(is_declared) and _is_repeatable(op)
 
 
 def _is_repeatable(op: Op) -> bool:
@@ -147,19 +150,20 @@ def _is_repeatable(op: Op) -> bool:
     return is_sized and not (is_random or has_state)
 
 
-def _holds_for_parts(
+def _verified(
     op: Op, values: Values, outputs: Values, split: Split, devices: Sequence[str], bind: Binder
-) -> bool:
-    """Whether a part is a valid call that differs from the whole in its batch axes alone.
+) -> Split | None:
+    """Return the split, if a part is a valid call that differs from the whole in its batch alone.
 
     A condition, a shape function or the presence of an output may depend on their sizes.
     """
     signature = op.description.signature
     written = arguments.arrays(filter(arguments.is_mutable, signature.parameters), values)
     if any(not _has_every_axis(split, place) for place, _ in written):
-        return False
+        return None
     out = tuple(False if it is None else None for it in outputs.values())
     named = bind(op, values).axis_sizes()
+    names: set[str] = set()
     for size in (0, 1, 2) if signature.conditions else (1,):
         wanted = {
             place: Layout(it.dtype, resized(it.shape, split.axes[place], [size] * len(split.sizes)))
@@ -170,10 +174,18 @@ def _holds_for_parts(
         try:
             sizes, found = _infer(op, part, devices, out, bind)
         except ValueError:
-            return False
-        if dict(layouts(op, part, found)) != wanted or sizes.axis_sizes() != named:
-            return False
-    return True
+            return None
+        if dict(layouts(op, part, found)) != wanted:
+            return None
+        for name, now in sizes.axis_sizes().items() - named.items():
+            if (
+                now != size
+                or len(split.sizes) != 1
+                or named.get(name, split.sizes[0]) != split.sizes[0]
+            ):
+                return None
+            names.add(name)
+    return split._replace(names=tuple(sorted(names)))
 
 
 def _has_every_axis(split: Split, place: Place) -> bool:
@@ -221,7 +233,7 @@ def _broadcast(arrays: Mapping[Place, Layout]) -> Split:
 
 
 def _batched(op: Op, sizes: Bindings, arrays: Mapping[Place, Layout]) -> Split | None:
-    signature, run = op.description.signature, op.description.batched
+    signature, run = op.description.signature, op.description.batched or op.description.batch_axis
     if run in dict(signature.item_runs):  # each item of a list has a batch of its own
         return None
     declared = {slot.name: slot.array.axes for slot in signature.slots if slot.array}
@@ -234,6 +246,6 @@ def _batched(op: Op, sizes: Bindings, arrays: Mapping[Place, Layout]) -> Split |
         if starts:
             *before, own = declared[place.name][: starts[0] + 1]
             start = sum(len(sizes.evaluate(it, place.item)) if it.is_run else 1 for it in before)
-            batch = sizes.evaluate(own)
+            batch = sizes.evaluate(own) if own.is_run else (sizes.evaluate(own),)
             axes[place] = (*found[:start], *range(len(batch)), *found[start + len(batch) :])
     return None if batch is None else Split(batch, axes)

@@ -68,6 +68,10 @@
  * then makes one call, and a sharded or chunked array is computed piece by piece. */
 #define PFO_BATCHED(op, run) PFO_DECLARE_(1, PFO_RECORD_TRAIT, #op "\0batched=" #run)
 
+/* Says that items along one named axis are independent, in the op and in its derivatives. A sharded
+ * or chunked array is then computed piece by piece. */
+#define PFO_BATCH_AXIS(op, axis) PFO_DECLARE_(1, PFO_RECORD_TRAIT, #op "\0batch_axis=" #axis)
+
 /* Says that the op's GPU kernels do nothing but queue work on their stream, which depends only on
  * the call's arguments. XLA may then record a call in a CUDA graph and replay it. Such a kernel
  * must not wait for the GPU, allocate, use pfo_scratch, or read or change any state on the host. */

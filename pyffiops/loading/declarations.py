@@ -22,6 +22,8 @@ def check(op: OpDescription, classes: Collection[str]) -> None:
         _check_counterparts(op.signature, kernel.dtypes)
     _check_autocast(op.autocast)
     _check_batched(op.signature, op.batched)
+    if op.batch_axis is not None:
+        _check_batch_axis(op, op.batch_axis)
 
 
 def _check_autocast(target: str | None) -> None:
@@ -47,6 +49,25 @@ def _check_batched(signature: Signature, run: str | None) -> None:
     for output in signature.outputs:
         if not (output.array and any(axis.value == run for axis in output.array.axes)):
             raise LoadError(f"PFO_BATCHED needs *{run} in every output, as in {output.name}.")
+
+
+def _check_batch_axis(op: OpDescription, name: str) -> None:
+    signature = op.signature
+    if op.batched is not None:
+        raise LoadError("it has both PFO_BATCHED and PFO_BATCH_AXIS. Declare one of them.")
+    uses = [whole for whole in signature.shaping if any(n.value == name for n in whole.leaves())]
+    is_parameter = any(each.name == name for each in signature.parameters)
+    if is_parameter or not any(use.operator == "axis" for use in uses):
+        raise LoadError(
+            f"PFO_BATCH_AXIS names {name}, but no array has the single axis {name}. For variadic "
+            "axes, use PFO_BATCHED."
+        )
+    for use in uses:
+        if use.operator != "axis":
+            raise LoadError(f"PFO_BATCH_AXIS needs {name} to stand alone, but it is in {use.text}.")
+    for output in signature.outputs:
+        if not (output.array and any(axis.value == name for axis in output.array.axes)):
+            raise LoadError(f"PFO_BATCH_AXIS needs {name} in every output, as in {output.name}.")
 
 
 def _check_classes(signature: Signature, classes: Collection[str]) -> None:

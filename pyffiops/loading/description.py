@@ -84,7 +84,9 @@ class OpDescription:
 
     @property
     def help_text(self) -> str:
-        return "\n\n".join(filter(None, (self.doc, self.declaration, self.refusal)))
+        axes = self.traits and (f"*{self.batched}" if self.batched else self.batch_axis)
+        batch = f"It may be split along {axes}, between devices or chunks." if axes else None
+        return "\n\n".join(filter(None, (self.doc, self.declaration, batch, self.refusal)))
 
     @cached_property
     def is_elementwise(self) -> bool:
@@ -135,6 +137,11 @@ class OpDescription:
     def batched(self) -> str | None:
         """The run of axes along which items are independent, where declared."""
         return self._setting("batched")
+
+    @property
+    def batch_axis(self) -> str | None:
+        """The single axis along which items are independent, where declared."""
+        return self._setting("batch_axis")
 
     def _setting(self, name: str) -> str | None:
         values = [trait.partition("=")[2] for trait in self.traits if trait.startswith(f"{name}=")]

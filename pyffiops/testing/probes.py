@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyffiops.calling.op import Op
-from pyffiops.testing import gradients, references
+from pyffiops.testing import batching, gradients, references
 from pyffiops.testing.cases import Case, Fault, Outcome
 from pyffiops.testing.comparing import Results, bytes_of, disagreement, element, first_changed
 from pyffiops.testing.memory import Layout
@@ -45,6 +45,9 @@ def _probe(runner: Runner, results: Results) -> Outcome:
     if runner.case.device == "cpu":
         _check_fences(runner)
     was_compared = bool(runner.case.reference) and references.check(runner, results)
+    is_batched = description.batched or description.batch_axis
+    if is_batched and runner.case.device == "cpu" and "approximate" not in description.traits:
+        batching.check(runner, results)
     if runner.case.compare and is_repeatable and "approximate" not in description.traits:
         _check_devices(runner, results)
     if description.gradient and is_repeatable and "straight_through" not in description.traits:

@@ -4,5 +4,5 @@ main() {
     install_pyffiops quant
     quietly pip install --no-compile --requirement "$root/tests/requirements.txt"
     cd "$root"
-    pytest --slow -m slow --quiet tests/frameworks/splitting "$@"
+    pytest --slow -m slow --quiet tests/frameworks/splitting tests/manual/test_sharding.py "$@"
 }

@@ -1,4 +1,4 @@
-"""What libquant declares to frameworks: PFO_BATCHED and PFO_AUTOCAST."""
+"""What libquant declares to frameworks: PFO_BATCHED, PFO_AUTOCAST and PFO_CAPTURABLE."""
 
 import numpy as np
 import pytest
@@ -96,3 +96,26 @@ def test_autocast_settles_only_arrays_that_must_agree_and_do_not(library, family
             found = op(*args), op(*mixed), pyffiops.to_torch(op)(*mixed)
         wanted = op(*args), op(*settled), op(*settled)
         torch.testing.assert_close(found, wanted, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.gpu
+def test_each_capturable_op_gives_the_same_bits_in_a_graph_of_xlas(library):
+    jax = pytest.importorskip("jax")
+    ops, described = pyffiops.to_jax(library), library.__description__.ops
+    calls = {call.op: call for call in every_call(4, 256, "float32")}
+    calls = [call for name, call in calls.items() if "capturable" in described[name].traits]
+    assert {"quantize", "quantize_q4_k", "unscale_", "gru_cell_backward"} <= {c.op for c in calls}
+    leaves, tree = jax.tree.flatten([call.args for call in calls])
+    places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, np.ndarray)]
+
+    def everything(arrays):
+        given = (dict(enumerate(leaves)) | dict(zip(places, arrays, strict=True))).values()
+        pairs = zip(calls, tree.unflatten(given), strict=True)
+        return [getattr(ops, call.op)(*args, **call.kwargs) for call, args in pairs]
+
+    replayed = jax.jit(everything)
+    launched = jax.jit(everything, compiler_options={"xla_gpu_enable_command_buffer": ""})
+    for shift in range(4):
+        arrays = [np.roll(leaves[index], shift) for index in places]
+        found, wanted = (jax.tree.leaves(each(arrays)) for each in (replayed, launched))
+        assert [it.tobytes() for it in found] == [it.tobytes() for it in wanted]

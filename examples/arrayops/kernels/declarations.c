@@ -12,6 +12,7 @@ PFO_OP(argmax, "(x: T[*S], axis: int = -1) -> (at: int64[*drop(S, axis)]) where 
        "Return the index of the first largest element along an axis. NaN is the largest.");
 
 PFO_OP(matmul, "(a: T[M, K], b: T[K, N]) -> (c: T[M, N])", "Return a @ b.");
+PFO_BATCH_AXIS(matmul, M);
 
 #define SEEDED "(shape: list[int], seed: int, *, dtype: type[T] = float32) -> (x: T[*shape])"
 PFO_OP(uniform, SEEDED, "Return numbers from [0, 1). A seed gives the same bits on every device.");
@@ -32,6 +33,7 @@ PFO_OP(conv2d_backward,
        "(d_x: T[N, C, H, W], d_weight: T[O, C, KH, KW], d_bias: T[O]) " CONV_LIMITS,
        "The gradient of conv2d.");
 PFO_GRAD(conv2d, conv2d_backward);
+PFO_BATCH_AXIS(conv2d, N);
 
 #define POOL_INPUTS "x: T[*B, H, W], size: int = 2, stride: int = 2"
 #define POOL_RESULT "T[*B, (H - size) // stride + 1, (W - size) // stride + 1]"
@@ -42,6 +44,8 @@ PFO_OP(max_pool2d_backward,
        "(d_y: " POOL_RESULT ", " POOL_INPUTS ") -> (d_x: T[*B, H, W]) " POOL_LIMITS,
        "The gradient of max_pool2d. The first largest element of a window takes all of it.");
 PFO_GRAD(max_pool2d, max_pool2d_backward);
+PFO_BATCHED(max_pool2d, B);
+PFO_BATCHED(max_pool2d_backward, B);
 
 #define NORM_INPUTS                                                                                \
     "x: T[N, C, *S], size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0"
@@ -51,8 +55,21 @@ PFO_OP(local_response_norm_backward,
        "(d_y: T[N, C, *S], " NORM_INPUTS ") -> (d_x: T[N, C, *S]) where size > 0",
        "The gradient of local_response_norm.");
 PFO_GRAD(local_response_norm, local_response_norm_backward);
+PFO_BATCH_AXIS(local_response_norm, N);
 
 PFO_OP(resize_bilinear,
        "(x: T[*B, H, W], height: int, width: int) -> (y: T[*B, height, width]) "
        "where H > 0 and W > 0",
        "Rescale images, as torch.nn.functional.interpolate does with mode='bilinear'.");
+PFO_BATCHED(resize_bilinear, B);
+
+/* The kernels of these only launch. The others use cuBLAS or scratch memory. */
+PFO_CAPTURABLE(sum);
+PFO_CAPTURABLE(argmax);
+PFO_CAPTURABLE(uniform);
+PFO_CAPTURABLE(normal);
+PFO_CAPTURABLE(conv2d);
+PFO_CAPTURABLE(conv2d_backward);
+PFO_CAPTURABLE(max_pool2d);
+PFO_CAPTURABLE(local_response_norm);
+PFO_CAPTURABLE(resize_bilinear);

@@ -104,3 +104,4 @@ static void query(pfo::Context context, const Tree &tree, Array<const T> points,
     });
 }
 PFO_KERNELS(query, cpu, query<float>, query<double>);
+PFO_BATCH_AXIS(query, M);

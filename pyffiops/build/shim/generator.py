@@ -56,7 +56,7 @@ class Shim:
         op = declared_ops.read(name, text, doc, calls, scratch, derivatives, error)
         if name in self.ops:
             raise BuildError(f"op {name} is declared twice.")
-        self.ops[name] = op._replace(traits=declared_ops.traits(batched, capturable))
+        self.ops[name] = op._replace(traits=declared_ops.traits(op.signature, batched, capturable))
 
     def add_class(self, name: str, destroy: str, doc: str) -> None:
         if not all(isinstance(each, str) for each in (name, destroy, doc)):

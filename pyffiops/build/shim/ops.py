@@ -42,12 +42,15 @@ def check_name(name: str, of: str) -> None:
         raise BuildError(f"{name!r} cannot name {of}: use ASCII letters, digits and `_`.")
 
 
-def traits(batched: object, capturable: object) -> tuple[str, ...]:
+def traits(signature: Signature, batched: object, capturable: object) -> tuple[str, ...]:
     if not isinstance(batched, (str, type(None))) or not isinstance(capturable, bool):
         raise TypeError("an op's batched is a string, and its capturable is True or False.")
+    found = ["capturable"] * capturable
     if batched is not None:
         check_name(batched, "batch axes")
-    return (*[f"batched={batched}"] * (batched is not None), *["capturable"] * capturable)
+        is_axis = any((it.operator, it.value) == ("axis", batched) for it in signature.shaping)
+        found.append(f"{'batch_axis' if is_axis else 'batched'}={batched}")
+    return tuple(found)
 
 
 def is_function_name(text: str) -> bool:

@@ -33,7 +33,7 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
     out, stream, like = (kwargs.pop(name, None) for name in CALL_KEYWORDS)
     _refuse_what_cannot_wait(reason, op, stream, like)
     signature = op.description.signature
-    out = arguments.read_skipped(op, out, f"{reason}, so the call is lazy")
+    out = arguments.read_skipped(op, out, "a call on Dask arrays is lazy")
     values = arguments.check_attributes(op, arguments.match(op, args, kwargs))
     values |= {name: _seed(op, name, values[name]) for name in arguments.seeds(signature)}
     given = dict(arguments.arrays(signature.parameters, values))
@@ -77,7 +77,8 @@ def _refuse_what_cannot_wait(reason: str, op: Op, stream: Any, like: Any) -> Non
         if arguments.is_mutable(parameter) or parameter.mutable_object:
             raise ValueError(f"{lazy}, and cannot write {parameter.name}. Call .compute() first.")
     for output in signature.outputs:
-        if not output.array and output.kind not in inference.SCALAR_DTYPES:
+        is_array = output.array or output.kind in inference.SCALAR_DTYPES
+        if not is_array or signature.is_open_list(output):
             raise TypeError(
                 f"{lazy}, but {output.name} is {output.annotation}, which no Dask array can hold. "
                 "Call .compute() first, or use dask.delayed(op)."
@@ -150,7 +151,7 @@ class _Task:
 
     def __dask_tokenize__(self) -> tuple[str, ...]:
         build = self.op.library.__image__.digest
-        return build, self.op.__name__, repr((self.values, self.out)), self.nonce
+        return build, self.op.__name__, repr((self.values, self.inputs, self.out)), self.nonce
 
     def __call__(self, *chunks: Any) -> tuple[Any, ...]:
         parameters = self.op.description.signature.parameters

@@ -27,6 +27,7 @@ then the array's axes.
 from __future__ import annotations
 
 import hashlib
+import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -157,6 +158,21 @@ def decode(question: bytes) -> tuple[int, StoredCall]:
         origin = Origin(reader.text(), reader.text(), reader.text().split())
     results = reader.layouts[len(inputs) :]
     return device, StoredCall(name, slots, results, origin, reader.column_major)
+
+
+def positions_of_sizes(encoded: bytes) -> dict[str, int]:
+    """Return which word holds the size of each name."""
+    reader, positions = _Reader(encoded), {}
+    reader.unread_shapes = itertools.repeat(())
+    _, _, slot_count, _, name_count = (reader.word() for _ in range(5))
+    reader.text()
+    for _ in range(slot_count):
+        reader.slot()
+    for _ in range(name_count):
+        name = reader.text()
+        positions[name] = reader.position // 8
+        reader.word()
+    return positions
 
 
 class _Reader:

@@ -140,14 +140,14 @@ def emit(
     derived = None
     if source and not splitting.may_split(op):
         derived = _in_order(splitting.of_derivative(op, described, devices, out, source), places)
-    own = functools.partial(_own_axes, op, described, out, places)
+    own = functools.partial(_own_batch, op, described, out, places)
     call = primitive.Call(op, encoded, tuple(types), *declared, derived, own)
     return with_arrays(returned, made, primitive.bind(call, operands))
 
 
-def _own_axes(
+def _own_batch(
     op: Op, values: Values, out: Any, places: list[Place], operands: Sequence[Any]
-) -> tuple[splitting.Axes, ...] | None:
+) -> primitive.Batch | None:
     """`vmap` may have given the operands more axes than `values` has."""
     if not splitting.may_split(op):
         return None
@@ -155,5 +155,7 @@ def _own_axes(
     return _in_order(splitting.check(op, values, likely_devices(), out).split, places)
 
 
-def _in_order(split: splitting.Split, places: list[Place]) -> tuple[splitting.Axes, ...] | None:
-    return tuple(split.axes[place] for place in places) if split.sizes else None
+def _in_order(split: splitting.Split, places: list[Place]) -> primitive.Batch | None:
+    if not split.sizes:
+        return None
+    return primitive.Batch(tuple(split.axes[place] for place in places), split.names)

@@ -37,6 +37,8 @@ class Site(NamedTuple):
     aliases: list[tuple[int, int]]
     """Each operand that is written, with its result."""
     is_capturable: bool
+    sizes: list[int]
+    """The words of `call` that hold the size of the batch, for `pfo_axis`."""
 
     @property
     def rank(self) -> int:
@@ -199,10 +201,12 @@ def _program(site: Site, shards: Sequence[Any], count: int, grid: Any) -> str:
         f"operand_index = {operand:d}, operand_tuple_indices = []>"
         for operand, at in site.aliases
     ]
+    parts = 1 if grid is None else grid.shape[0]
+    words = [word // parts if at in site.sizes else word for at, word in enumerate(site.call)]
     target = targets.CAPTURABLE if site.is_capturable else targets.PLAIN
     lines = [
         f"{', '.join(made)} = stablehlo.custom_call @{target}({', '.join(names)}) {{",
-        f"mhlo.backend_config = {{call = {_dense(site.call, 'i64')}}},",
+        f"mhlo.backend_config = {{call = {_dense(words, 'i64')}}},",
         f"operand_layouts = [{', '.join(layouts[:count])}],",
         f"result_layouts = [{', '.join(layouts[count:])}],",
         f"output_operand_aliases = [{', '.join(aliases)}]",

@@ -6,14 +6,14 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks.jax import batching, internals, partitioning, results, targets
+from pyffiops.frameworks.jax import batching, encoding, internals, partitioning, results, targets
 from pyffiops.frameworks.splitting import Axes
 from pyffiops.signature.model import MAX_AXES, ArrayType
 
@@ -33,6 +33,14 @@ class RandomEffect(internals.Effect):  # type: ignore[misc]
 _DRAWS = frozenset([RandomEffect()] if internals.allow_effect(RandomEffect) else [])
 
 
+class Batch(NamedTuple):
+    """A call's batch axes, as in `splitting.Split`."""
+
+    axes: tuple[Axes, ...]
+    """For each operand, and then for each result."""
+    names: tuple[str, ...]
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Call:
     """A checked call, less its arrays."""
@@ -43,17 +51,16 @@ class Call:
     """The shape and dtype of each output array, and then of each `Mut` one."""
     declared_operands: tuple[ArrayType, ...]
     declared_results: tuple[ArrayType, ...]
-    derived_axes: tuple[Axes, ...] | None
+    derived_batch: Batch | None
     """The batch axes that it has for being the derivative of another op."""
-    own_axes: Callable[[Sequence[Any]], tuple[Axes, ...] | None] = dataclasses.field(compare=False)
+    own_batch: Callable[[Sequence[Any]], Batch | None] = dataclasses.field(compare=False)
     """Finds those that the op declares, given the operands. Only several devices need them."""
 
     def __repr__(self) -> str:
         return self.op.full_name
 
-    def batch_axes(self, operands: Sequence[Any]) -> tuple[Axes, ...] | None:
-        """Return those of each operand and then of each result, if the call has any."""
-        return self.derived_axes or self.own_axes(operands)
+    def batch(self, operands: Sequence[Any]) -> Batch | None:
+        return self.derived_batch or self.own_batch(operands)
 
     @property
     def aliases(self) -> dict[int, int]:
@@ -103,8 +110,8 @@ def _custom_call(*operands: Any, call: Call, target: str = targets.PLAIN) -> lis
     shardings = [jax.typeof(operand).sharding for operand in operands]
     if not any(any(sharding.spec) for sharding in shardings):
         return made
-    axes = call.batch_axes(operands)
-    typed = partitioning.with_explicit_sharding(operands, made, axes) if axes else made
+    batch = call.batch(operands)
+    typed = partitioning.with_explicit_sharding(operands, made, batch.axes) if batch else made
     for index, at in call.aliases.items():
         if not shardings[index].mesh.empty:
             typed[at] = _jax.reshard(made[at], shardings[index])
@@ -134,14 +141,15 @@ def _lower(context: Any, *operands: Any, call: Call) -> Any:
         and targets.is_capturable(call.op, (*context.avals_in, *context.avals_out))
     )
     may_split = internals.is_partitioned(context) and not internals.is_partly_manual(context)
-    if may_split and partitioning.is_available and (axes := call.batch_axes(context.avals_in)):
+    if may_split and partitioning.is_available and (batch := call.batch(context.avals_in)):
         declared = *call.declared_operands, *call.declared_results
         site = partitioning.Site(
             np.frombuffer(call.encoded, np.int64).tolist(),
-            [(None,) * it.shape_only + own for it, own in zip(declared, axes, strict=True)],
+            [(None,) * it.shape_only + own for it, own in zip(declared, batch.axes, strict=True)],
             [array.fortran for array in declared],
             list(call.aliases.items()),
             is_capturable,
+            [encoding.positions_of_sizes(call.encoded)[name] for name in batch.names],
         )
         return partitioning.lower(context, operands, call.declared_operands, site)
     target = targets.CAPTURABLE if is_capturable else targets.PLAIN

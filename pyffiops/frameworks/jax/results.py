@@ -54,8 +54,4 @@ def pack(op: Op, values: Values) -> Any:
 
 
 def read_out(op: Op, out: Any) -> tuple[Any, ...] | None:
-    return (
-        None
-        if out is None
-        else read_skipped(op, out, f"{op.full_name}(): JAX arrays are immutable")
-    )
+    return None if out is None else read_skipped(op, out, "JAX arrays are immutable")

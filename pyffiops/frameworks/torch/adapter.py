@@ -132,7 +132,8 @@ def _call_operator(reason: str, op: Op, values: Values, out: Any, like: Any) -> 
     if arguments.has_objects(signature):
         raise TypeError(
             f"{reason}, but torch's operators cannot hold the op's object, or return its str or "
-            "bytes. Call it on plain tensors, outside torch.export, torch.func and other tracers."
+            "bytes, or a list of any length. Call it on plain tensors, outside torch.export, "
+            "torch.func and other tracers."
         )
     values = arguments.check_attributes(op, values, _SYMBOLS)
     if like is not None and schema.is_factory(signature):

@@ -50,7 +50,7 @@ def call(op: Op, values: Values, run: Callable[[Values], Values]) -> Values:
     chosen = _choose(mesh, split, {**written, **given})
 
     def spec(place: Place, shape: Sequence[Any]) -> Spec:
-        placements = tuple(_placement(split.axes[place], each) for each in chosen)
+        placements = tuple(_placement(split.axes.get(place, ()), each) for each in chosen)
         # Each rank has the gradient of a shared argument for its own items alone.
         pairs = zip(placements, chosen, strict=True)
         partial = tuple(Partial() if each and own.is_replicate() else own for own, each in pairs)
@@ -72,10 +72,15 @@ def call(op: Op, values: Values, run: Callable[[Values], Values]) -> Values:
         _write_back(target, placed[place])
     results = dict(arguments.arrays(signature.outputs, made))
     specs = [
-        spec(place, splitting.resized(it.shape, split.axes[place], split.sizes))
+        spec(
+            place,
+            splitting.resized(it.shape, split.axes[place], split.sizes)
+            if split.sizes
+            else it.shape,
+        )
         for place, it in results.items()
     ]
-    saved = {each.name for each in gradient.saved} if gradient else ()
+    saved = {each.name for each in gradient.saved} - gradient.shapes if gradient else ()
     watched = [it for place, it in placed.items() if place.name in saved]
     kept = [place.name in saved for place in results]
     wrapped = _Wrap.apply(specs, watched, kept, *results.values()) if results else ()
@@ -122,6 +127,13 @@ def _refuse_divergence(op: Op, written: dict[Place, Any], gradient: Any) -> None
             )
     for place, tensor in written.items():
         _refuse_write(op, place, tensor)
+    parameters = gradient.op.description.signature.parameters if gradient else ()
+    for parameter in filter(arguments.is_mutable, parameters):
+        if any(gradient.takes.get(parameter.name) == each.name for each in gradient.saved):
+            raise TypeError(
+                f"{op.full_name}(): its gradient op writes {parameter.name}, which each rank would "
+                "do to a copy of its own. Call the op on .to_local()."
+            )
     for parameter in arguments.markable(op) if gradient else ():
         if any(place.name == parameter.name for place in written):
             raise TypeError(
@@ -193,10 +205,10 @@ def _placed(tensor: Any, spec: Spec) -> Any:
 
 def _first_seed(seed: Any, mesh: Any) -> torch.Tensor:
     """Each rank has drawn a seed from its own generator, but all must compute the same array."""
-    if not isinstance(seed, DTensor):
-        own = seed * (not any(mesh.get_coordinate()))
-        seed = DTensor.from_local(own, mesh, [Partial()] * mesh.ndim, run_check=False)
-    return _waited(seed.full_tensor())
+    if isinstance(seed, DTensor):
+        return _waited(seed.full_tensor())
+    each = DTensor.from_local(seed, mesh, [Shard(0)] * mesh.ndim, run_check=False)
+    return _waited(each.full_tensor())[:1]
 
 
 def _waited(tensor: Any) -> Any:

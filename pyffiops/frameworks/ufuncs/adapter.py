@@ -70,7 +70,7 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
             f"{deferred}, and cannot write {written.name} in place. Pass plain arrays, such as "
             "an xarray's .data."
         )
-    out = arguments.read_skipped(op, out, deferred)
+    out = arguments.read_skipped(op, out, "an argument's __array_ufunc__ makes the call")
     values = arguments.check_attributes(op, arguments.match(op, args, kwargs))
     given = {p.name: values[p.name] for p in signature.parameters if p.array}
     arrays = {name: it for name, it in given.items() if not elementwise.is_number(it)}

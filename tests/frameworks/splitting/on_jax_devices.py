@@ -79,9 +79,23 @@ def test_a_batched_op_is_split_along_its_batch_axes_alone(ops, mesh):
     assert not collectives and is_laid_out(total, "p", "q")
     assert_allclose(sums, CUBE.cumsum(0))
     assert_allclose(ops.running(put(X, "p")).sums, X.cumsum(0))
+    y, collectives = run(lambda x: ops.pick(None, x, ops.pick(x, None, 2.0)), put(X, "p", "q"))
+    assert not collectives
+    assert_allclose(y, -2 * X * X)
     y, collectives = run(ops.flip, put(CUBE, "p", "q"))
     assert not collectives
     assert_array_equal(y, CUBE[..., ::-1])
+
+
+def test_a_kernel_is_told_the_size_of_its_own_shard(ops, mesh):
+    def both(x, by, d_y):
+        y, pull_back = jax.vjp(ops.shift, x, by)
+        return y, *pull_back(d_y)
+
+    x = put(X.T, None, ("p", "q"))
+    found, collectives = run(both, x, put(W[0]), x)
+    assert collectives == {"all-reduce"} and is_laid_out(found[0], None, ("p", "q"))
+    jax.tree.map(assert_allclose, found, ((X + W[0]).T, X.T, X.sum(0)))
 
 
 def test_other_ops_are_gathered(ops, mesh):

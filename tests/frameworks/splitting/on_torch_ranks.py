@@ -98,6 +98,7 @@ def layouts(mesh, tensor, partial=True):
         ("times", torch.mul, (X[:1], X[0, 0])),
         ("dense", dense, (CUBE, W)),
         ("dense", dense, (X[:1], W)),
+        ("shift", lambda x, by: x + by[:, None], (X, X[:, 0])),
         ("center", lambda x: x - x.mean(), (X,)),
     ],
 )
@@ -122,6 +123,7 @@ def test_batch_axes_stay_sharded(ops, put):
     with collectives(0):
         sums, total = ops.running(x)
         whole, rest = ops.parts(x, out=(None, False))
+        picked = ops.pick(None, x, ops.pick(x, None, 2.0))
         flipped = ops.flip(put(CUBE, Shard(1), Shard(0)))
     doubled = ops.factor(2).apply(x)
     assert (
@@ -130,6 +132,7 @@ def test_batch_axes_stay_sharded(ops, put):
     assert total.placements == (Shard(0), Shard(1))[: len(x.placements)]
     same(sums, CUBE.cumsum(0))
     same(total, CUBE.sum(0))
+    same(picked, -2 * CUBE * CUBE)
     same(flipped, CUBE.flip(2))
     same(doubled, 2 * CUBE)
 
@@ -302,3 +305,17 @@ def test_drawn_programs_agree_with_torch_in_one_process(ops, put, mesh):
         given = [put(it.detach(), *placements(layout), grad=True) for it, layout in pairs]
         wanted = results(program, sharded.references(torch), lambda it, _: it, plain)
         sharded.compare(program, results(program, vars(ops), move, given), wanted)
+
+
+def test_libquants_cells_run_on_shards(quant, put):
+    def step(xg, hg, c, bias):
+        h_next, c_next, _ = quant.lstm_cell(xg, hg, c, bias, bits=32)
+        return torch.autograd.grad((h_next, c_next), (xg, bias), (c, c))
+
+    gates, bias = torch.cat([X, X.cos()], 1), torch.linspace(-1, 1, 12)
+    given = put(gates, Shard(0), grad=True), put(gates, Shard(0)), put(X[:, :3], Shard(0))
+    with collectives(0):
+        found = step(*given, put(bias, grad=True))
+    wanted = step(gates.clone().requires_grad_(), gates, X[:, :3], bias.requires_grad_())
+    for pair in zip(found, wanted, strict=True):
+        same(*pair)

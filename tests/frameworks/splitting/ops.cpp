@@ -1,6 +1,7 @@
 // Ops that may be split between devices or chunks, and ops that look as if they might.
 #include <cmath>
 #include <pyffiops.hpp>
+#include <variant>
 
 using In = pfo::Array<const double>;
 using Out = pfo::Array<double>;
@@ -111,6 +112,40 @@ static void flip(In x, Out y) {
 }
 PFO_KERNELS(flip, cpu, flip);
 PFO_BATCHED(flip, B);
+
+// One axis is the batch, and both kernels ask for its size by name.
+PFO_OP(shift, "(x: float64[K, N], by: float64[K]) -> (y: float64[K, N])");
+static int shift(const PfoCall *call) {
+    const double *x = (double *)pfo_data(call, 0), *by = (double *)pfo_data(call, 1);
+    for (int64_t n = pfo_axis(call, "N"), i = 0; i < pfo_size(call, 0); ++i)
+        ((double *)pfo_data(call, 2))[i] = x[i] + by[i / n];
+    return PFO_OK;
+}
+PFO_KERNEL(shift, cpu, "", shift);
+PFO_BATCH_AXIS(shift, N);
+
+PFO_OP(shift_backward, "(d_y: float64[K, M], x: Shape[float64[K, M]]) -> "
+                       "(d_x: float64[K, M], d_by: Zeros[float64[K]])");
+static int shift_backward(const PfoCall *call) {
+    const double *d_y = (double *)pfo_data(call, 0);
+    double *d_x = (double *)pfo_data(call, 2), *d_by = (double *)pfo_data(call, 3);
+    for (int64_t n = pfo_axis(call, "M"), i = 0; i < pfo_size(call, 1); ++i)
+        d_by[i / n] += d_x[i] = d_y[i];
+    return PFO_OK;
+}
+PFO_KERNEL(shift_backward, cpu, "", shift_backward);
+PFO_GRAD(shift, shift_backward);
+
+PFO_OP(pick, "(plus: float64[*B] | None, minus: float64[*B] | None, by: float | float64[*B]) -> "
+             "(y: float64[*B] | None)");
+static void pick(std::optional<In> plus, std::optional<In> minus, std::variant<double, In> by,
+                 std::optional<Out> y) {
+    for (int64_t i = 0; y && i < y->size(); ++i)
+        (*y)[i] = ((plus ? (*plus)[i] : 0) - (minus ? (*minus)[i] : 0)) *
+                  (by.index() ? std::get<1>(by)[i] : std::get<0>(by));
+}
+PFO_KERNELS(pick, cpu, pick);
+PFO_BATCHED(pick, B);
 
 // Every item writes `count`, so the items cannot be split.
 PFO_OP(counted, "(x: float64[*B], count: Mut[NoGrad[float64[1]]]) -> (y: float64[*B])");

@@ -40,6 +40,12 @@ def test_a_batched_op_joins_the_chunks_of_its_other_axes(ops, x):
     assert_allclose(total.compute(), X.sum(0))
 
 
+def test_one_axis_may_be_the_batch(ops, x):
+    y = ops.shift(x, X[:, 0])
+    assert y.chunks == ((7,), (4, 2))
+    assert_array_equal(y.compute(), X + X[:, :1])
+
+
 def test_joining_does_not_make_huge_chunks(ops):
     wide = da.ones((2**15, 2**15), chunks=2**12)
     y = ops.flip(wide)
@@ -77,6 +83,8 @@ def test_calls_that_differ_in_a_number_or_an_attribute_are_different_tasks(ops, 
     zero, negative_zero = da.compute(ops.times(x, 0.0), ops.times(x, -0.0))
     assert (np.signbit(zero) != np.signbit(negative_zero)).all()
     assert_allclose((ops.add(x, x, 2) - ops.add(x, x, 1)).compute(), X)
+    found = da.compute(ops.pick(x, None, 2.0), ops.pick(None, x, 2.0), ops.pick(x, None, x))
+    assert_array_equal(found, (2 * X, -2 * X, X * X))
     assert ops.add(x, x, 2).name == ops.add(x, x, 2).name
 
 
