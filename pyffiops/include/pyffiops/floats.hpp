@@ -75,6 +75,13 @@ template <class Bits, int Mantissa, int Bias, Specials Kind> struct Format {
 
     PFO_HOST_DEVICE static Bits encode(float value) {
         uint32_t all = bit_cast<uint32_t>(value), size = all & 0x7fffffffu, code;
+#ifdef __CUDA_ARCH__
+        if constexpr (Mantissa == 10) { // the GPU's own instruction, but our NaN
+            uint16_t half;
+            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+            return size > 0x7f800000u ? static_cast<Bits>(nan | (all >> 16 & sign)) : half;
+        }
+#endif
         if (size > 0x7f800000u) {
             code = nan;
         } else if (size < rebias + (1u << 23)) {
@@ -90,6 +97,13 @@ template <class Bits, int Mantissa, int Bias, Specials Kind> struct Format {
 
     PFO_HOST_DEVICE static float decode(Bits bits) {
         uint32_t code = bits & (sign - 1), size;
+#ifdef __CUDA_ARCH__
+        if constexpr (Mantissa == 10) {
+            float value;
+            asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+            return code > infinity ? bit_cast<float>(0x7fc00000u | (bits & sign) << 16) : value;
+        }
+#endif
         if (Kind == Specials::one_zero ? bits == nan : code > largest) {
             size = Kind == Specials::ieee && code == infinity ? 0x7f800000u : 0x7fc00000u;
         } else if (code >> Mantissa == 0) {
