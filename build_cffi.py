@@ -24,6 +24,7 @@ SHARED_WITH_PYTHON = (
     "check/plan.h",
     "check/regions.h",
     "frame/python_plan.h",
+    "launch/layout.h",
     "numba/host.h",
 )
 
@@ -39,6 +40,7 @@ def core() -> cffi.FFI:
     declared = "".join((native / name).read_text() for name in SHARED_WITH_PYTHON)
     settings = {
         "extra_cflags": ["-O2"],
+        "debug": False,
         "extra_include_paths": ["pyffiops/native", numpy.get_include()],
     }
     recipe = Recipe("core", options.paths("sources", sources), (), options.read(settings))
@@ -63,6 +65,7 @@ def libquant() -> cffi.FFI:
         extra_cuda_cflags=kernels["CUDA_CFLAGS"],
         extra_ldflags=kernels.get("LDFLAGS"),
         default_cuda_archs=LIBQUANT_ARCHS,
+        debug=False,
     )
     return plugin.ffibuilder()
 

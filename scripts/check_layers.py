@@ -14,9 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # From the bottom. "." is the module, whose files lie in no folder.
-LAYERS = (
-    "platforms, devices, runtime, check, standalone xla, python, frame, arrays frameworks, call numba, ."
-)
+LAYERS = "platforms, devices, runtime, check, launch, standalone xla, "
+LAYERS += "python, frame, arrays frameworks, call numba, ."
 RANKS = {name: rank for rank, names in enumerate(LAYERS.split(",")) for name in names.split()}
 OTHER_SYSTEMS = ("darwin.c", "win32.c")  # which scripts/test-on compiles
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from pyffiops.build.cache.store import Store, digest, file_digest, key_of, write_whole
 from pyffiops.errors import BuildError, LoadError
+from pyffiops.loading.records import LAUNCHES_MAGIC
 from pyffiops.platforms import format_of, libraries
 from pyffiops.platforms.files import TABLE_SYMBOL, read
 
@@ -52,6 +53,8 @@ class Output:
         if not os.path.isfile(self.path) or self._is_input(self.path):
             return False
         data = read(self.path)
+        if data.startswith(LAUNCHES_MAGIC):
+            return True
         try:
             format_of(data, self.path)
         except LoadError:

@@ -126,7 +126,7 @@ def build_request(
             return variant
         target = Target(compile_commands=store.compile_commands)
         product, _, toolchain, commands = build(recipe, context, target, shim)
-        asked_gpus = any(toolkit.asked_gpus for toolkit in toolchain.toolkits.values())
+        asked_gpus = toolchain.asked_gpus or any(t.asked_gpus for t in toolchain.toolkits.values())
         variant = {
             "output": product.entry,
             "snapshot": product.snapshot,
@@ -166,6 +166,15 @@ def _build(
     recipe: Recipe, context: BuildContext, target: Target, shim: Shim | None, toolchain: Toolchain
 ) -> Built:
     seen = context.tracker.collect(recipe.objects)
+    if shim and shim.has_launches:
+        from pyffiops.build.launches import building
+
+        is_all = not target.glue and shim.is_only_launches(recipe)
+        shim, records, read = building.build(shim, context, toolchain, is_all=is_all)
+        if is_all:
+            return Built(building.keep_file(recipe.name, records, read, context), {}, toolchain, [])
+        texts = [(f"{recipe.name}_launches.c", building.as_c(records))] if records else []
+        recipe, seen = recipe._replace(texts=(*recipe.texts, *texts)), snapshots.merge([seen, read])
     sources, given, uses_cxx = _choose_parts(recipe, context, shim, toolchain)
     exports = [TABLE_SYMBOL] if target.is_plugin else []
     if glue := target.glue:

@@ -78,6 +78,22 @@ class Plugin:
         """
         self._shim.declare(declarations)
 
+    def kernels(self, *sources: object) -> None:
+        """Let `cuda=` launch GPU kernels that have no host code, as `name<<<grid, block>>>(...)`.
+
+        A plugin that has only such launches needs neither nvcc nor a host compiler.
+
+        Args:
+            *sources: Each is the path of a `.cu`, `.ptx`, `.cubin` or `.fatbin` file, CUDA or PTX
+                as a string, a cubin or a fatbin as bytes, or a `triton.jit` function.
+
+        Example:
+            plugin.kernels("__global__ void fill(float *y) { y[threadIdx.x] = 1; }")
+            plugin.op("ones", "() -> (y: float32[32])", cuda="fill<<<1, 32>>>(y)")
+        """
+        for each in sources:
+            self._shim.add_kernels(each)
+
     def op(
         self,
         name: str,
@@ -106,7 +122,8 @@ class Plugin:
             signature: Its parameters and outputs, such as `"(x: float32[N]) -> (y: float32[N])"`.
             doc: What `help` shows.
             cpu: The call for arrays on the CPU.
-            cuda: The call for arrays on an NVIDIA GPU. It should queue its work on `stream`.
+            cuda: The call for arrays on an NVIDIA GPU. It should queue its work on `stream`. Or
+                launches of the plugin's `kernels`, joined by `;`.
             rocm: The same for an AMD GPU.
             each: In place of `cpu`, a call on single elements, which makes an elementwise op.
             scratch: Workspace for the call, by name, as in `{"work": "float32[N]"}`.
@@ -148,14 +165,18 @@ class Plugin:
         return jit.load_recipe(self._recipe._replace(options=options), build_directory, self._shim)
 
     def build(self, folder: StrPath = ".") -> Path:
-        """Write a library that needs no Python into `folder`, and return its path."""
+        """Write a library that needs no Python into `folder`, and return its path.
+
+        A plugin of only launches is no shared library, and its name ends in `.pfo`.
+        """
         from pathlib import Path
 
         from pyffiops.build import install
+        from pyffiops.loading.search import LAUNCHES_SUFFIX
 
-        path = os.path.join(
-            os.path.abspath(folder), f"lib{self._recipe.name}{binary.LIBRARY_SUFFIX}"
-        )
+        is_library = not self._shim.is_only_launches(self._recipe)
+        suffix = binary.LIBRARY_SUFFIX if is_library else LAUNCHES_SUFFIX
+        path = os.path.join(os.path.abspath(folder), f"lib{self._recipe.name}{suffix}")
         for note in install.build_at(self._recipe, path, shim=self._shim).notes:
             warnings.warn(f"{self._recipe.name}: {note}", stacklevel=2)
         return Path(path)

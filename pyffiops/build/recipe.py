@@ -47,6 +47,10 @@ def sort_files(files: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
             sources.append(path)
         elif suffix in _PRECOMPILED or binary.is_library_name(os.path.basename(path)):
             objects.append(path)
+        elif suffix in (".ptx", ".cubin", ".fatbin"):
+            raise BuildError(
+                f"{path} is GPU code. Give it to Plugin.kernels, and launch it in an op."
+            )
         elif suffix not in HEADER_SUFFIXES:  # people list headers, which are tracked anyway
             raise BuildError(
                 f"{path} is of no known kind. Sources end in {', '.join(LANGUAGES)}, and "

@@ -28,6 +28,8 @@ class Toolchain:
         """Those in use, by their device's name."""
         self.packages: list[str] = []
         """The folders, each with `include` and `lib`, in which pip put libraries for them."""
+        self.asked_gpus = False
+        """Whether this machine's GPUs chose the architectures of launches."""
         self._hosts: dict[str, Compiler] = {}
 
     def _consult(self, name: str, command: list[str] | None, *compilers: Compiler) -> None:
@@ -41,22 +43,30 @@ class Toolchain:
             self._consult(language, discovery.locate(language), compiler)
         return self._hosts[language]
 
+    def choice(self, gpu: Gpu) -> tuple[bool | None, str]:
+        """Return whether a kind of GPU is demanded, refused or neither, and by which setting."""
+        if (enabled := self.options.for_gpu(gpu).enabled) is not None:
+            return enabled, f"with_{gpu.name}={enabled}"
+        text = os.environ.get(gpu.switch, "").strip()
+        if text.lower() not in _SWITCH:
+            raise BuildError(f"{gpu.switch} is {text!r}. Set it to 0 or 1, or unset it.")
+        return _SWITCH[text.lower()], f"{gpu.switch}={text}"
+
+    def toolkit_for(self, gpu: Gpu, command: list[str]) -> Toolkit:
+        """Return the toolkit of a GPU's compiler, without linking the plugin to its runtime."""
+        options = self.options.for_gpu(gpu)
+        toolkit = toolkit_class(gpu)(command[0], options, self.host("c++"), self.notes)
+        self._consult(gpu.name, command, toolkit.compiler, toolkit.host)
+        return toolkit
+
     def consider(self, gpu: Gpu, needed_by: list[str]) -> None:
         """Add a GPU's toolkit if it is wanted and there, given the parts that need it."""
-        options = self.options.for_gpu(gpu)
-        choice, origin = options.enabled, f"with_{gpu.name}=True"
-        if choice is None:
-            text = os.environ.get(gpu.switch, "").strip()
-            if text.lower() not in _SWITCH:
-                raise BuildError(f"{gpu.switch} is {text!r}. Set it to 0 or 1, or unset it.")
-            choice, origin = _SWITCH[text.lower()], f"{gpu.switch}={text}"
-        if choice is False or not (needed_by or options.enabled):
+        choice, origin = self.choice(gpu)
+        if choice is False or not (needed_by or self.options.for_gpu(gpu).enabled):
             return
         if command := gpu.locate():
-            toolkit = toolkit_class(gpu)(command[0], options, self.host("c++"), self.notes)
-            self.toolkits[gpu.name] = toolkit
-            self._consult(gpu.name, command, toolkit.compiler, toolkit.host)
-            self._find_packages(toolkit)
+            self.toolkits[gpu.name] = self.toolkit_for(gpu, command)
+            self._find_packages(self.toolkits[gpu.name])
         elif choice:
             raise BuildError(f"{origin}, but {gpu.lack()}")
         else:

@@ -49,18 +49,27 @@ def make(
 ) -> tuple[int, object]:
     """Return a plan's address, and what keeps it alive. `code` has the function of each record."""
     signature = op.signature
-    tables = _Tables(op, {key: (kind, code[record]) for key, (kind, record) in classes.items()})
+    tables = Tables(op, {key: (kind, code[record]) for key, (kind, record) in classes.items()})
     parameters = [tables.parameter(p, is_output=False) for p in signature.parameters]
     parameters += [tables.parameter(output, is_output=True) for output in signature.outputs]
     conditions = [tables.condition(condition) for condition in signature.conditions]
     solutions = [tables.solution(*solution) for solution in signature.solutions]
     prechecks = op.prechecks() if any(row["zeros"] for row in parameters) else {}
+
+    def functions(record: int) -> Row:
+        if record in op.launches:
+            from pyffiops.calling import launches
+
+            tables.kept.append((own := Tables(op, {})).kept)
+            return launches.kernel_fields(op, record, own)
+        addresses = {"function": code[record], "precheck": code.get(prechecks.get(record, -1), 0)}
+        return {field: ffi.cast("PfoFunction", address) for field, address in addresses.items()}
+
     kernels = [
         {
             "device": runtime.KINDS[kernel.device].type if kernel.device in runtime.KINDS else 0,
             "device_name": tables.text(kernel.device),
-            "function": ffi.cast("PfoFunction", code[kernel.record]),
-            "precheck": ffi.cast("PfoFunction", code.get(prechecks.get(kernel.record, -1), 0)),
+            **functions(kernel.record),
             "dtypes": tables.new("char[]", bytes(DTYPES[d].code for d in kernel.dtypes.values())),
         }
         for kernel in op.kernels
@@ -119,7 +128,7 @@ def make(
     return int(ffi.cast("uintptr_t", tables.new("PythonPlan *", python))), tables.kept
 
 
-class _Tables:
+class Tables:
     def __init__(self, op: OpDescription, classes: Classes) -> None:
         self.signature = signature = op.signature
         self.classes = classes
@@ -200,7 +209,7 @@ class _Tables:
             "zeros": bool(array and array.zeros),
             "is_made": is_output and (not array or array.dynamic),
             "is_compared": parameter.name in self.compared,
-            "switch_on": self._node(parameter.switch) if parameter.switch else -1,
+            "switch_on": self.node(parameter.switch) if parameter.switch else -1,
             "number": kind_code(parameter.number) if parameter.number else 0,
             "length": -1 if parameter.length is None else parameter.length,
             "default_variable": self.signature.variables.index(followed) if followed else -1,
@@ -209,7 +218,7 @@ class _Tables:
             row |= {"first_form": len(self.forms), "form_count": len(forms)}
             row["form_name"] = self._name(f"the form of {parameter.name}", True)
             for form, (condition, _) in zip(forms, array.forms, strict=True):
-                self.forms.append(form | {"condition": self._node(condition) if condition else -1})
+                self.forms.append(form | {"condition": self.node(condition) if condition else -1})
         if is_output and (model := self.signature.ordered_like(parameter)):
             row |= {"is_ordered": True, "ordered_like": self.numbers[model.name]}
         if parameter.choices:
@@ -227,13 +236,13 @@ class _Tables:
             "parameter": self.numbers[source],
             "form": form,
             "axis": place,
-            "node": self._node(inverse),
+            "node": self.node(inverse),
         }
 
     def condition(self, condition: Expr) -> Row:
         lists = (self.item_runs[n.value] for n in condition.leaves() if n.value in self.item_runs)
         listed = self.numbers.get(next(lists, ""), -1)
-        return {"node": self._node(condition), "list": listed, "text": self.text(condition.text)}
+        return {"node": self.node(condition), "list": listed, "text": self.text(condition.text)}
 
     def _name(self, name: str, is_run: bool) -> int:
         return self.names.setdefault((name, is_run), len(self.names))
@@ -241,7 +250,7 @@ class _Tables:
     def _axis(self, axis: Expr) -> Row:
         is_run = axis.operator == "run" and axis.value not in self.item_runs
         name, factor = (axis.value, 1) if is_run else axis.binder() or (None, 1)
-        node = self._node(axis)
+        node = self.node(axis)
         return {"node": node, "name": self._name(name, is_run) if name else -1, "factor": factor}
 
     def _add(self, action: str, left: int, right: int, is_run: bool, value: int = 0) -> int:
@@ -255,17 +264,17 @@ class _Tables:
         if not items:
             return self._add("empty", -1, -1, True)
         half = len(items) // 2
-        right = self._join(items[half:]) if half else self._node(items[0])
+        right = self._join(items[half:]) if half else self.node(items[0])
         return self._add("join", self._join(items[:half]), right, True)
 
-    def _node(self, expression: Expr) -> int:
+    def node(self, expression: Expr) -> int:
         action, operands, value = expression.operator, expression.operands, expression.value
         if action == "tuple":
             return self._join(operands)
         if action in ("slice", "replace"):
-            return self._add(action, self._node(operands[0]), self._join(operands[1:]), True)
+            return self._add(action, self.node(operands[0]), self._join(operands[1:]), True)
         if action == "if":
-            truth, then, otherwise = map(self._node, operands)
+            truth, then, otherwise = map(self.node, operands)
             return self._add(
                 action, truth, self._add("pair", then, otherwise, False), expression.is_run
             )
@@ -283,7 +292,7 @@ class _Tables:
             value = lib.ON_FLOATS
         elif operands and operands[0].operator in ("str", "text"):
             value = lib.ON_STRINGS
-        left, right = (*map(self._node, operands), -1, -1)[:2]
+        left, right = (*map(self.node, operands), -1, -1)[:2]
         number = self._add(action, left, right, expression.is_run, value or 0)
         self.nodes[number]["is_float"] = expression.is_float
         return number

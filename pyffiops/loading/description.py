@@ -2,9 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
 
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import LoadError
@@ -12,6 +13,9 @@ from pyffiops.loading import kernels, records, search
 from pyffiops.loading.records import ABI_VERSION
 from pyffiops.platforms.files import FileBytes, opened
 from pyffiops.signature import Signature, parse
+
+if TYPE_CHECKING:
+    from pyffiops.loading.launches import GpuImage
 
 MAX_OPS = 65536
 _ELEMENTWISE = "elementwise"  # the further string of such a kernel's record
@@ -42,6 +46,10 @@ class OpDescription:
     """Such as `straight_through` and `random`, where declared."""
     skipped: tuple[str, ...] = ()
     """What a newer pyffiops would have for its other kernels, once `kernels` has been read."""
+    launches: Mapping[int, str] = MappingProxyType({})
+    """The JSON of each kernel that has no host code, by the place of its record."""
+    gpu_images: "Mapping[int, GpuImage]" = MappingProxyType({})
+    """The plugin's GPU code, for those kernels."""
 
     def __init__(self, name: str, declared: list[records.Record], unread: _Unread = None) -> None:
         if not _is_name(name):
@@ -245,10 +253,13 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
     by_op: dict[str, list[records.Record]] = {}
     newer: dict[str, list[tuple[int, records.Record]]] = {}
     kernels_of: defaultdict[bytes, list[int]] = defaultdict(list)
-    decode = partial(records.decode, data, path)
+    decode, gpu_code = partial(records.decode, data, path), []
     for spelling, stamp, kind, offset in records.split(data, path):
         if kind in _KERNEL_KINDS and stamp <= ABI_VERSION:
             kernels_of[spelling].append(offset)
+            continue
+        if kind == records.GPU_CODE:
+            gpu_code += [offset] * (stamp <= ABI_VERSION)
             continue
         name, record = spelling.decode(errors="replace"), decode(offset)
         if record.kind == records.PLUGIN:
@@ -292,6 +303,10 @@ def from_records(data: bytes, path: str, *, checked: bool = False) -> Descriptio
                     ops[name] = _too_new(plugin, name, by_op[name], ops[name].headers, error)
     except LoadError as error:
         raise LoadError(f"{path}: op {name}: {error}") from None
+    if gpu_code:
+        from pyffiops.loading import launches
+
+        launches.attach(ops.values(), data, gpu_code, path)
     description = Description(plugin, version, ops, path)
     description.devices, description.classes = devices, classes
     for name in classes:

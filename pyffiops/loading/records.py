@@ -11,9 +11,13 @@ from pyffiops.platforms.files import Bytes
 ABI_VERSION = 3
 PLUGIN, OP, KERNEL, TYPED_KERNEL, GRAD, SHAPE, TRAIT, DEVICE, CLASS, PRECHECK = range(1, 11)
 RENAMED_GRAD, JVP = 11, 12
+GPU_CODE = 13
+LAUNCHES_MAGIC = b"\x89PFO"
+"""How the file of a plugin that has only launches begins."""
 
 _STRING_COUNTS = {PLUGIN: 2, OP: 3, KERNEL: 3, TYPED_KERNEL: 3, GRAD: 2, SHAPE: 1, TRAIT: 2}
 _STRING_COUNTS |= {DEVICE: 1, CLASS: 2, PRECHECK: 3, RENAMED_GRAD: 3, JVP: 3}
+_STRING_COUNTS |= {GPU_CODE: 1}
 _HEADER = struct.Struct("<4sIHH")
 
 
@@ -35,7 +39,11 @@ def require_version(name: str, version: int) -> None:
 
 
 def read(data: Bytes, name: str, *, to_run: bool) -> tuple[bytes, Any]:
-    """Return a plugin's records, and its file as its system's loader takes it."""
+    """Return a plugin's records, and its file as its system's loader takes it, or None."""
+    if data[0:4] == LAUNCHES_MAGIC:
+        from pyffiops.loading import launches_file
+
+        return launches_file.read(data, name), None
     binary = format_of(data, name, RUNNING if to_run else None)
     version, records, file = binary.read_plugin(data, name)
     require_version(name, version)
@@ -73,3 +81,17 @@ def decode(data: bytes, name: str, offset: int) -> Record:
     if len(strings) < count:
         raise LoadError(f"{name} is damaged: the record at byte {offset} is cut short.")
     return Record(offset, kind, strings)
+
+
+def body(data: bytes, offset: int) -> bytes:
+    """Return all that follows the header of a record that `split` has found."""
+    return data[offset + _HEADER.size : offset + _HEADER.unpack_from(data, offset)[1]]
+
+
+def encode(kind: int, version: int, *strings: str | bytes) -> bytes:
+    """Return a record, and zeros up to a multiple of 8 bytes. NULs join its strings."""
+    text = b"\0".join(
+        s if isinstance(s, bytes) else s.encode(errors="surrogateescape") for s in strings
+    )
+    record = _HEADER.pack(b"PFOR", _HEADER.size + len(text), version, kind) + text
+    return record + bytes(-len(record) % 8)

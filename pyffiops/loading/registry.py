@@ -121,8 +121,11 @@ def _load(
     data = FileBytes(descriptor)
     declared, file = records.read(data, path, to_run=True)
     description = from_records(declared, alias or path, checked=checked)
-    loader.check(file, may_be_damaged=not checked)
     image = Image(path, descriptor, module, None if module else data[:])
+    if file is None:
+        table.check_code(description, {}, {})
+        return Library(description, image, {})
+    loader.check(file, may_be_damaged=not checked)
     matches_file = partial(table.has_records, declared)
     runtime.prepare_for(file.needed)
     loaded = loader.load(file, descriptor, matches_file, detach=not (stable or module))

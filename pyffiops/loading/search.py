@@ -9,6 +9,8 @@ from pyffiops.errors import LoadError
 from pyffiops.platforms import PLATFORMS, RUNNING, binary
 
 ENTRY_POINT_GROUP = "pyffiops.plugins"
+LAUNCHES_SUFFIX = ".pfo"
+"""Of a plugin that has only launches, and so is no shared library."""
 _BUNDLED = {"quant": "pyffiops.libquant"}
 
 
@@ -41,7 +43,7 @@ def find(library: str | os.PathLike[str]) -> Found:
     name = os.fsdecode(library)
     if not name or "\0" in name:
         raise LoadError(f"{name!r} is neither the name of a plugin nor a path.")
-    suffixes = tuple(each.suffix for each in PLATFORMS.values())
+    suffixes = (*(each.suffix for each in PLATFORMS.values()), LAUNCHES_SUFFIX)
     is_file_name = binary.is_library_name(name) or name.endswith(suffixes)
     if (
         not isinstance(library, str)
@@ -68,7 +70,9 @@ def _absolute(path: str) -> str:
 
 
 def _file_names(name: str) -> list[str]:
-    suffixes = dict.fromkeys((RUNNING.suffix, binary.ABI3_SUFFIX, *EXTENSION_SUFFIXES))
+    suffixes = dict.fromkeys(
+        (RUNNING.suffix, binary.ABI3_SUFFIX, *EXTENSION_SUFFIXES, LAUNCHES_SUFFIX)
+    )
     return [f"{prefix}{name}{suffix}" for suffix in suffixes for prefix in ("lib", "")]
 
 

@@ -33,21 +33,26 @@ def read_code(table: Any, description: Description) -> dict[int, int]:
         if not is_known and any(record == r.offset for op in ops for r in op.declared):
             require_version(description.path, version)
         functions[record], identities[record] = function, identity
-    _check_code(description, functions, identities)
+    check_code(description, functions, identities)
     return functions
 
 
-def _check_code(
+def check_code(
     description: Description, functions: dict[int, int], identities: dict[int, int]
 ) -> None:
     for name, record in description.classes.items():
         if not functions.get(record.offset):
             raise LoadError(f"{description.path}: class {name}: its code is missing.")
     for op in description.ops.values():
-        needed = [*op.kernel_records, *([] if op.shape_record is None else [op.shape_record])]
+        own = (
+            [r for r in op.kernel_records if r not in op.launches]
+            if op.launches
+            else op.kernel_records
+        )
+        needed = [*own, *([] if op.shape_record is None else [op.shape_record])]
         if not all(map(functions.get, needed)):
             raise LoadError(f"{description.path}: op {op.name}: a kernel's code is missing.")
-        if len(set(map(identities.get, op.kernel_records))) < len(op.kernel_records):
+        if len(set(map(identities.get, own))) < len(own):
             _check_devices_differ(description.path, op, identities)
 
 

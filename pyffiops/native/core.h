@@ -6,6 +6,7 @@
 #include "check/regions.h"
 #include "devices/device.h"
 #include "frame/python_plan.h"
+#include "launch/layout.h"
 #include "numba/host.h"
 #include "runtime/debugging.h"
 #include "runtime/pool.h"

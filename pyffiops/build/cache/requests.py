@@ -69,7 +69,7 @@ def look_up(store: Store, key: str) -> dict[str, Any] | None:
     located: dict[str, list[str] | None] = {}
     for variant in store.variants(key):
         for role in variant["tools"].keys() - located.keys():
-            located[role] = gpus()[role].locate() if role in gpus() else discovery.locate(role)
+            located[role] = _locate(role)
         tools = variant["tools"]
         lacks_compiler = any(tool["command"] and not located[role] for role, tool in tools.items())
         if (
@@ -81,6 +81,14 @@ def look_up(store: Store, key: str) -> dict[str, Any] | None:
             store.mark_used(key)
             return variant
     return None
+
+
+def _locate(role: str) -> list[str] | None:
+    if role == "nvrtc":
+        from pyffiops.devices.cuda import nvrtc
+
+        return nvrtc.locate()
+    return gpus()[role].locate() if role in gpus() else discovery.locate(role)
 
 
 def _is_same(tool: dict[str, Any], command: list[str] | None) -> bool:

@@ -24,6 +24,7 @@ def source_files(module: Module) -> list[str]:
     folders = [folder for folder in folders if belongs_to(project, folder)]
     pending = list(recipe.sources)
     pending += [each.path for each in (module.shim.headers if module.shim else ()) if each.path]
+    pending += [each.path for each in (module.shim.gpu_sources if module.shim else ()) if each.path]
     # A macro can name a header, so those near the sources go in even if no line names them.
     for folder in {*folders, *map(os.path.dirname, recipe.sources)}:
         pending += _headers(folder, deep=folder in folders and folder != project)

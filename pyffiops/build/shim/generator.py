@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pyffiops.build.options import StrPath
-from pyffiops.build.shim import headers
+from pyffiops.build.recipe import Recipe
+from pyffiops.build.shim import gpu_sources, headers
 from pyffiops.build.shim import ops as declared_ops
+from pyffiops.build.shim.gpu_sources import GpuSource
 from pyffiops.build.shim.headers import Header
 from pyffiops.build.shim.ops import Op
 from pyffiops.errors import BuildError
@@ -31,9 +33,33 @@ class Shim:
         self.declarations: list[str] = []
         self.ops: dict[str, Op] = {}
         self.classes: dict[str, Class] = {}
+        self.gpu_sources: list[GpuSource] = []
 
     def include(self, header: StrPath, language: str | None) -> None:
         self.headers.append(headers.read(header, language))
+
+    def add_kernels(self, given: object) -> None:
+        source = gpu_sources.read(given, f"kernels {len(self.gpu_sources) + 1}")
+        same_kind = [each for each in self.gpu_sources if each.kind == source.kind]
+        if any((each.path, each.content) == (source.path, source.content) for each in same_kind):
+            return
+        if any(each.label == source.label for each in same_kind):
+            raise BuildError(f"two of Triton's functions are named {source.label}.")
+        self.gpu_sources.append(source)
+
+    def _are_launches(self) -> list[bool]:
+        kernels = (kernel for op in self.ops.values() for kernel in op.kernels)
+        return [each.device == "cuda" and gpu_sources.is_launch(each.call) for each in kernels]
+
+    @property
+    def has_launches(self) -> bool:
+        """Whether some may need no host code. A CUDA header's kernels get wrapped calls."""
+        has_header = any(each.language == "cuda" for each in self.headers)
+        return any(self._are_launches()) and bool(self.gpu_sources or not has_header)
+
+    def is_only_launches(self, recipe: Recipe) -> bool:
+        others = recipe.sources, recipe.objects, recipe.texts, self.headers, self.classes
+        return self.has_launches and all(self._are_launches()) and not any(others)
 
     def declare(self, text: str) -> None:
         if not isinstance(text, str):
@@ -89,4 +115,5 @@ class Shim:
             op._replace(signature=op.signature.text, scratch=[each[:3] for each in op.scratch])  # type: ignore[arg-type]
             for op in self.ops.values()
         ]
-        return self.headers, self.declarations, list(self.ops), ops, self.classes
+        launched = [each.key() for each in self.gpu_sources]
+        return self.headers, self.declarations, list(self.ops), ops, self.classes, launched

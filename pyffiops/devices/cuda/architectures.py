@@ -111,7 +111,7 @@ def in_flags(flags: Sequence[str]) -> bool:
 
 
 def requested(
-    options: GpuOptions, supported: Sequence[Architecture], notes: list[str]
+    options: GpuOptions, supported: Sequence[Architecture], notes: list[str], compiler: str = "nvcc"
 ) -> list[Architecture]:
     """Return what the option or the environment asks for; nothing if neither does."""
     settings = [(name, os.environ.get(name, "")) for name in GPU.arch_variables]
@@ -125,7 +125,7 @@ def requested(
         usable = [each for each in wanted if each._replace(ptx=False) in supported]
         if refused := [each for each in wanted if each not in usable]:
             complaint = (
-                f"{origin} asks for {_listed(refused)}, but this nvcc builds only for "
+                f"{origin} asks for {_listed(refused)}, but this {compiler} builds only for "
                 f"{_listed(supported)}."
             )
             if not usable or not is_frameworks:
@@ -141,6 +141,7 @@ def for_gpus(
     options: GpuOptions,
     supported: Sequence[Architecture],
     notes: list[str],
+    compiler: str = "nvcc",
 ) -> list[Architecture]:
     """Return the best for these GPUs, or else the default. The newest gets PTX, for later cards."""
     chosen: dict[int, bool] = {}
@@ -150,14 +151,16 @@ def for_gpus(
         older = [each.number for each in supported if each.is_general and each.number < capability]
         gpu = f"the GPU of compute capability {Architecture(capability)}"
         if own not in known and not older:
-            notes.append(f"{gpu} is too old for this nvcc. To use it, install an older toolkit.")
+            notes.append(
+                f"{gpu} is too old for this {compiler}. To use it, install an older toolkit."
+            )
             continue
         best = Architecture(own if own in known else max(older))
         chosen[best.number] = chosen.get(best.number, False) or not best.runs_on(capability)
         if not best.runs_on(capability):
             notes.append(
-                f"{gpu} is newer than this nvcc, so the driver will compile PTX for {best} on "
-                "first use. A newer toolkit avoids that."
+                f"{gpu} is newer than this {compiler}, so the driver will compile PTX for {best} "
+                "on first use. A newer toolkit avoids that."
             )
     default = _default(options, supported)
     exact = [Architecture(number, "", ptx) for number, ptx in sorted(chosen.items())]

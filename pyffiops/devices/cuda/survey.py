@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import os
 import sys
 from typing import Any, NamedTuple
 
@@ -39,6 +40,18 @@ def survey(*, with_gpus: bool = True) -> Survey:
     except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
         return Survey(0, [], f"the driver could not be asked: {error}")
     return Survey(driver, [(name, capability) for name, capability in gpus], fault)
+
+
+def survey_here() -> Survey | None:
+    """Ask in this process, which is far quicker, if it has started the driver already."""
+    from pyffiops.platforms import system
+
+    try:
+        driver = ctypes.CDLL(system.CUDA_DRIVER, getattr(os, "RTLD_NOLOAD", 0))
+        is_started = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
+        return _ask_driver(system.CUDA_DRIVER, True) if is_started else None
+    except (OSError, AttributeError):
+        return None
 
 
 def _ask_driver(library: str, with_gpus: bool) -> Survey:

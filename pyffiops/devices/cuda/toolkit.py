@@ -58,18 +58,18 @@ class CudaToolkit(Toolkit):
         codes = re.findall(r"sm_(\d+)", host.ask([program, "--list-gpu-code"], quiet))
         self.supported = architectures.supported_by(version, map(int, codes))
         self._flags = [*self.options.flags, *(f for n in _ADDED_FLAGS for f in from_environment(n))]
-        self._host_flags = []
+        self.host_flags = []
         named = any(flag.startswith(("-ccbin", "--compiler-bindir")) for flag in self._flags)
         if not named and not os.environ.get("NVCC_CCBIN"):
             self.host = _host_for(nvcc, self.host, self._flags)
             others = (f"-Xcompiler={flag}" for flag in self.host.command[1:])
-            self._host_flags = [*_naming(self.host), *others]
+            self.host_flags = [*_naming(self.host), *others]
         return nvcc
 
     def compile_flags(self, host_flags: Sequence[str]) -> list[str]:
         pairs = itertools.pairwise(("", *self.options.flags))
         own = [flag for before, flag in pairs if before not in ("-Xptxas", "--ptxas-options")]
-        flags = [*self._host_flags, *(f"-Xcompiler={flag}" for flag in host_flags)]
+        flags = [*self.host_flags, *(f"-Xcompiler={flag}" for flag in host_flags)]
         if self._has_gcc():
             flags.append(f"-Xcompiler={host.KEEP_LINKS}")
         # nvcc warns of an option that is given twice, or refuses it.
@@ -82,7 +82,7 @@ class CudaToolkit(Toolkit):
         return flags
 
     def _has_gcc(self) -> bool:
-        if self._host_flags:
+        if self.host_flags:
             return self.host.family == "gcc"
         named = re.findall(r"(?:-ccbin|--compiler-bindir)[= ](\S+)", " ".join(self._flags))
         name = os.path.basename(named[-1] if named else os.environ.get("NVCC_CCBIN", ""))
@@ -130,7 +130,7 @@ class CudaToolkit(Toolkit):
         lists = {names for members in files.values() for names in members}
         shared = frozenset.intersection(*lists) or frozenset.union(*lists)
         shareable = "-Xcompiler=/MD" if self.host.is_msvc else "-Xcompiler=-fPIC"
-        command = [*self.compiler.command, *self._host_flags, "-dlink", shareable]
+        command = [*self.compiler.command, *self.host_flags, "-dlink", shareable]
         command += [f"-gencode=arch=compute_{name},code=sm_{name}" for name in sorted(shared)]
         command += ["-dlto"] * any("lto" in flag for flag in self.options.flags)
         built = "; ".join(f"{p} has {', '.join(sorted(set().union(*files[p])))}" for p in files)
@@ -149,7 +149,7 @@ class CudaToolkit(Toolkit):
         yield from diagnosis.of_newer_toolkit(self.compiler.version, self._chosen, found)
 
     def report(self) -> Iterator[Finding]:
-        chooser = self.host if self._host_flags else "its own choice"
+        chooser = self.host if self.host_flags else "its own choice"
         yield "ok", f"{self.compiler} in {self.root}, with {chooser}"
         chosen = ";".join(map(str, self._chosen)) if self.architecture_flags else "what flags name"
         supported = ", ".join(str(each) for each in self.supported if not each.suffix)

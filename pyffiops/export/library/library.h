@@ -2,6 +2,7 @@
 #ifndef PFO_LIBRARY_H
 #define PFO_LIBRARY_H
 
+#include <launch/layout.h>
 #include <standalone/call.h>
 
 #define EXPORTED __attribute__((visibility("default")))

@@ -231,6 +231,8 @@ struct PfoCall {
  *   CLASS          name, documentation; its entry's function is the destructor, void (*)(void *)
  *   DEVICE         name; see <pyffiops/device.h>
  *   PRECHECK       as its KERNEL; its entry's function may refuse a call before outputs are zeroed
+ *   GPU_CODE       a number, then code for launches. A KERNEL whose further string is "launch" has
+ *                  no entry, and lists its launches in one more string. See docs/abi.md
  *
  * From version 2, a kernel's further string may be "elementwise". Its parameter types are then
  * those of a scalar function, with its result last: "float32,float64,float32&". A KERNEL may give
@@ -266,7 +268,8 @@ enum PfoRecordKind {
     PFO_RECORD_CLASS = 9,
     PFO_RECORD_PRECHECK = 10,
     PFO_RECORD_RENAMED_GRAD = 11,
-    PFO_RECORD_JVP = 12
+    PFO_RECORD_JVP = 12,
+    PFO_RECORD_GPU_CODE = 13
 };
 
 /* The code of one KERNEL, TYPED_KERNEL or SHAPE record. Entries lie in any order, with zero bytes

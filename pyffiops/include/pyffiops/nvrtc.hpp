@@ -17,12 +17,31 @@ typedef unsigned long long uintptr_t;
 #define PFO_INFINITY_ __builtin_bit_cast(float, 0x7f800000)
 #define PFO_NAN_ __builtin_bit_cast(float, 0x7fc00000)
 
-#ifndef INFINITY
+// libcu++ defines some of these too, which NVRTC only warns of.
 #define INFINITY PFO_INFINITY_
-#endif
-#ifndef NAN
 #define NAN PFO_NAN_
-#endif
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define FLT_EPSILON 0x1p-23f
+#define DBL_MIN 0x1p-1022
+#define DBL_MAX 0x1.fffffffffffffp1023
+#define DBL_EPSILON 0x1p-52
+#define INT_MIN (-0x7fffffff - 1)
+#define INT_MAX 0x7fffffff
+#define UINT_MAX 0xffffffffu
+#define INT32_MIN INT_MIN
+#define INT32_MAX INT_MAX
+#define UINT32_MAX UINT_MAX
+#define INT64_MIN (-0x7fffffffffffffffll - 1)
+#define INT64_MAX 0x7fffffffffffffffll
+#define UINT64_MAX 0xffffffffffffffffull
+#define M_E 2.718281828459045
+#define M_LOG2E 1.4426950408889634
+#define M_LN2 0.6931471805599453
+#define M_PI 3.141592653589793
+#define M_2_SQRTPI 1.1283791670955126
+#define M_SQRT2 1.4142135623730951
+#define M_SQRT1_2 0.7071067811865476
 
 namespace std {
 
@@ -97,8 +116,8 @@ template <class T> class numeric_limits {
         __device__ static constexpr T infinity() { return PFO_INFINITY_; }                         \
         __device__ static constexpr T quiet_NaN() { return PFO_NAN_; }                             \
     };
-PFO_FLOAT_LIMITS_(float, 24, 0x1p-126f, 0x1.fffffep127f, 0x1p-23f)
-PFO_FLOAT_LIMITS_(double, 53, 0x1p-1022, 0x1.fffffffffffffp1023, 0x1p-52)
+PFO_FLOAT_LIMITS_(float, 24, FLT_MIN, FLT_MAX, FLT_EPSILON)
+PFO_FLOAT_LIMITS_(double, 53, DBL_MIN, DBL_MAX, DBL_EPSILON)
 
 } // namespace std
 

@@ -117,7 +117,7 @@ static bool keep_parameter(Memo *memo, const Frame *frame, int index, Slot *slot
 }
 
 static bool is_whole_shape(const Plan *plan, const Parameter *array) {
-    return array->axis_count == 1 &&
+    return array->axis_count == 1 && !array->form_count &&
            plan->nodes[plan->axes[array->first_axis].node].action == NODE_RUN;
 }
 
@@ -179,6 +179,7 @@ NOINLINE Memo *memo_make(const Frame *frame, Py_ssize_t count, PyObject *keyword
     memo->count = count;
     memcpy(memo->dtypes, frame->check.variables, sizeof memo->dtypes);
     memo->kernel = frame->check.kernel->function;
+    memo->invocation.launches = frame->check.kernel->launches;
     memo->kind = frame->check.first->kind;
     prepare_invocation(memo, &frame->check.invocation.call);
     if (keep_call(memo, frame)) return memo;

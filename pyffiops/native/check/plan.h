@@ -133,8 +133,9 @@ typedef struct Kernel {
     int device; /* 0 if no plugin had brought it when the plan was made */
     const char *device_name;
     PfoFunction function;
-    PfoFunction precheck; /* may be NULL */
-    const char *dtypes;   /* a PfoDType for each variable */
+    PfoFunction precheck;            /* may be NULL */
+    const char *dtypes;              /* a PfoDType for each variable */
+    const struct Launches *launches; /* what `function` queues, if it has no host code of its own */
 } Kernel;
 
 typedef struct Plan {

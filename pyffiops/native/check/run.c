@@ -60,6 +60,7 @@ static COLD void zero_outputs(Check *check) {
 }
 
 int run_kernel(Check *check) {
+    check->invocation.launches = check->kernel->launches;
     if (UNLIKELY(check->needs_copies)) copy_inputs(check);
     if (UNLIKELY(check->plan->has_zeros)) zero_outputs(check);
     int status = invocation_run(&check->invocation, check->kernel->function);

@@ -32,7 +32,8 @@ struct Invocation {
     int name_count;
     const char *const *names; /* for pfo_axis; NULL for a name that is a run */
     const Binding *bindings;
-    const char *const *slot_names; /* may be NULL */
+    const char *const *slot_names;   /* may be NULL */
+    const struct Launches *launches; /* those of the kernel, if it is made of launches */
     _Atomic(Epilogue *) epilogue;
     const OutputMaker *maker; /* NULL if the op has no such output */
     _Atomic(struct Scratch *) scratch;

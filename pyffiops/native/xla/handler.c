@@ -256,6 +256,7 @@ static XlaError *execute(const XlaFrame *frame, int device, const int64_t *words
         invocation.call.slots = read_values(&reader, slots);
         read_names(&reader, (int)names, &invocation);
         check_site(reader.site, known->plan, known->kernel, &invocation);
+        invocation.launches = known->kernel->launches;
         invocation_run(&invocation, known->kernel->function);
         unstage(reader.staged, &invocation);
         /* XLA cannot replay an allocation. This fails even where it made no graph of the call. */
