@@ -48,6 +48,7 @@ nav:
       - elementwise.md
       - objects.md
       - wrapping.md
+      - launches.md
       - building.md
       - loading.md
       - checking.md

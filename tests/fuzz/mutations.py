@@ -3,12 +3,12 @@
 import random
 
 
-def outcomes(target, seeds, *, keep_size):
+def outcomes(target, seeds, *, keep_size, count=3000):
     """Return all that a target answers to seeds that have a few bytes of another spliced in."""
     assert all(map(target, seeds))
     chance, found = random.Random(0), set()
     places = {seed: [at for at, byte in enumerate(seed) if byte] for seed in seeds}  # not padding
-    for _ in range(3000):
+    for _ in range(count):
         seed, donor = chance.choice(seeds), chance.choice(seeds)
         data = bytearray(seed)
         for _ in range(chance.randint(1, 4)):

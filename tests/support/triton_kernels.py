@@ -1,0 +1,31 @@
+"""Triton kernels for the tests, which Triton can read only from a file."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def add(x, y, result, n, BLOCK: tl.constexpr = 256):
+    i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(result + i, tl.load(x + i, i < n) + tl.load(y + i, i < n), i < n)
+
+
+@triton.jit
+def affine(x, bias, factor, y, stride, SIZE: tl.constexpr, NEGATE: tl.constexpr, SUM: tl.constexpr):
+    i = tl.arange(0, SIZE)
+    values = tl.load(x + i * stride).to(SUM) * factor
+    if bias is not None:
+        values += tl.load(bias + i)
+    tl.store(y + i, -values if NEGATE else values)
+
+
+@triton.jit
+def by_descriptor(x, y, rows, ROWS: tl.constexpr):
+    source = tl.make_tensor_descriptor(x, [rows, 64], [64, 1], [ROWS, 64])
+    target = tl.make_tensor_descriptor(y, [rows, 64], [64, 1], [ROWS, 64])
+    target.store([tl.program_id(0) * ROWS, 0], source.load([tl.program_id(0) * ROWS, 0]) + 1)
+
+
+@triton.jit
+def faulty(y):
+    tl.store(y + tl.arange(0, 3), 0)
