@@ -253,9 +253,13 @@ template <class Vector> struct ListOutput {
     }
 };
 
+// This spares every plugin the time that <vector> takes to compile.
+template <class T, class = void> constexpr bool is_vector = false;
 template <class T>
-struct Parameter<T &, std::void_t<decltype(std::declval<T &>().capacity()),
-                                  decltype(std::declval<T &>().emplace_back())>> : Since<3> {
+constexpr bool is_vector<T, std::void_t<decltype(std::declval<T &>().capacity()),
+                                        decltype(std::declval<T &>().emplace_back())>> = true;
+
+template <class T> struct Parameter<T &, std::enable_if_t<is_vector<T>>> : Since<3> {
     static constexpr void write(Writer &out) {
         out.put("list ");
         Parameter<typename T::value_type &>::write(out);
