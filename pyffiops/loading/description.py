@@ -172,6 +172,8 @@ class OpDescription:
             raise LoadError(
                 "an output axis `_` and a PFO_SHAPE function go together; one is missing."
             )
+        if self.headers < 3:
+            signature = signature._replace(orders_outputs=False)
         if not self.is_elementwise:
             return signature
         from pyffiops.loading import elementwise

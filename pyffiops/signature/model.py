@@ -148,7 +148,7 @@ class ArrayType(NamedTuple):
     @property
     def shapes(self) -> list[tuple[Expr, ...]]:
         """The axes of each of its forms."""
-        return [axes for _, axes in self.forms] or [self.axes]
+        return [axes for _, axes in self.forms] if self.forms else [self.axes]
 
     @property
     def is_generic(self) -> bool:
@@ -237,6 +237,8 @@ class Signature(NamedTuple):
     solutions: tuple[Solution, ...] = ()
     occasional: tuple[str, ...] = ()
     """The names that only some forms of an array bind."""
+    orders_outputs: bool = True
+    """False before ABI 3. Stored programs count on such a plugin's outputs being row-major."""
 
     def __str__(self) -> str:
         return self.text
@@ -271,7 +273,7 @@ class Signature(NamedTuple):
 
     def ordered_like(self, output: Parameter) -> Parameter | None:
         """Return the input whose order of axes in memory a `Strided` output takes."""
-        if not (output.array and output.array.strided):
+        if not (self.orders_outputs and output.array and output.array.strided):
             return None
         axes = [axis.bare() for axis in output.array.axes]
         for each in self.parameters:

@@ -127,6 +127,15 @@ def test_a_jax_call_takes_a_build_with_the_same_calls(upgrade, run, later, facto
             assert run(library, words) == (X * wanted).tolist()
 
 
+def test_a_jax_call_gives_its_whole_array_to_a_build_that_takes_the_shape(upgrade, jax):
+    stored = np.array(words_of(upgrade(FIRST).scale))
+    stored[1] = next(_builds)
+    later = FIRST.replace("x: float32[N]", "x: Shape[float32[N]]")
+    pyffiops.to_jax(upgrade(later, FACTOR="pfo_size(call, 0)"))  # which reads x all the same
+    call = jax.ffi.ffi_call("pyffiops_call", jax.ShapeDtypeStruct(X.shape, X.dtype))
+    assert call(X, call=stored).tolist() == (4 * X).tolist()
+
+
 def test_a_jax_call_of_a_carried_plugin_takes_no_other_build(upgrade, later_build, run):
     stored = words_of(pyffiops.register(later_build(FIRST, FACTOR=7)).scale)
     with pytest.raises(Exception, match="only if both are installed"):

@@ -1,7 +1,9 @@
 """Types with alternatives, sizes from floats, strides and lists that a kernel makes, on NumPy."""
 
+import contextlib
 import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -12,6 +14,9 @@ from pyffiops import stubs
 from pyffiops.build import Plugin
 from pyffiops.signature import compatibility, parse
 from pyffiops.signature.shapes import Bindings, output_shapes
+from pyffiops.testing import check
+from pyffiops.testing.generating import Generator
+from pyffiops.testing.space import Space
 
 X = np.arange(1, 13, dtype="float32")
 FILES = [np.array(file, "uint8") for file in ([2, 5, 7], [0, 1, 8], [4, 3, 9])]
@@ -98,6 +103,17 @@ def test_a_strided_output_has_the_order_of_its_input(forms, order):
         assert np.array_equal(y, -x)
         assert y.transpose(np.argsort(order)).flags.c_contiguous
     assert forms.negate(np.broadcast_to(X[:2], (2, 2, 2))).flags.c_contiguous
+
+
+def test_a_plugin_from_older_headers_keeps_its_row_major_outputs(tmp_path):
+    text = """#include <pyffiops.h>
+    #undef PFO_ABI_VERSION
+    #define PFO_ABI_VERSION 2
+    PFO_OP(f, "(x: Strided[float32[*S]]) -> (y: Strided[float32[*S]])");
+    static int f(const PfoCall *call) { return !call; }
+    PFO_KERNEL(f, cpu, "", f);"""
+    library = pyffiops.register(compile_text(tmp_path / "libolder.so", text))
+    assert library.f(X.reshape(3, 4).T).flags.c_contiguous
 
 
 def test_a_condition_reads_the_strides_that_the_kernel_sees(forms):
@@ -300,3 +316,32 @@ def test_a_later_build_keeps_the_meaning_of_each_form(before, after, is_compatib
     assert (compatibility.difference(before, after) is None) == is_compatible
     if not (is_compatible or " | T[" in before.text):  # a call is checked against the later union
         assert compatibility.key(before) not in compatibility.earlier(after)
+
+
+def test_check_finds_valid_calls_of_every_op(forms):
+    report = check(forms, values={"fault": [""]}, calls=12)
+    assert sorted(report.passed) == sorted(pyffiops.describe(forms.__file__).ops)
+
+
+def test_check_draws_each_alternative():
+    signature = parse(
+        "(x: T[N, H * D] | T[N, H, D], w: T[*shape(x)], v: T[N, 1] if t else T[N], t: bool, D: int,"
+        " k: int | int8[N] | None) where ndim(x) == 3 or D > 1"
+    )
+    space = Space(signature, {})
+    generator, seen = Generator(space, "", random.Random(0)), set()
+    for _ in range(200):
+        with contextlib.suppress(ValueError):
+            found = space.arguments(generator.draw(None), {"T": "int8"})
+            seen.add((len(found["x"]), len(found["v"]), type(found["k"])))
+    assert seen == set(itertools.product((2, 3), (1, 2), (int, tuple, type(None))))
+
+
+def test_a_lazy_call_cannot_return_a_list_of_any_length():
+    dask_array = pytest.importorskip("dask.array")
+    plugin = Plugin("open_list")
+    plugin.op("f", "(x: float32[N]) -> (ys: list[Dynamic[int8[K]]])", cpu="allocate(ys, 0)")
+    f = plugin.load().f
+    assert [y.shape for y in f(X)] == [(0,)]
+    with pytest.raises(TypeError, match="which no Dask array can hold"):
+        f(dask_array.from_array(X))

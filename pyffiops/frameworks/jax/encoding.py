@@ -29,7 +29,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from pyffiops.calling.op import Op
@@ -81,17 +81,23 @@ def kernel_key(op: Op, kernel: Kernel) -> int:
     return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8], "little", signed=True)
 
 
-def encode(op: Op, kernel: Kernel, values: Values, names: dict[str, int]) -> bytes:
-    """`values` has the parameters and the outputs, with a `Layout` for each array."""
+def encode(
+    op: Op, kernel: Kernel, values: Values, names: dict[str, int], whole: Container[str] = ()
+) -> bytes:
+    """`values` has the parameters and the outputs, with a `Layout` for each array.
+
+    `whole` names the arrays whose buffers have elements even if the op takes only their `Shape`.
+    """
     slots = op.description.signature.slots
     items = sum(len(values[s.name] or ()) for s in slots if s.kind in ("list[array]", "list[str]"))
+    marks = {slot.name: _marks(op, slot) & ~(SHAPE * (slot.name in whole)) for slot in slots}
     present = [slot for slot in slots if values[slot.name] is not None]
-    version = 2 if any(slot.kind in _LATER_KINDS or _marks(op, slot) for slot in present) else 1
-    version = 3 if any(_marks(op, slot) & SHAPE for slot in present) else version
+    version = 2 if any(slot.kind in _LATER_KINDS or marks[slot.name] for slot in present) else 1
+    version = 3 if any(marks[slot.name] & SHAPE for slot in present) else version
     parts = [
         _words(version, kernel_key(op, kernel), len(slots), len(slots) + items, len(names)),
         _text(op.full_name),
-        *(_value(slot, values[slot.name], _marks(op, slot)) for slot in slots),
+        *(_value(slot, values[slot.name], marks[slot.name]) for slot in slots),
         *(_text(name) + _words(size) for name, size in names.items()),
         _text(op.library.__image__.module or ""),
         _text(op.description.signature.text),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import jax
@@ -88,7 +88,11 @@ def declared_arrays(parameters: Sequence[Parameter], values: Values) -> tuple[Ar
 
 
 def prepare(
-    op: Op, values: Values, devices: Sequence[str], out: tuple[Any, ...] | None = None
+    op: Op,
+    values: Values,
+    devices: Sequence[str],
+    out: tuple[Any, ...] | None = None,
+    whole: Container[str] = (),
 ) -> tuple[Values, bytes]:
     """Check a call whose arrays are `Layout`s. Return its results and the handler's attribute."""
     if reason := obstacle(op):  # of a gradient op or a later build
@@ -108,7 +112,7 @@ def prepare(
         shapes = inference.stated_shapes(op, sizes)
     known = values | inference.output_layouts(op, kernel, shapes, out)
     returned = {each.name: known[each.name] for each in results.returned(op)}
-    return returned, encoding.encode(op, kernel, known, sizes.axis_sizes())
+    return returned, encoding.encode(op, kernel, known, sizes.axis_sizes(), whole)
 
 
 def emit(

@@ -42,7 +42,9 @@ def translate(stored: StoredCall, device: str) -> bytes:
     stored_outputs = stored.slots[len(stored.slots) - len(signature.outputs) :]
     pairs = zip(signature.outputs, stored_outputs, strict=True)
     out = tuple(False if o.optional and not (o.switch or s.kind) else None for o, s in pairs)
-    outputs, encoded = lowering.prepare(op, values, [device], out)
+    before = parse(stored.origin.signature).parameters if stored.origin else ()
+    whole = values.keys() - {p.name for p in before if p.array and p.array.shape_only}
+    outputs, encoded = lowering.prepare(op, values, [device], out, whole)
     buffers = list(map(results.as_array, signature.outputs))
     made = [(item.dtype, tuple(item.shape)) for _, item in arrays(buffers, outputs)]
     if made != stored.results:
