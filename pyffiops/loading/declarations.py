@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pyffiops.dtypes import COUNTERPARTS, DTYPES
 from pyffiops.errors import LoadError
 from pyffiops.signature import Signature
+from pyffiops.signature.model import Expr
 from pyffiops.signature.types import spelling_hint
 
 if TYPE_CHECKING:
@@ -31,16 +32,20 @@ def _check_autocast(target: str | None) -> None:
         raise LoadError(f"PFO_AUTOCAST takes mixed, float32 or lower, not {target}.")
 
 
+def _uses(signature: Signature, name: str, wholes: tuple[Expr, ...]) -> list[Expr]:
+    """Return the expressions that name some axes, or read the shape of an array that has them."""
+    names = {("run", name), ("axis", name)}
+    for each in signature.parameters:
+        if each.array and any(n.value == name for axis in each.array.axes for n in axis.leaves()):
+            names.add(("shape", each.name))
+    return [whole for whole in wholes if any((e.operator, e.value) in names for e in whole.walk())]
+
+
 def _check_batched(signature: Signature, run: str | None) -> None:
     """A batch joins the front of the run, so no size may follow from the run but the run itself."""
     if run is None:
         return
-    names = {("run", run), ("axis", run)}
-    for each in signature.parameters:
-        if each.array and any(n.value == run for axis in each.array.axes for n in axis.leaves()):
-            names.add(("shape", each.name))
-    wholes = (*signature.shaping, *signature.conditions)
-    uses = [whole for whole in wholes if any((e.operator, e.value) in names for e in whole.walk())]
+    uses = _uses(signature, run, (*signature.shaping, *signature.conditions))
     if not uses or any(each.name == run for each in signature.parameters):
         raise LoadError(f"PFO_BATCHED names {run}, but no array has the variadic axes *{run}.")
     for use in uses:
@@ -55,7 +60,7 @@ def _check_batch_axis(op: OpDescription, name: str) -> None:
     signature = op.signature
     if op.batched is not None:
         raise LoadError("it has both PFO_BATCHED and PFO_BATCH_AXIS. Declare one of them.")
-    uses = [whole for whole in signature.shaping if any(n.value == name for n in whole.leaves())]
+    uses = _uses(signature, name, signature.shaping)
     is_parameter = any(each.name == name for each in signature.parameters)
     if is_parameter or not any(use.operator == "axis" for use in uses):
         raise LoadError(

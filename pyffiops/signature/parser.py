@@ -66,7 +66,9 @@ def _starred_names(node: ast.expr | None) -> list[str]:
     if isinstance(node, ast.Tuple):
         starred = (axis.value for axis in node.elts if isinstance(axis, ast.Starred))
         return [each.id for each in starred if isinstance(each, ast.Name)]
-    parts = types.options(node) if node else []
+    if not isinstance(node, (ast.BinOp, ast.IfExp)):
+        return []
+    parts = types.options(node)
     return [name for part in parts if part is not node for name in _starred_names(part)]
 
 

@@ -95,6 +95,7 @@ class _Scope:
         """The parameters that bind a name, whichever of their forms they have."""
         self.by_form: dict[str, list[set[Key]]] = {}
         """For each array, what each of its forms binds."""
+        self.unions = [p for p in signature.parameters if p.array and p.array.forms]
         self.follows = {p.name: p.name for p in signature.parameters if p.kind == "list[array]"}
         self.chosen_for_items: dict[str, bool] = {}
         for parameter in signature.parameters:
@@ -117,12 +118,11 @@ class _Scope:
             self.binders.setdefault(key, []).append(parameter)
 
     def _sometimes(self, key: Key) -> list[Parameter]:
-        """Return the arrays that bind a name in at least one of their forms."""
-        names = (name for name, forms in self.by_form.items() if any(key in form for form in forms))
-        return [self.parameters[name] for name in names]
+        """Return the arrays of several forms that bind a name in at least one."""
+        return [p for p in self.unions if any(key in form for form in self.by_form[p.name])]
 
     def occasional(self) -> tuple[str, ...]:
-        keys = (key for forms in self.by_form.values() for form in forms for key in form)
+        keys = (key for p in self.unions for form in self.by_form[p.name] for key in form)
         return tuple(sorted({key[1] for key in keys if key not in self.binders}))
 
     def first_list(self, name: str) -> str:
@@ -139,12 +139,13 @@ class _Scope:
     def use(self, expression: Expr, owner: Parameter | None) -> None:
         """Check the names in an axis of `owner`, or in a condition."""
         lists = []
-        for part in expression.walk():
-            if part.operator == "stride":
-                self._check_stride(part, owner)
-        for leaf in expression.leaves():
+        for leaf in expression.walk():
+            if leaf.operator == "stride":
+                self._check_stride(leaf, owner)
+            if leaf.operator not in ("axis", "run"):
+                continue
             self._check_bound(leaf)
-            if owner and owner.name in self.by_form and not self._binders(leaf):
+            if self.unions and owner and owner.name in self.by_form and not self._binders(leaf):
                 self._check_bound_by(owner, leaf)
             if leaf.operator == "run" and leaf.value in self.item_runs:
                 if owner and owner.kind != "list[array]":
@@ -293,7 +294,7 @@ class _Scope:
                     f". Its sizes are shape({name}). A size that depends on its elements needs a "
                     "Dynamic output, or an int parameter"
                 )
-        elif other in self.binders or self._sometimes(other):
+        elif other in self.binders or (self.unions and self._sometimes(other)):
             reason = f"{name} is used both as one axis and as variadic axes"
         elif not (self._binders(leaf) or self._sometimes((leaf.operator, name))):
             spelling = f"*{name}" if is_run else f"{name} or a multiple of it"

@@ -54,7 +54,7 @@ def options(node: ast.expr) -> list[ast.expr]:
 
 def kind_of(node: ast.expr | None) -> str:
     """Return the `Parameter.kind` that a type has if it is well formed, or `int | array`."""
-    if node and len(parts := options(node)) > 1:
+    if isinstance(node, (ast.BinOp, ast.IfExp)) and len(parts := options(node)) > 1:
         kinds = dict.fromkeys(kind_of(each) for each in parts if not is_none(each))
         numbers = [kind for kind in kinds if kind in NUMBERS and "array" in kinds]
         return f"{numbers[0]} | array" if numbers else next(iter(kinds), "array")

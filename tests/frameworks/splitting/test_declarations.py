@@ -31,6 +31,7 @@ def test_check_finds_items_that_are_not_independent():
         ("(x: int8[*N]) -> (y: int8[*N])", "no array has the single axis N"),
         ("(N: int) -> (y: int8[N])", "no array has the single axis N"),
         ("(x: int8[N + 1]) -> (y: int8[N])", r"stand alone, but it is in N \+ 1"),
+        ("(x: int8[N]) -> (y: int8[N] if shape(x)[0] != 4 else None)", "alone, but it is in shape"),
         ("(x: int8[N]) -> (y: int8[N], total: int)", "in every output, as in total"),
     ],
 )

@@ -115,6 +115,12 @@ static void columns(In x, Out y) {
 }
 PFO_KERNELS(columns, cpu, columns);
 
+PFO_OP(tile, "(x: Shape[float32[M, N]], row: float32[N]) -> (y: float32[M, N])");
+static void tile(pfo::Shape<float> x, In row, Out y) {
+    for (int64_t i = 0; i < x.size(); ++i) y[i] = row[i % x.dim(1)];
+}
+PFO_KERNELS(tile, cpu, tile);
+
 // A file is its height, its width, and the value of its pixels.
 PFO_OP(decode, "(files: list[uint8[3]], fault: str = '')"
                " -> (images: list[Dynamic[uint8[3, H, W]]], rows: list[Zeros[Dynamic[int32[H]]]])");

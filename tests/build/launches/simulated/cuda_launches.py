@@ -150,6 +150,23 @@ def test_axes_are_found_wherever_the_signature_binds_them(driver):
     assert seen[1].arguments[1:] == [15, 5, 9, 7, 10, 8400, 2, 0, 16]
 
 
+def test_a_launch_follows_the_form_of_each_call(driver):
+    signature = """(x: float32[N, H * D] | float32[N, H, D], like_: Shape[int8[D]], zoom: float,
+                    flip: bool = False) -> (y: float32[H, N] if flip else float32[N, H],
+                                            z: float32[round(N * zoom)] if zoom > 1 else None)"""
+    launch = "k<<<N, H>>>(x, y, z, D, dim(y, 0), size(z) if z is not None else -1)"
+    text = "__global__ void k(const float *, float *, float *, int, int, int) {}"
+    op, like = plugin_of(text, signature, launch).load().op, on_gpu(4, "int8")
+    for shape in ((5, 12), (5, 3, 4)):
+        for zoom, flip, wanted in ((1.5, False, [5, 8]), (2.5, True, [3, 12]), (1, True, [3, -1])):
+            seen = driver.expect("P P P i i i")
+            for _ in range(3):
+                op(on_gpu(shape), like, zoom, flip)
+            assert [(it.grid[0], it.block[0], *it.arguments[3:]) for it in seen] == [
+                (5, 3, 4, *wanted)
+            ] * 3
+
+
 def test_an_absent_number_is_an_error(driver):
     signature = "(y: Mut[float32[N]], n: int | None = None, b: float32[K] | None = None) -> ()"
     op = (
