@@ -24,6 +24,27 @@ static void bias_raw(Array<const float> xs, Array<const float> bs, Array<float> 
 }
 BOTH(bias, "(x: float32[M, N], b: float32[N]) -> (y: float32[M, N])");
 
+// Integers may alias a view's own sizes, and a lambda's captures.
+template <class T>
+static void next_view(pfo::Context context, pfo::View<const T, 2> x, pfo::View<T, 2> y) {
+    context.parallel_for(x.dim(0), 64, [=](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i)
+            for (int64_t j = 0; j < x.dim(1); ++j) y(i, j) = x(i, j) + 1;
+    });
+}
+template <class T> static void next_raw(pfo::Context context, Array<const T> xs, Array<T> ys) {
+    context.parallel_for(xs.dim(0), 64, [=](int64_t begin, int64_t end) {
+        const T *x = xs.data();
+        T *y = ys.data();
+        for (int64_t i = begin, n = xs.dim(1); i < end; ++i)
+            for (int64_t j = 0; j < n; ++j) y[i * n + j] = x[i * n + j] + 1;
+    });
+}
+PFO_OP(next_view, "(x: T[M, N]) -> (y: T[M, N])");
+PFO_OP(next_raw, "(x: T[M, N]) -> (y: T[M, N])");
+PFO_KERNELS(next_view, cpu, next_view<uint8_t>, next_view<int64_t>);
+PFO_KERNELS(next_raw, cpu, next_raw<uint8_t>, next_raw<int64_t>);
+
 static void stencil_view(In x, Out y) {
     for (int64_t i = 0; i < y.dim(0); ++i)
         for (int64_t j = 0; j < y.dim(1); ++j)

@@ -1,4 +1,7 @@
-"""Loops over a dense pfo::View beside the same over raw pointers: `python views.py [cpu|cuda]`."""
+"""Loops over a dense pfo::View beside the same over raw pointers: `python views.py [cpu|cuda]`.
+
+The last column is the cost of debug mode.
+"""
 
 import sys
 from pathlib import Path
@@ -8,27 +11,44 @@ import numpy as np
 import pyffiops
 from pyffiops.testing import bench
 
-# The side of each square: on the CPU one that fits in its caches, and one that does not.
-SIDES = {
-    "cpu": {"bias": [128, 2048], "stencil": [128, 2048], "matmul": [128]},
-    "cuda": {"bias": [8192], "stencil": [8192], "matmul": [1024]},
+# Each op with its dtype, and the sides of its square arrays.
+CASES = {
+    "cpu": [
+        ("bias", "float32", [128, 512, 2048]),
+        ("stencil", "float32", [128, 512, 2048]),
+        ("next", "uint8", [1024]),
+        ("next", "int64", [512]),
+        ("matmul", "float32", [256]),
+    ],
+    "cuda": [
+        ("bias", "float32", [8192]),
+        ("stencil", "float32", [8192]),
+        ("matmul", "float32", [1024]),
+    ],
 }
 
 
 def main(device: str = "cpu") -> None:
-    suffixes = [".cpp", *[".cu"] * (device == "cuda")]
-    ops = pyffiops.load("views", [Path(__file__).with_suffix(each) for each in suffixes])
-    print("the time on views, the time on raw pointers, and the first over the second")
-    for name, sides in SIDES[device].items():
+    sources = [Path(__file__).with_suffix(each) for each in [".cpp", *[".cu"] * (device == "cuda")]]
+    # Otherwise, where a short loop happens to lie changes its time by up to 40%, either way.
+    flags = ["-falign-loops=64"]
+    ops, debug = (
+        pyffiops.load("views", sources, extra_cflags=flags, debug=d) for d in (False, True)
+    )
+    pyffiops.set_num_threads(1)
+    print(f"{'':22}{'views':>13}{'pointers':>13}{'ratio':>8}{'debug':>8}")
+    for name, dtype, sides in CASES[device]:
         for n in sides:
-            x = np.random.default_rng(0).random((n, n), "float32")
-            arrays = {"bias": [x, x[0].copy()], "stencil": [x], "matmul": [x, x.copy()]}[name]
+            x = np.ones((n, n), dtype)
+            arrays = [x, *{"bias": [x[0].copy()], "matmul": [x.copy()]}.get(name, [])]
             given = arrays if device == "cpu" else list(map(pyffiops.to_device, arrays))
             both = [getattr(ops, f"{name}_{kind}") for kind in ("view", "raw")]
             out = both[0](*given)
             rounds = [[bench(op, *given, out=out).seconds for op in both] for _ in range(3)]
             view, raw = map(min, zip(*rounds, strict=True))
-            print(f"  {name:8}{n:6}{view * 1e6:10.1f} µs{raw * 1e6:10.1f} µs{view / raw:7.3f} x")
+            checked = bench(getattr(debug, f"{name}_view"), *given, out=out).seconds
+            times = f"{view * 1e6:10.1f} µs{raw * 1e6:10.1f} µs"
+            print(f"{name:8}{dtype:8}{n:6}{times}{view / raw:8.3f}{checked / view:8.1f}")
 
 
 if __name__ == "__main__":

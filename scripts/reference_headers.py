@@ -27,6 +27,7 @@ NOTES = {
     "PfoDType": "The dtype of an array: one of the constants in `PFO_DTYPES`.",
     "PfoKind": "What a `PfoValue` holds.",
     "PfoLaunch": "Launches an elementwise GPU kernel on one `PfoPiece`.",
+    "PfoBadIndex": "A bad access, as a debug build reports it to the host.",
     "PfoCall": "One call of a kernel. The `pfo_` functions read it.",
     "PFO_RECORD_MAGIC": "The first field of every `PfoRecord`.",
     "PfoRecordKind": "What a `PfoRecord` declares.",
@@ -57,6 +58,7 @@ def without_bodies(code: str) -> str:
     code = re.sub(r"(?s)#if [^\n]*\n(.*?)#else\n.*?#endif\n", r"\1", code)
     if "PFO_INLINE_ " in code:
         code = re.sub(r"PFO_PRINTF_\([^)]*\)\n|PFO_INLINE_ |(?<=,\n) {12}", "", code)
+    code = re.sub(r"(using Iterator =)[^;]*;", r"\1 /* a random-access iterator */;", code)
     code = re.sub(r"(using \w+ =)\s[^;]*detail::[^;]*;", r"\1 /* a Narrow */;", code)
     while start := re.search(r"(\)(?: const)?)(?:\s+: [^{;]*)? \{", code):
         depth, end = 1, start.end()
@@ -80,6 +82,8 @@ def parts(text: str) -> Iterator[tuple[str, str]]:
     """Split a header into comments, declarations and the gaps between them."""
     private = r"(?ms)^namespace (detail|std) \{\n.*?^\}(?: // namespace \1|(?=\n\nusing))$"
     text = re.sub(private, "", text)
+    text = re.sub(r"(?s)#if !defined\(PFO_DEBUG\)\n(.*?)#else\n.*?#endif\n", r"\1", text)
+    text = re.sub(r"(?s)#ifdef PFO_DEBUG.*?#endif\n|PFO_(?:BEGIN|END)_ARRAYS_\n", "", text)
     kinds = {
         "comment": COMMENT,
         "gap": r"\n",

@@ -126,7 +126,7 @@ class Commands:
         # A sanitizer's report is of little use without lines.
         if is_debug or any("-fsanitize=address" in flag for flag in user_flags):
             host_flags.append("-g")
-        level = "-Og" if is_debug else "-O3"
+        level = "-O1" if is_debug else "-O3"
         if toolkit := self.toolkits.get(language):
             host_flags = _for(toolkit.host, host_flags, language)
             flags = [*toolkit.compile_flags(host_flags), *toolkit.architecture_flags]

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     reference = arguments.reference and shared.function(arguments.reference)
     library = register(library_of(arguments.library, debug=False))
     names = list(library.__description__.ops)
-    name = arguments.op or (names[0] if len(names) == 1 else None)
+    name = arguments.op or (names[0] if len(names) == 1 else "")
     if name not in names:
         raise ValueError(f"--op must name one of {', '.join(names)}.")
     op: Op = getattr(library, name)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from pyffiops.arrays import kinds
 from pyffiops.arrays.device_array import DeviceArray
 from pyffiops.arrays.views import CPU, CUDA, View
 from pyffiops.calling.op import Op
@@ -134,6 +133,11 @@ def _arrays_in(value: Any) -> list[Any]:
     return found
 
 
+def _restore(written: list[StandIn]) -> None:
+    for each in written:
+        each.restore()
+
+
 class _Call:
     def __init__(self, op: Op, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         self.op, self.signature = op, op.description.signature
@@ -174,7 +178,7 @@ class _Call:
             assert parameter.array
             view, is_written = self.views[id(array)], self._is_written(parameter, array)
             # Memory that is given twice would be read once, and flatter the bandwidth.
-            is_repeated = any(each.view.address == view.address for each in first.values())
+            is_repeated = any(stand_ins.overlap(each.view, view) for each in first.values())
             stand_in = StandIn(view, clock, is_copy=is_written or is_repeated)
             first.setdefault(id(array), stand_in)
             written.extend([stand_in] * is_written)
@@ -200,7 +204,7 @@ class _Call:
         values = dict(zip(outputs, result if len(outputs) > 1 else [result], strict=False))
         arrays = _arrays_in([value for output, value in values.items() if output.array])
         moved += sum(self._bytes(stand_ins.view_of(array, "an output")) for array in arrays)
-        restore = (lambda: [each.restore() for each in written]) if written else None
+        restore = functools.partial(_restore, written) if written else None
         out = [v if each.array and not each.array.dynamic else None for each, v in values.items()]
         if self.out is not None or not _arrays_in(out):
             return work, None, restore, moved
@@ -213,7 +217,7 @@ class _Call:
 
     @functools.cached_property
     def _reference_is_jax(self) -> bool:
-        return any(kinds.framework_of(type(array)) == "jax" for array in self.inputs)
+        return any(map(stand_ins.is_jax, self.inputs))
 
     @functools.cached_property
     def _reference_is_on_host(self) -> bool:
@@ -228,7 +232,7 @@ class _Call:
             )
             return array.numpy() if isinstance(array, DeviceArray) else stand_ins.detached(array)
 
-        calls: list[Callable[[], Any]] = []
+        calls: list[Callable[..., Any]] = []
 
         def prepare() -> None:
             copies: dict[int, Any] = {}

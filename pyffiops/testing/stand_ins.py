@@ -25,7 +25,7 @@ def view_of(array: Any, label: str) -> View:
         view = View(array.address, array.shape, array.strides, array._dtype_code, owner=array)
         view = view._replace(device=array._device_type, device_index=array.device)
         view = view.moved(array.offset)
-    elif kinds.framework_of(type(array)) == "jax":
+    elif is_jax(array):
         view = protocols.view(array, f"bench(): {label}", "read", None)
     else:
         try:
@@ -34,6 +34,11 @@ def view_of(array: Any, label: str) -> View:
             raise TypeError(f"{request.args[1]}. Pass a plain array.") from None
     index = max(view.device_index, 0)
     return view._replace(strides=view.strides or _dense_strides(view), device_index=index)
+
+
+def is_jax(array: Any) -> bool:
+    kind: Any = type(array)
+    return kinds.framework_of(kind) == "jax"
 
 
 def detached(array: Any) -> Any:
@@ -50,6 +55,13 @@ def _span(view: View) -> tuple[int, int]:
         return 0, 0
     reach = [(size - 1) * step for size, step in zip(view.shape, view.strides or (), strict=True)]
     return sum(each for each in reach if each < 0), sum(map(abs, reach)) + view.itemsize
+
+
+def overlap(one: View, other: View) -> bool:
+    """Return whether the ranges of memory that two views span have any byte in common."""
+    (a, a_size), (b, b_size) = _span(one), _span(other)
+    a, b = a + one.address + (one.offset or 0), b + other.address + (other.offset or 0)
+    return max(a, b) < min(a + a_size, b + b_size)
 
 
 def distinct_bytes(view: View) -> int:

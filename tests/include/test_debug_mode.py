@@ -42,6 +42,7 @@ def either(request):
 
 def test_the_two_builds_live_side_by_side(ordinary, debug):
     assert debug.__file__ != ordinary.__file__
+    assert all("debug" in op.traits for op in debug.__description__.ops.values())
     assert not any(op.traits for op in ordinary.__description__.ops.values())
     assert ordinary.offset(X[0], 3) == 3  # the next row's
     with pytest.raises(KernelError):

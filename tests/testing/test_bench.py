@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pyffiops
+from pyffiops.build import Plugin
 from pyffiops.cli import main
 from pyffiops.testing import bench, clocks
 
@@ -169,3 +170,17 @@ def test_arrays_on_a_gpu(name):
     assert min(measured.seconds, measured.copy_seconds, measured.reference_seconds) > 0
     if name in ("torch", "cupy"):
         assert bench(quant.quantize, x.T[::2], 0.5).bytes == 5 * 2048
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arrays", ["numpy", "torch", "cupy"])
+def test_the_command_on_a_plugin_of_launches(tmp_path, capsys, arrays):
+    """The kernel stops the GPU if its input has drifted."""
+    pytest.importorskip(arrays)
+    plugin = Plugin("launched")
+    plugin.kernels("__global__ void flip(float *x) { if ((x[blockIdx.x] *= -1) > 0) __trap(); }")
+    plugin.op("flip", "(x: Mut[float32[N]])", cuda="flip<<<N, 1>>>(x)")
+    command = ["bench", str(plugin.build(tmp_path)), "--value", "N=100", "--json"]
+    assert main([*command, "--arrays", arrays, "--reference", "operator:neg"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)
+    assert (row["device"], row["bytes"], row["speedup"] > 0) == ("cuda:0", 800, True)

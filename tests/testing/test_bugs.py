@@ -139,7 +139,7 @@ def test_findings_reach_a_pipe_before_the_check_ends(tmp_path):
     ) as run:
         assert run.stdout.readline().startswith("FAILED a [cpu] error")
         (tmp_path / "go").touch()
-        rest, progress = run.communicate()
+        rest, progress = run.stdout.read(), run.stderr.read()
     assert rest.splitlines()[1:] == [
         "passed b",
         "two: 1 passed, 1 failed, 0 unchecked (4 calls, seed 0)",
@@ -174,3 +174,16 @@ def test_compute_sanitizer_names_the_rest():
     if "not supported" in report.unchecked.get("sound", ""):
         pytest.skip(report.unchecked["sound"])
     require_named(report, GPU, WITH_COMPUTE_SANITIZER)
+
+
+@pytest.mark.gpu
+def test_a_plugin_of_launches_is_sanitized_too(tmp_path):
+    source = tmp_path / "fill.cu"
+    source.write_text("__global__ void fill(const float *x, float *y) {\n y[threadIdx.x] = 1;\n}\n")
+    plugin = Plugin("launched", debug=True)
+    plugin.kernels(source)
+    plugin.op("fill", "(x: float32[N]) -> (y: float32[N])", cuda="fill<<<1, 32>>>(x, y)")
+    report = failing(plugin.build(tmp_path), values={"N": [5]}, calls=1, sanitize=True)
+    if report.skipped or report.unchecked:
+        pytest.skip(str(report))
+    assert re.search(r"memcheck.*fill.cu:2\)", report.findings[-1].message), str(report)

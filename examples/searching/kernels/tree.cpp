@@ -20,8 +20,8 @@ struct Tree {
 
     template <class T>
     explicit Tree(Array<const T> points)
-        : size(points.dim(0)), dimensions(points.dim(1)),
-          coordinates(points.data(), points.data() + points.size()), order(size) {
+        : size(points.dim(0)), dimensions(points.dim(1)), coordinates(points.begin(), points.end()),
+          order(size) {
         std::iota(order.begin(), order.end(), int64_t{0});
         split(0, size, 0);
     }
@@ -84,7 +84,7 @@ PFO_OP(query,
        "and their index is the size of the tree.");
 template <class T>
 static void query(pfo::Context context, const Tree &tree, Array<const T> points, int64_t k,
-                  Array<T> distances, Array<int64_t> indices) {
+                  pfo::View<T, 2> distances, pfo::View<int64_t, 2> indices) {
     if (points.dim(1) != tree.dimensions)
         throw std::invalid_argument("the points have " + std::to_string(points.dim(1)) +
                                     " coordinates, and the tree's have " +
@@ -97,8 +97,8 @@ static void query(pfo::Context context, const Tree &tree, Array<const T> points,
             tree.search(&points[m * tree.dimensions], best, 0, tree.size, 0);
             std::sort_heap(best.begin(), best.end());
             for (int64_t j = 0; j < k; ++j) {
-                distances[m * k + j] = T(std::sqrt(best[j].first));
-                indices[m * k + j] = best[j].second;
+                distances(m, j) = T(std::sqrt(best[j].first));
+                indices(m, j) = best[j].second;
             }
         }
     });

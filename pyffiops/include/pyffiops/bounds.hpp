@@ -18,9 +18,11 @@
 #ifdef PFO_DEBUG
 #define PFO_BEGIN_ARRAYS_ inline namespace debug {
 #define PFO_END_ARRAYS_ }
+#define PFO_IF_DEBUG_(...) __VA_ARGS__
 #else
 #define PFO_BEGIN_ARRAYS_
 #define PFO_END_ARRAYS_
+#define PFO_IF_DEBUG_(...)
 #endif
 
 namespace pfo {

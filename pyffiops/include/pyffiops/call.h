@@ -236,6 +236,7 @@ PFO_INLINE_ const PfoValue *pfo_list_item(const PfoCall *call, int slot, int64_t
 #define pfo_list_item(call, slot, index) pfo_checked_item_(call, slot, index, __FILE__, __LINE__)
 #endif
 
+/* An item of a list of strings. */
 PFO_INLINE_ const char *pfo_list_str(const PfoCall *call, int slot, int64_t index) {
     return (const char *)pfo_list_item(call, slot, index)->data;
 }

@@ -7,6 +7,20 @@
 namespace pfo {
 inline namespace v1 {
 
+namespace detail {
+// Sizes or strides. As int64_t, a store to an int64 array might change them, for all that a
+// compiler knows. It would then read them again for each element, and not vectorise the loop.
+template <int Rank> struct Counts {
+    enum class Count : int64_t {} items[Rank];
+
+    template <class Source> PFO_HOST_DEVICE Counts(const Source &source, int first) {
+        for (int axis = 0; axis < Rank; ++axis)
+            items[axis] = static_cast<Count>(source[first + axis]);
+    }
+    PFO_HOST_DEVICE int64_t operator[](int axis) const { return static_cast<int64_t>(items[axis]); }
+};
+} // namespace detail
+
 PFO_BEGIN_ARRAYS_
 
 // An array with `Rank` axes, which a kernel may take in place of a pfo::Array. T is const, unless
@@ -19,12 +33,8 @@ template <class T, int Rank> class View {
     using element_type = T;
 
     // `shape` and `strides` have `Rank` items each. Strides count elements.
-    PFO_HOST_DEVICE View(T *data, const int64_t *shape, const int64_t *strides) : data_(data) {
-        for (int axis = 0; axis < Rank; ++axis) {
-            shape_[axis] = shape[axis];
-            strides_[axis] = strides[axis];
-        }
-    }
+    PFO_HOST_DEVICE View(T *data, const int64_t *shape, const int64_t *strides)
+        : data_(data), shape_(shape, 0), strides_(strides, 0) {}
 
     // A view of an array of the call, whose rank is `Rank`.
     PFO_HOST_DEVICE explicit View(const PfoValue *value)
@@ -36,7 +46,7 @@ template <class T, int Rank> class View {
 
     template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, T>>>
     PFO_HOST_DEVICE View(const View<Mutable, Rank> &other)
-        : View(other.data_, other.shape_, other.strides_) {
+        : data_(other.data_), shape_(other.shape_), strides_(other.strides_) {
 #ifdef PFO_DEBUG
         origin_ = other.origin_, first_axis_ = other.first_axis_;
 #endif
@@ -74,7 +84,7 @@ template <class T, int Rank> class View {
         if constexpr (Rank == 1)
             return data_[index * strides_[0]];
         else
-            return View<T, Rank - 1>(data_ + index * strides_[0], shape_ + 1, strides_ + 1);
+            return part_at(data_ + index * strides_[0], strides_);
     }
 #else
     PFO_HOST_DEVICE int64_t dim(detail::Located axis) const {
@@ -104,10 +114,8 @@ template <class T, int Rank> class View {
             return (*this)(at);
         } else {
             const int64_t zeros[Rank] = {};
-            bool is_valid = admits(at, 0);
-            View<T, Rank - 1> part(is_valid ? data_ + at.value * strides_[0]
-                                            : origin_.template spare<T>(),
-                                   shape_ + 1, is_valid ? strides_ + 1 : zeros);
+            auto part = admits(at, 0) ? part_at(data_ + at.value * strides_[0], strides_)
+                                      : part_at(origin_.template spare<T>(), zeros);
             part.origin_ = origin_, part.first_axis_ = first_axis_ + 1;
             return part;
         }
@@ -117,10 +125,15 @@ template <class T, int Rank> class View {
   private:
     template <class, int> friend class View;
 
+    template <class Strides> PFO_HOST_DEVICE auto part_at(T *data, const Strides &strides) const {
+        return View<T, Rank - 1>({shape_, 1}, {strides, 1}, data);
+    }
+    PFO_HOST_DEVICE View(detail::Counts<Rank> shape, detail::Counts<Rank> strides, T *data)
+        : data_(data), shape_(shape), strides_(strides) PFO_IF_DEBUG_(, origin_()) {}
+
     // A launch with no host code writes the members itself, so their order is part of the ABI.
     T *data_;
-    int64_t shape_[Rank];
-    int64_t strides_[Rank];
+    detail::Counts<Rank> shape_, strides_;
 #ifdef PFO_DEBUG
     detail::Origin origin_ = detail::Origin::of(nullptr);
     int first_axis_ = 0; // of the array that this is a part of

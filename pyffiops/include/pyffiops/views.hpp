@@ -325,7 +325,12 @@ class Context {
             return;
         }
         auto run = [](const PfoCall *, int64_t begin, int64_t end, void *context) -> int {
-            (*static_cast<const Body *>(context))(begin, end);
+            // A store of bytes might change what a lambda has captured, unless it is a local copy.
+            constexpr bool is_copied = std::is_trivially_copy_constructible_v<Body> &&
+                                       !std::is_copy_assignable_v<Body> && sizeof(Body) <= 512;
+            std::conditional_t<is_copied, const Body, const Body &> own =
+                *static_cast<const Body *>(context);
+            own(begin, end);
             return PFO_OK;
         };
         if (pfo_parallel_for(call_, count, grain, run, const_cast<Body *>(&body)) != PFO_OK)
