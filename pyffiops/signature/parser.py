@@ -72,6 +72,30 @@ def _starred_names(node: ast.expr | None) -> list[str]:
     return [name for part in parts if part is not node for name in _starred_names(part)]
 
 
+def _declared(reader: ExpressionReader, argument: ast.arg) -> Parameter:
+    piece, node = reader.piece, argument.annotation
+    if node is None:
+        raise piece.error(argument, f"{argument.arg} needs a name and a type, as in x: float32[N]")
+    text, position = piece.text_of(node), piece.position(argument)
+    is_union = isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr)
+    is_optional = is_union and types.is_none(node.right)  # type: ignore[attr-defined]
+    node = node.left if is_optional else node  # type: ignore[attr-defined]
+    found = Parameter(argument.arg, types.kind_of(node), text, position, optional=is_optional)
+    if ("|" in text or "if" in text) and len(types.options(types.unwrapped(reader, node)[1])) > 1:
+        from pyffiops.signature import alternatives
+
+        found = alternatives.read(reader, found, node)
+    else:
+        found = found._replace(**types.details(reader, found.kind, node))
+    if found.optional and found.kind == "type":
+        raise piece.error(node, "a dtype is never None, but may follow another: type[Q] = T")
+    if found.array and found.optional:
+        return found._replace(array=found.array._replace(optional=True))
+    if found.array and found.array.seed:
+        return found._replace(has_default=True)
+    return found
+
+
 def _parameters(reader: ExpressionReader) -> tuple[Parameter, ...]:
     arguments = _arguments(reader.piece)
     given = [*[None] * (len(arguments.args) - len(arguments.defaults)), *arguments.defaults]
@@ -79,7 +103,7 @@ def _parameters(reader: ExpressionReader) -> tuple[Parameter, ...]:
     for index, (argument, default) in enumerate(
         zip(arguments.args + arguments.kwonlyargs, given + arguments.kw_defaults, strict=True)
     ):
-        parameter = types.read(reader, argument)
+        parameter = _declared(reader, argument)
         parameter = parameter._replace(keyword_only=index >= len(arguments.args))
         if reason := _input_fault(parameter):
             raise reader.piece.error(argument, reason)
@@ -127,7 +151,7 @@ def _outputs(reader: ExpressionReader) -> tuple[Parameter, ...]:
         )
     found = []
     for argument in arguments.args:
-        output = types.read(reader, argument)
+        output = _declared(reader, argument)
         if reason := _output_fault(output):
             raise piece.error(argument, reason)
         for axis in (a for axes in output.array.shapes for a in axes) if output.array else ():

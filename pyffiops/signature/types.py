@@ -7,7 +7,7 @@ from typing import Any
 
 from pyffiops.dtypes import COUNTERPARTS, DTYPES
 from pyffiops.signature.expressions import ExpressionReader
-from pyffiops.signature.model import MAX_AXES, ArrayType, Expr, Parameter, SignatureError
+from pyffiops.signature.model import MAX_AXES, ArrayType, Expr, SignatureError
 
 _SCALARS = ("int", "float", "bool", "str", "bytes", "complex")
 NUMBERS = ("int", "float", "bool")
@@ -75,30 +75,6 @@ def kind_of(node: ast.expr | None) -> str:
     if head == "Mut" and _name(first):
         return kind_of(first)
     return "type" if head == "type" else "array"
-
-
-def read(reader: ExpressionReader, argument: ast.arg) -> Parameter:
-    piece, node = reader.piece, argument.annotation
-    if node is None:
-        raise piece.error(argument, f"{argument.arg} needs a name and a type, as in x: float32[N]")
-    text, position = piece.text_of(node), piece.position(argument)
-    is_union = isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr)
-    is_optional = is_union and is_none(node.right)  # type: ignore[attr-defined]
-    node = node.left if is_optional else node  # type: ignore[attr-defined]
-    found = Parameter(argument.arg, kind_of(node), text, position, optional=is_optional)
-    if ("|" in text or "if" in text) and len(options(unwrapped(reader, node)[1])) > 1:
-        from pyffiops.signature import alternatives
-
-        found = alternatives.read(reader, found, node)
-    else:
-        found = found._replace(**details(reader, found.kind, node))
-    if found.optional and found.kind == "type":
-        raise piece.error(node, "a dtype is never None, but may follow another: type[Q] = T")
-    if found.array and found.optional:
-        return found._replace(array=found.array._replace(optional=True))
-    if found.array and found.array.seed:
-        return found._replace(has_default=True)
-    return found
 
 
 def unwrapped(reader: ExpressionReader, node: ast.expr) -> tuple[list[ast.Subscript], ast.expr]:
