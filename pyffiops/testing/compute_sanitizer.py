@@ -5,7 +5,7 @@ Run as a module, this is the program that the sanitizer watches.
 
 from __future__ import annotations
 
-import bisect
+import contextlib
 import os
 import pickle
 import re
@@ -26,7 +26,7 @@ TOOLS = {
     "synccheck": (),
 }
 
-_BEGINS, _DONE = "pyffiops: call ", "pyffiops: done"
+_BEGINS, _SPOILT, _DONE = "pyffiops: call ", "pyffiops: spoilt: ", "pyffiops: done"
 _KINDS = {
     r"Invalid \S+ read": "read out of bounds",
     r"Invalid \S+ (write|atomic)": "write out of bounds",
@@ -57,20 +57,14 @@ def locate() -> str | None:
 
 
 def faults(job: Job, tool: str, calls: Sequence[Case]) -> Iterator[tuple[Case, Fault]]:
-    """Yield each kernel's first call in which the tool finds a fault."""
+    """Yield each kernel's first call in which the tool finds a fault, or the GPU has one."""
     while calls:
         at, fault = _run(job, tool, calls)
         if fault is None:
             return
-        if at and not _run(job, tool, calls[at : at + 1])[1]:  # the report came late
-            at = bisect.bisect(range(at), False, key=lambda n: _fails(job, tool, calls[: n + 1]))
         case = calls[at]
         yield case, fault
         calls = [each for each in calls[at:] if (each.op, each.dtypes) != (case.op, case.dtypes)]
-
-
-def _fails(job: Job, tool: str, calls: Sequence[Case]) -> bool:
-    return _run(job, tool, calls)[1] is not None
 
 
 def _run(job: Job, tool: str, calls: Sequence[Case]) -> tuple[int, Fault | None]:
@@ -95,13 +89,18 @@ def _run(job: Job, tool: str, calls: Sequence[Case]) -> tuple[int, Fault | None]
 
 
 def read(tool: str, output: str) -> tuple[int, Fault | None]:
-    """Return the first fault that a tool printed, and the latest call that had begun by then."""
+    """Return the first fault that a tool printed, and the call that made it.
+
+    A report is printed before the wait for its kernel ends, and so before the next call begins.
+    """
     for report in re.finditer(r"(?m)^========= (\S.*(?:\n=========  .*)*)", output):
         lines = [line.removeprefix("=========").strip() for line in report[1].splitlines()]
         lines = [line for line in lines if not line.startswith("Host Frame")]
         if any(map(_IN_KERNEL.search, lines)):
             begun = re.findall(rf"{_BEGINS}(\d+)", output[: report.start()])
             return int(begun[-1]) if begun else 0, _fault(tool, lines)
+    if spoilt := re.search(rf"{_SPOILT}(\d+) (.*)", output):  # by a fault for another tool
+        return int(spoilt[1]), Fault("crash", f"under {tool}, the GPU fails: {spoilt[2].strip()}")
     if _DONE not in output or not re.search(r"SUMMARY: 0 (errors|hazards)", output):
         words = [line for line in output.splitlines() if not line.startswith(_BEGINS)]
         errors = [line.strip("= ") for line in words if "Error" in line] or words[-3:]
@@ -136,12 +135,13 @@ def _main(plugin: str, path: str) -> None:
         calls = pickle.load(file)
     for number, case in enumerate(calls):
         print(f"{_BEGINS}{number}", flush=True)
-        try:
+        with contextlib.suppress(KernelError, ValueError, MemoryError):  # the check has seen these
             Runner(getattr(library, case.op), case, lambda _: None).run_unguarded()
-        except (KernelError, ValueError, MemoryError):
-            continue  # which the check has reported already
-        finally:
-            probe.numpy()  # waits for the call, and fails if that has spoilt the GPU
+        try:
+            probe.numpy()  # waits for the call
+        except KernelError as error:
+            print(f"{_SPOILT}{number} {str(error).partition(': ')[2]}", flush=True)
+            return
     print(_DONE, flush=True)
 
 

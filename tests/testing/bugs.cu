@@ -51,10 +51,11 @@ static void small_scratch(pfo::Context context, In x, Out y) {
 UNARY(small_scratch, small_scratch);
 
 static void use_after_free(pfo::Context context, In x, Out y) {
+    // It is so large that no later allocation takes the place of its end.
     float *work;
-    cudaMalloc(&work, sizeof(float) * (x.size() + 1));
+    cudaMalloc(&work, sizeof(float) << 26);
     cudaFree(work);
-    through<<<1, BLOCK, 0, context.stream()>>>(x, work, y);
+    through<<<1, BLOCK, 0, context.stream()>>>(x, work + (1 << 25), y);
 }
 UNARY(use_after_free, use_after_free);
 

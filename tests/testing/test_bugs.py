@@ -160,6 +160,22 @@ def test_a_sanitizer_that_did_not_work_is_no_pass(output):
         compute_sanitizer.read("memcheck", output)
 
 
+def test_a_report_of_compute_sanitizer_is_put_down_to_its_call():
+    output = """========= COMPUTE-SANITIZER
+pyffiops: call 0
+pyffiops: call 1
+========= Error: Race reported between Write access at f(float *)+0x5a0 in ops.cu:69
+=========     and Read access at f(float *)+0x760 in ops.cu:70 [20 hazards]
+pyffiops: call 2
+pyffiops: done
+========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)
+"""
+    at, (kind, message) = compute_sanitizer.read("racecheck", output)
+    assert (at, kind, message.partition(" (")[2]) == (1, "race", "at ops.cu:69 and ops.cu:70)")
+    output = "pyffiops: call 4\npyffiops: spoilt: 4 misaligned\n========= ERROR SUMMARY: 0 errors\n"
+    assert compute_sanitizer.read("synccheck", output)[0] == 4
+
+
 @pytest.mark.gpu
 def test_each_bug_on_the_gpu_is_named():
     require_named(failing(GPU, ops=[*ON_GPU, "sound"], calls=10), GPU, ON_GPU)

@@ -76,7 +76,9 @@ static void fail_at(Invocation *invocation, const PfoBadIndex *bad) {
     write_name(invocation, bad->value, name, sizeof name);
     if (bad->line)
         snprintf(place, sizeof place, " (at %.*s:%d)", (int)sizeof bad->file, bad->file, bad->line);
-    if (bad->kind == PFO_BAD_AXIS)
+    if (bad->kind > PFO_BAD_AXIS) /* the record in the GPU's memory has been overwritten */
+        invocation_fail(invocation, PFO_RUNTIME_ERROR, "the kernel wrote outside its arrays.");
+    else if (bad->kind == PFO_BAD_AXIS)
         invocation_fail(invocation, PFO_RUNTIME_ERROR, "%s has no axis %lld: its rank is %lld%s.",
                         name, index, high, place);
     else if (bad->kind == PFO_BAD_INDEX)
