@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from export.driving import in_python, require_agreement
+from export.driving import calls, in_python, require_agreement
 from export.exporting import export_moved
 from export.test_same_calls import every_call
 from support.building import WARNINGS, compile_text, run_tool
@@ -16,6 +16,7 @@ from pyffiops.frameworks import onnx_nodes
 
 pytest.importorskip("onnxruntime")
 from export.onnx_models import DTYPES, ERRORS, OneNode, options_for, run, session_of
+from export.onnxruntime_stand_in import Refused, StandIn
 
 pytestmark = pytest.mark.posix
 X = np.arange(6, dtype="float32")
@@ -29,9 +30,18 @@ def in_columns(call):
     return in_python(call.op, call.arguments | changed, call.device) if names else call
 
 
-def replay(folder, calls):
-    options, counts = options_for(folder), [0, 0]
-    for call in calls:
+def in_onnxruntime(folder):
+    options = options_for(folder)
+    return lambda node: node.run(options)
+
+
+def in_stand_in(folder, device):
+    return StandIn(next(folder.glob("lib*_ops.so")), device).run
+
+
+def replay(run_node, made):
+    counts = [0, 0]
+    for call in made:
         arrays = [it for v in call.arguments.values() for it in (v if isinstance(v, list) else [v])]
         if onnx_nodes.refusal(call.op.description) or any(
             isinstance(it, np.ndarray) and it.dtype.name not in DTYPES for it in arrays
@@ -41,8 +51,8 @@ def replay(folder, calls):
         if not node.outputs or not {dtype for _, dtype in node.outputs} <= set(DTYPES):
             continue
         try:
-            require_agreement(call, node.run(options))
-        except ERRORS as error:
+            require_agreement(call, run_node(node))
+        except (*ERRORS, Refused) as error:
             assert "the node" not in str(error), (call, error)  # the op's own check refused it
             require_agreement(call, None, str(error))
         counts[call.results is None] += 1
@@ -52,15 +62,41 @@ def replay(folder, calls):
 @pytest.mark.parametrize("plugin", ["language", "wide", "forms"])
 def test_every_form_of_signature(plugin, request, deploy):
     library = request.getfixturevalue(plugin)
-    valid, invalid = replay(deploy(library), every_call(library, 24, dtypes=DTYPES, layouts=False))
+    made = every_call(library, 24, dtypes=DTYPES, layouts=False)
+    valid, invalid = replay(in_onnxruntime(deploy(library)), made)
     assert valid > 100 and invalid > 15
 
 
 @pytest.mark.slow
 def test_libquant(deploy):
-    calls = every_call(pyffiops.register("quant"), 24, dtypes=DTYPES, layouts=False)
-    valid, invalid = replay(deploy("quant"), calls)
+    made = every_call(pyffiops.register("quant"), 24, dtypes=DTYPES, layouts=False)
+    valid, invalid = replay(in_onnxruntime(deploy("quant")), made)
     assert valid > 1000 and invalid > 300
+
+
+def test_the_oldest_api(wide, deploy):
+    made = every_call(wide, 9, dtypes=DTYPES, layouts=False)
+    valid, invalid = replay(in_stand_in(deploy(wide), "cpu"), made)
+    assert valid > 40 and invalid > 5
+
+
+@pytest.mark.gpu
+def test_the_cuda_operators(kernels, deploy):
+    run_node = in_stand_in(deploy(kernels), "cuda")
+    options = {"device": "cuda", "dtypes": DTYPES, "layouts": False, "values": {"delay": [0]}}
+    ops = kernels.reverse, kernels.add, kernels.fill_, kernels.shift
+    valid, invalid = replay(run_node, (call for op in ops for call in calls(op, 12, **options)))
+    assert valid > 25 and invalid > 4
+
+
+@pytest.mark.gpu
+def test_libquant_s_cuda_operators(deploy):
+    quant, names = pyffiops.register("quant"), ("quantize", "dequantize_q4_0", "linear_q4_0")
+    run_node = in_stand_in(deploy("quant", *(f"--op={name}" for name in names)), "cuda")
+    options = {"device": "cuda", "dtypes": DTYPES, "layouts": False}
+    made = (call for name in names for call in calls(getattr(quant, name), 12, **options))
+    valid, invalid = replay(run_node, made)
+    assert valid > 15 and invalid > 3
 
 
 @pytest.mark.parametrize(
@@ -126,7 +162,8 @@ def test_a_later_build_serves_only_if_it_takes_the_same_calls(tmp_path):
     added = (
         ", *, more: list[float] = (0.5, 10), tag: str = 'abc', xs: list[float32[N]] | None = None"
     )
-    types = "pfo::List<double> more, std::string_view tag, std::optional<pfo::List<pfo::Array<const float>>> xs,"
+    types = "pfo::List<double> more, std::string_view tag,"
+    types += " std::optional<pfo::List<pfo::Array<const float>>> xs,"
     grown = build("grown", added, "N", types, "+ more[1] + tag.size() + (xs ? 100 : 0)")
     options = options_for(export_moved(grown.parent, grown))
     assert run(session_of(node.model, options), [X])[0].tolist() == (X + 14).tolist()
