@@ -8,7 +8,7 @@ PFO_PLUGIN(echoes, "1");
 
 PFO_OP(second, "(a: T[*A], b: T[*B]) -> (y: T[*broadcast(A, B)])");
 template <class T> static T second(T, T b) { return b; }
-PFO_ELEMENTWISE(second, cpu, second<double>, second<int64_t>);
+PFO_ELEMENTWISE(second, cpu, second<double>, second<int64_t>, second<int8_t>, second<pfo::float16>);
 
 PFO_OP(numbers, "(x: float32[...], real: float, integer: int) -> (r: float64[1], i: int64[1])");
 static void numbers(Array<const float>, double real, int64_t integer, Array<double> r,
@@ -30,6 +30,12 @@ static void seed_of(Array<const float>, Array<const int64_t> seed, Array<int64_t
     bits[0] = seed[0];
 }
 PFO_KERNELS(seed_of, cpu, seed_of);
+
+PFO_OP(width, "(x: T[...]) -> (bytes: T[1])");
+template <class T> static void width(Array<const T>, Array<T> bytes) {
+    bytes[0] = T(float(sizeof(T)));
+}
+PFO_KERNELS(width, cpu, width<pfo::float16>, width<float>);
 
 PFO_OP(require_finite, "(x: float32[...])");
 static void require_finite(Array<const float>) {}

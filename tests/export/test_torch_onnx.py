@@ -196,12 +196,26 @@ def test_draws_are_neither_merged_nor_folded(echoes, deploy):
     def calls(x):
         constant = torch.ones(2)
         tickets = [echoes.ticket(like=x), echoes.ticket(like=x)]
-        return torch.cat([*tickets, echoes.seed_of(constant), echoes.seed_of(constant)])
+        seeds = [echoes.seed_of(it) for it in (constant, constant, x * model.weight)]
+        return torch.cat([*tickets, *seeds])
 
-    session = session_of(to_onnx(calls, X), options_for(deploy(echoes)))
+    model = Calls(calls).eval()
+    model.weight = torch.nn.Parameter(torch.ones(()))
+    session = session_of(to_onnx(model, X), options_for(deploy(echoes)))
     draws = np.stack([run(session, [X.numpy()])[0] for _ in range(20)])
     assert len(set(draws.ravel())) == draws.size
-    assert len(set(draws[:, 2:].ravel() % 2**32)) > 38  # a kernel may use only these bits
+    assert len(set(draws[:, 2:].ravel() % 2**32)) > 58  # a kernel may use only these bits
+
+
+def test_branches_and_half_precision(language, echoes, deploy):
+    def calls(x):
+        branches = (lambda x: language.axpy(x, x, 0.1), lambda x: language.reverse(x))
+        half = x.half()  # whose other operators onnxruntime runs in float32
+        return torch.cond(x.sum() > 0, *branches, (x,)), echoes.width(
+            half.sqrt()
+        ).sqrt().float() > 1.5
+
+    agree(calls, [deploy(language), deploy(echoes)], X, torch.zeros(3))
 
 
 def test_a_program_that_was_exported_first(language, echoes, deploy):
@@ -220,3 +234,18 @@ def test_what_onnx_would_lose_is_refused(echoes):
 
     with pytest.raises(torch.onnx.OnnxExporterError, match="ONNX's optimizers would drop it"):
         to_onnx(checks, X)
+    with pytest.raises(torch.onnx.OnnxExporterError, match="cannot check that it is in range"):
+        to_onnx(lambda x: echoes.second(x.to(torch.int8), x.shape[0]), X)
+
+
+@pytest.mark.gpu
+def test_a_model_exported_from_cuda_runs_on_the_cpu(deploy):
+    from pyffiops import quant
+
+    layer, x = (
+        quant.Linear.from_linear(torch.nn.Linear(64, 8).cuda(), "q4_0").eval(),
+        torch.ones(3, 64),
+    )
+    model = to_onnx(Calls(layer).eval(), x.cuda())
+    session = session_of(model, options_for(deploy("quant", "--op=linear_q4_0")))
+    assert run(session, [x.numpy()])[0].tolist() == layer.cpu()(x).tolist()

@@ -47,6 +47,8 @@ def _for_python(call: calls.Call, name: str, kind: Any, value: Any) -> Any:
         return calls.dtype_name(kind) or str(kind.dtype)
     if isinstance(value, typed.List):
         return list(value)
+    if name == "out" and isinstance(value, tuple):
+        return tuple(list(it) if isinstance(it, typed.List) else it for it in value)
     takes_array = any(
         p.name == name and p.array and not (p.array.seed or p.number)
         for p in call.op.description.signature.parameters
@@ -65,9 +67,8 @@ def _for_numba(call: calls.Call, kind: Any, value: Any) -> Any:
     kind = present(kind)
     if isinstance(kind, types.BaseTuple) and value is not None and len(value) == len(kind):
         return tuple(_for_numba(call, *pair) for pair in zip(kind, value, strict=True))
-    if isinstance(kind, (types.List, types.ListType)) and value is not None:
-        items = [_for_numba(call, kind.dtype, item) for item in value]
-        return items if isinstance(kind, types.List) else typed.List(items)
+    if isinstance(kind, types.List) and value is not None:
+        return [_for_numba(call, kind.dtype, item) for item in value]
     if isinstance(value, np.ndarray):
         layout: Any = getattr(kind, "layout", "A")
         if (value.dtype, value.ndim) == (calls.dtype_name(kind), getattr(kind, "ndim", 0)) and (
@@ -103,6 +104,21 @@ def _unliteral(kind: Any) -> Any:
     return types.unliteral(kind)
 
 
+def _current(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """A list from Python would be boxed as that list, which lacks the function's changes so far."""
+    if isinstance(kind, types.BaseTuple):
+        items = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+        return context.make_tuple(builder, kind, [_current(context, builder, *it) for it in items])
+    if not isinstance(present(kind), types.List):
+        return value
+    fields = context.make_helper(builder, kind, value)
+    if isinstance(kind, types.Optional):
+        fields.data = _current(context, builder, kind.type, fields.data)
+    else:
+        fields.parent = cgutils.get_null_value(fields.parent.type)
+    return fields._getvalue()
+
+
 def emit(
     context: Any, builder: Any, call: calls.Call, key: str, given: Mapping[str, tuple[Any, Any]]
 ) -> Any:
@@ -120,6 +136,7 @@ def emit(
             boxes.append(python.make_none())
             continue
         value = context.cast(builder, value, kind, _unliteral(kind))
+        value = _current(context, builder, _unliteral(kind), value)
         context.nrt.incref(builder, _unliteral(kind), value)
         boxes.append(python.from_native_value(_unliteral(kind), value, constants))
     caller = constants.read_const(Caller(tuple(kind for kind, _ in given.values())))

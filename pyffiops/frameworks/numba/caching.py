@@ -105,11 +105,11 @@ def checked(_: None, payload: Any) -> Any:
 
 @private.wraps("saving to the cache")
 def _save(save: Callable[..., None], cache: Any, signature: Any, data: Any) -> None:
-    keys = symbols.keys_in(private.linked_module(getattr(data, "library", data)))
+    keys = symbols.keys_in(getattr(data, "library", data))
+    if not keys:
+        return save(cache, signature, data)
 
     def guard(function: types.FunctionType, payload: Any) -> Any:
-        if not keys:
-            return payload
         names = _names(function.__code__)
         reached = _ops_in_scope(function.__globals__, names, "", set())
         recorded = {path: symbols.key_of(op) for path, op in reached}

@@ -192,8 +192,10 @@ def _output(call: Call, ranks: Ranks, output: Parameter, given: Any) -> Any:
     has = False if isinstance(given, types.Boolean) and output.optional else ranks.has(output)
     if has is False:
         return types.none
-    if isinstance(given, types.Array) or (output.is_list and items_of(given)):
+    if isinstance(given, types.Array) or (output.is_list and isinstance(given, types.BaseTuple)):
         return given
+    if output.is_list and items_of(given):
+        return types.List(given.dtype)  # a new one, which stands for no Python list
     if output.class_name:
         kind = ObjectType(call.op.library, output.class_name)
     elif not output.array:

@@ -6,7 +6,6 @@ well. So each part of a loop that calls ops reports to the thread that launched 
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +20,8 @@ _LOOP = ir.FunctionType(
 )
 """NumPy's inner loop: arguments, sizes, steps, and a pointer that Numba only hands on."""
 
-_launches: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-"""How many loops that call ops have been built while each code library was being lowered."""
+_built = 0
+"""How many loops that call ops have been built. Numba compiles on one thread at a time."""
 
 
 def _around(context: Any, loop: Any, runner: str, *, raises: bool) -> Any:
@@ -48,19 +47,19 @@ def _around(context: Any, loop: Any, runner: str, *, raises: bool) -> Any:
 
 @private.wraps("launching threads")
 def _launch(build: Callable[..., Any], library: Any, context: Any, loop: Any, *rest: Any) -> Any:
-    if not symbols.keys_in(private.linked_module(loop.library)):
+    if not symbols.keys_in(loop.library):
         return build(library, context, loop, *rest)
-    for caller in _launches:
-        _launches[caller] += 1
+    global _built
+    _built += 1
     part = _around(context, loop, "run_part", raises=False)
     return _around(context, build(library, context, part, *rest), "run_parts", raises=True)
 
 
 @private.wraps("lowering a prange")
 def _lower(lower: Callable[..., Any], lowerer: Any, loop: Any) -> None:
-    before = _launches.setdefault(lowerer.library, 0)
+    before = _built
     lower(lowerer, loop)
-    if _launches.pop(lowerer.library) == before:
+    if _built == before:
         return
     context, builder = lowerer.context, lowerer.builder
     with builder.if_then(symbols.call_core(builder, "has_raised"), likely=False):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
-from numba.core import caching, ir, lowering
+from numba.core import caching, codegen, ir, lowering
 from numba.np.ufunc import parallel
 from numba.parfors import parfor_lowering
 
@@ -37,9 +37,11 @@ def wraps(step: str) -> Callable[[Callable[..., Any]], None]:
     return install
 
 
-def linked_module(library: Any) -> Any:
-    """Return the LLVM module of a code library, with all that it calls."""
-    return library._get_module_for_linking()
+def global_names(library: Any) -> list[str]:
+    """Name the variables of a code library, and of all that it calls. A GPU's counts as empty."""
+    if not isinstance(library, codegen.CPUCodeLibrary):
+        return []
+    return [variable.name for variable in library._get_module_for_linking().global_variables]
 
 
 def save_changed(

@@ -17,6 +17,7 @@ from numba.core import cgutils
 from pyffiops.calling.op import Op
 from pyffiops.core import ffi, lib
 from pyffiops.errors import LoadError
+from pyffiops.frameworks.numba import private
 from pyffiops.loading import registry
 from pyffiops.loading.library import Library
 
@@ -82,7 +83,7 @@ def call_core(builder: Any, name: str, *arguments: Any) -> Any:
     return cgutils.is_not_null(builder, builder.call(function, arguments))
 
 
-def keys_in(module: Any) -> list[str]:
-    """Return the keys of the ops that a linked LLVM module calls."""
-    names = (variable.name for variable in module.global_variables)
+def keys_in(library: Any) -> list[str]:
+    """Return the keys of the ops that one of Numba's code libraries calls."""
+    names = private.global_names(library)
     return sorted(name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX))

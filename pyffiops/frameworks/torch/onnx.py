@@ -19,7 +19,13 @@ from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, onnx_nodes
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.torch import private, schema
-from pyffiops.frameworks.torch.onnx_operands import Operands, dtype_of, is_drawn_for, is_tensor
+from pyffiops.frameworks.torch.onnx_operands import (
+    ALIASES,
+    Operands,
+    dtype_of,
+    is_drawn_for,
+    is_tensor,
+)
 from pyffiops.signature import Parameter, compatibility
 
 aten = torch.ops.aten
@@ -27,7 +33,10 @@ aten = torch.ops.aten
 _CHECKS = ("pyffiops.require_disjoint.default", "pyffiops.require_disjoint_views.default")
 """Of memory, which ONNX's values do not share."""
 
-_VIEWS = (aten.view.default, aten.reshape.default, aten.detach.default, aten.alias.default)
+_VIEWS = (aten.view.default, aten.reshape.default, *ALIASES)
+_STATED = ("complex64", "complex128", "float16")
+"""The dtypes that a node spells out. It then refuses a float16 that a runtime has widened."""
+
 _draws = itertools.count()
 
 
@@ -112,6 +121,7 @@ class _Writer:
             results = self._results(given)
         except TypeError as error:
             raise TypeError(f"{self.op.full_name}() cannot be exported to ONNX: {error}") from None
+        self._keep_float16()
         self.attributes |= {
             "_format": onnx_nodes.FORMAT,
             "_key": compatibility.key(description.signature),
@@ -142,21 +152,25 @@ class _Writer:
         if value is None or (parameter.array and parameter.array.seed and is_drawn_for(value)):
             self.absent.append(name)
         elif parameter.array and items and is_tensor(items[0]):
-            for item in items:
-                tensor, dtype = self.operands.tensor(item), dtype_of(item)
-                is_own = (
-                    "complex" not in dtype and onnx_nodes.ELEMENT_TYPES.get(dtype) == tensor.dtype
-                )
-                if tensor.dtype not in onnx_nodes.ELEMENT_TYPES.values():
-                    raise TypeError(
-                        f"{name} is {dtype}, which onnxruntime gives no custom operator."
-                    )
-                self.inputs.append((name if is_own else f"{name}:{dtype}", tensor))
+            self.inputs += [self._array(name, item) for item in items]
         elif any(isinstance(item, Node) for item in items):
             label = f"{name}:number" if parameter.number else name
             self.inputs.append((label, self.operands.numbers(parameter, items)))
         else:
             self.attributes[name] = onnx_nodes.attribute(parameter, value)
+
+    def _array(self, name: str, node: Node) -> tuple[str, Any]:
+        tensor, dtype = self.operands.tensor(node), dtype_of(node)
+        if tensor.dtype not in onnx_nodes.ELEMENT_TYPES.values():
+            raise TypeError(f"{name} is {dtype}, which onnxruntime gives no custom operator.")
+        is_plain = onnx_nodes.ELEMENT_TYPES.get(dtype) == tensor.dtype and dtype not in _STATED
+        return name if is_plain else f"{name}:{dtype}", tensor
+
+    def _keep_float16(self) -> None:
+        """On the CPU, onnxruntime makes a node float32 if its first input and output are float16."""
+        firsts = [ports[0][1].dtype for ports in (self.inputs, self.outputs) if ports]
+        if firsts == [ir.DataType.FLOAT16] * 2:
+            self.inputs.insert(0, ("_", self.operands.constant(torch.zeros((), dtype=torch.int8))))
 
     def _results(self, given: Values) -> Any:
         signature, example = self.op.description.signature, self.node.meta["val"]

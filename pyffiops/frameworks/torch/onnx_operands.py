@@ -19,6 +19,7 @@ from pyffiops.signature import Parameter
 
 aten = torch.ops.aten
 
+ALIASES = (aten.detach.default, aten.alias.default, aten.clone.default)
 _ITEMS = (aten.item.default, aten._local_scalar_dense.default)
 _ARITHMETIC = {
     operator.add: "Add",
@@ -47,6 +48,9 @@ def is_tensor(value: Any) -> bool:
 
 def is_drawn_for(seed: Node) -> bool:
     """Whether a seed is drawn for one call alone. ONNX would draw only its top 24 bits."""
+    source: Any = seed.args[0] if seed.args else None
+    if seed.target in ALIASES:
+        return len(seed.users) == 1 and is_drawn_for(source)
     is_draw = seed.target is aten.randint.low and seed.args[:2] == (0, randomness.SEED_LIMIT)
     return is_draw and len(seed.users) == 1
 
@@ -69,7 +73,7 @@ class Operands:
         scalars = [self._number(item, "float64" if kind == "float" else "int64") for item in items]
         if not parameter.is_list:
             return scalars[0]
-        shape = self._constant(torch.tensor([1]))
+        shape = self.constant(torch.tensor([1]))
         return self._apply("Concat", *(self._apply("Reshape", it, shape) for it in scalars), axis=0)
 
     def _from_number(self, node: Any) -> Any:
@@ -77,6 +81,13 @@ class Operands:
         if example.shape not in ((), (1,)):
             return None
         source = node.args[0] if node.args else None
+        if node.target in ALIASES:
+            return self._from_number(source)
+        if node.target is aten._to_copy.default and _has_range_check(source):
+            raise TypeError(
+                f"a computed int stands for an array of {dtype_of(node)}, and ONNX cannot check "
+                "that it is in range. Pass a tensor."
+            )
         if node.target is aten._to_copy.default and not example.is_complex():
             exact = self._from_number(source)
             return exact and self._cast(exact, dtype_of(node))
@@ -89,14 +100,14 @@ class Operands:
             return None
         number = node.args[_FILLS[node.target]]
         if not isinstance(number, Node):
-            return self._constant(torch.full(example.shape, number, dtype=example.dtype))
+            return self.constant(torch.full(example.shape, number, dtype=example.dtype))
         if example.shape or not isinstance(number.meta["val"], torch.SymFloat):
             return None
         return self._cast(self._number(number, "float64"), dtype_of(node))
 
     def _number(self, number: Any, dtype: str) -> Any:
         if not isinstance(number, Node):
-            return self._constant(torch.tensor(number, dtype=getattr(torch, dtype)))
+            return self.constant(torch.tensor(number, dtype=getattr(torch, dtype)))
         source: Any = number.args[0] if number.args else None
         if is_tensor(number):
             return self._scalar(self.tensor(number), dtype)
@@ -115,7 +126,7 @@ class Operands:
         )
 
     def _scalar(self, value: Any, dtype: str) -> Any:
-        no_axes = self._constant(torch.zeros(0, dtype=torch.int64))
+        no_axes = self.constant(torch.zeros(0, dtype=torch.int64))
         return self._cast(self._apply("Reshape", value, no_axes), dtype)
 
     def _cast(self, value: Any, dtype: str) -> Any:
@@ -124,7 +135,7 @@ class Operands:
         result.dtype = ir.DataType(code)
         return result
 
-    def _constant(self, tensor: torch.Tensor) -> Any:
+    def constant(self, tensor: torch.Tensor) -> Any:
         stored = ir.tensor(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
         result = self._apply("Constant", value=stored)
         result.dtype, result.shape = stored.dtype, stored.shape
@@ -134,6 +145,12 @@ class Operands:
         node = ir.node(name, inputs, attributes)
         self.graph.append(node)
         return node.outputs[0]
+
+
+def _has_range_check(node: Any) -> bool:
+    """Whether it is a computed int that `operands.py` checks. The exporter drops the assertion."""
+    is_computed = node.target is aten.full.default and isinstance(node.args[1], Node)
+    return is_computed and node.meta["val"].dtype == torch.int64 and len(node.users) > 1
 
 
 def _is_one(node: Any) -> bool:

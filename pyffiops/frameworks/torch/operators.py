@@ -10,7 +10,7 @@ from pyffiops.calling.op import Op
 from pyffiops.forking import setup_lock
 from pyffiops.frameworks import gradients, torch_schemas
 from pyffiops.frameworks.arguments import Values, has_objects, is_mutable
-from pyffiops.frameworks.torch import private, schema, stored
+from pyffiops.frameworks.torch import exports_onnx, private, schema, stored
 from pyffiops.frameworks.torch.kernels import Kernels
 from pyffiops.signature import Signature
 
@@ -48,7 +48,8 @@ def dispatch(op: Op, values: Values) -> Values:
         if not p.array and isinstance(values[p.name], torch.Tensor) and p not in in_tensors
     }
     floats = [values[p.name] for p in in_tensors]
-    has_tensors = any(isinstance(it, torch.Tensor) for it in private.pytree.tree_leaves(floats))
+    varying = (torch.Tensor, torch.SymFloat) if exports_onnx() else torch.Tensor
+    has_tensors = any(isinstance(it, varying) for it in private.pytree.tree_leaves(floats))
     if has_tensors:  # a gradient op may have floats of its own, which take their defaults
         values |= {p.name: schema.as_tensors(values[p.name]) for p in in_tensors}
     return kernels_of(op, tensor_floats=has_tensors).call(values)

@@ -17,6 +17,11 @@ PFO_ELEMENTWISE(first, cpu, first);
 PFO_OP(second, "(x: float64[*S]) -> (y: float64[*S])");
 static double second(double x) { return -x; }
 PFO_ELEMENTWISE(second, cpu, second);
+PFO_OP(both, "(word: str) -> (text: str, lift: int)");
+static void both(std::string_view word, std::string &text, int64_t &lift) {
+    text = word, lift = LIFT;
+}
+PFO_KERNELS(both, cpu, both);
 """
 
 INNER = """
@@ -53,6 +58,10 @@ def total(x):
 @numba.guvectorize(["float64[:], float64[:]"], "(n)->(n)", cache=True)
 def rows(x, y):
     mine.first(x, out=y)
+
+@numba.njit(cache=True)
+def through_python(op, word):
+    return op(word)
 """
 
 
@@ -90,13 +99,14 @@ def test_an_entry_serves_only_the_ops_that_it_was_compiled_for(folder):
     assert run(folder, "outer", "outer") == "13.0 hit"
 
 
-def test_parallel_loops_and_ufuncs(folder):
+def test_parallel_loops_ufuncs_and_ops_as_arguments(folder):
     code = """
-        from parallel import rows, total
+        from parallel import mine, rows, through_python, total
+        print(*through_python(mine.both, "a"), len(through_python.stats.cache_hits), end=" ")
         print(total(np.ones(4)), rows(np.ones(1))[0], len(total.stats.cache_hits))
     """
     build(folder, 2, 0)
-    assert run_python(code, cwd=folder) == "8.0 2.0 0"
-    assert run_python(code, cwd=folder) == "8.0 2.0 1"
+    assert run_python(code, cwd=folder) == "a 0 0 8.0 2.0 0"
+    assert run_python(code, cwd=folder) == "a 0 1 8.0 2.0 1"
     build(folder, 2, 1)
-    assert run_python(code, cwd=folder) == "12.0 3.0 0"
+    assert run_python(code, cwd=folder) == "a 1 0 12.0 3.0 0"

@@ -253,6 +253,22 @@ def test_text_and_lists_of_any_length(language, jitted):
     assert items[1].tolist() == (2 * X).tolist()
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::numba.NumbaPendingDeprecationWarning")
+def test_a_list_from_python_is_passed_as_it_now_is(language):
+    def calls(ints, xs, out):
+        ints.append(7)
+        xs.reverse()
+        return language.echo(ints=ints), language.add_each(xs, xs, out=(out, None)).sums
+
+    def arguments():
+        return [1, 2], [X, X[::-1].copy()], [X.copy(), X.copy()]
+
+    got = numba.njit(calls)(*arguments())
+    gc.collect()
+    assert_same(got, calls(*arguments()))
+
+
 def test_objects(jitted, wide):
     steep = jitted.line(3)
 

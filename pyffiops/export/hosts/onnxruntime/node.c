@@ -118,6 +118,7 @@ static bool may_be_in(List list, const Plan *plan, int index) {
 static bool read_entry(Reader *reader, List list, char *entry, int place) {
     GraphNode *node = reader->node;
     const Plan *plan = node->plan;
+    if (list == INPUTS && strcmp(entry, "_") == 0) return true;
     char *dtype = strchr(entry, ':');
     if (dtype) *dtype++ = 0;
     int index = 0, count = plan->parameter_count + plan->output_count;
@@ -220,6 +221,7 @@ static bool read_node(Reader *reader) {
         return fail(reader, "onnxruntime does not say how many inputs and outputs the node has.");
     node->input_count = (int)inputs, node->output_count = (int)outputs;
     if (!(node->input_dtypes = allocate(reader, inputs, 1)) ||
+        !(node->output_dtypes = allocate(reader, outputs, sizeof *node->output_dtypes)) ||
         !read_signature(reader, &is_earlier) || !read_list(reader, INPUTS, node->input_count) ||
         !read_list(reader, OUTPUTS, node->output_count) || !read_list(reader, ABSENT, 0))
         return false;
@@ -254,5 +256,6 @@ void node_destroy(void *kernel) {
         free(node->arguments[i].texts);
     }
     free(node->input_dtypes);
+    free((void *)node->output_dtypes);
     free(node);
 }

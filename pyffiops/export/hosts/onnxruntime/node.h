@@ -44,6 +44,7 @@ typedef struct GraphNode {
     int device, device_index;
     int input_count, output_count;
     uint8_t *input_dtypes; /* for an input whose elements are not of its ONNX type, else 0 */
+    _Atomic uint8_t *output_dtypes; /* once a run has found that the model agrees, else 0 */
     Argument arguments[];
 } GraphNode;
 

@@ -1,12 +1,13 @@
 /* onnxruntime's tensors as the check's. A complex number is two reals, along a last axis. */
 #include "run.h"
 
-bool succeeded(Run *run, OrtStatus *status) {
-    if (LIKELY(!status)) return true;
+static COLD bool fail_with(Run *run, OrtStatus *status) {
     call_fail(&run->call, PFO_RUNTIME_ERROR, "%s", run->node->api->GetErrorMessage(status));
     run->node->api->ReleaseStatus(status);
     return false;
 }
+
+bool succeeded(Run *run, OrtStatus *status) { return LIKELY(!status) || fail_with(run, status); }
 
 typedef struct Described {
     unsigned type;
@@ -50,7 +51,7 @@ static int dtype_of_type(unsigned type) {
     return PFO_NO_DTYPE;
 }
 
-static COLD bool reinterpret(Run *run, int dtype, Tensor *tensor) {
+static NOINLINE bool reinterpret(Run *run, int dtype, Tensor *tensor) {
     bool is_pair = is_complex(dtype);
     if (dtype_sizes[dtype] != dtype_sizes[tensor->dtype] * (1 + is_pair) ||
         (is_pair && (!tensor->ndim || tensor->shape[--tensor->ndim] != 2)))
@@ -60,7 +61,7 @@ static COLD bool reinterpret(Run *run, int dtype, Tensor *tensor) {
     return true;
 }
 
-bool get_input(Run *run, int port, Tensor *tensor) {
+FLATTEN bool get_input(Run *run, int port, Tensor *tensor) {
     const GraphNode *node = run->node;
     const OrtValue *value;
     Described found;
@@ -78,6 +79,18 @@ bool get_input(Run *run, int port, Tensor *tensor) {
     return LIKELY(!node->input_dtypes[port]) || reinterpret(run, node->input_dtypes[port], tensor);
 }
 
+static COLD bool check_output(Run *run, int port, const OrtValue *value, Tensor *tensor) {
+    Described found;
+    if (!describe(run, value, &found, &tensor->data)) return false;
+    if (found.type != element_types[tensor->dtype])
+        return !call_fail(&run->call, PFO_VALUE_ERROR,
+                          "output %d of the node is %s in the model, but the op gives %s.", port,
+                          dtype_names[dtype_of_type(found.type)], dtype_names[tensor->dtype]);
+    atomic_store_explicit(&run->node->output_dtypes[port], (uint8_t)tensor->dtype,
+                          memory_order_relaxed);
+    return true;
+}
+
 bool make_output(Run *run, int port, Tensor *tensor) {
     const GraphNode *node = run->node;
     int64_t with_pair[PFO_MAX_AXES + 1];
@@ -88,16 +101,16 @@ bool make_output(Run *run, int port, Tensor *tensor) {
         with_pair[ndim++] = 2;
         shape = with_pair;
     }
+    const Api *api = node->api;
     OrtValue *value;
-    Described found;
-    if (!succeeded(run, node->api->KernelContext_GetOutput(run->context, (size_t)port, shape, ndim,
-                                                           &value)) ||
-        !describe(run, value, &found, &tensor->data))
+    if (!succeeded(run,
+                   api->KernelContext_GetOutput(run->context, (size_t)port, shape, ndim, &value)))
         return false;
-    if (UNLIKELY(found.type != element_types[tensor->dtype]))
-        return !call_fail(&run->call, PFO_VALUE_ERROR,
-                          "output %d of the node is %s in the model, but the op gives %s.", port,
-                          dtype_names[dtype_of_type(found.type)], dtype_names[tensor->dtype]);
+    bool is_known =
+        atomic_load_explicit(&node->output_dtypes[port], memory_order_relaxed) == tensor->dtype;
+    if (LIKELY(is_known) ? !succeeded(run, api->GetTensorMutableData(value, &tensor->data))
+                         : !check_output(run, port, value, tensor))
+        return false;
     tensor->strides = NULL;
     tensor->device = node->device;
     tensor->device_index = node->device_index;
