@@ -58,6 +58,7 @@ nav:
       - sharding.md
       - paddle.md
       - numba.md
+      - onnx.md
       - devices.md
       - migrating.md
       - libquant.md

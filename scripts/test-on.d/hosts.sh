@@ -8,5 +8,6 @@ main() {
     quietly pip install --no-compile --requirement "$root/tests/requirements.txt"
     cd "$root"
     export ONNXRUNTIME_PREFIX=$environments/hosts
-    PATH=$PATH:$environments/hosts/bin run_tests --slow -m slow tests/export "$@"
+    PATH=$PATH:$environments/hosts/bin run_tests --slow -m slow tests/export \
+        tests/manual/test_frameworks.py::test_the_page_on_onnx "$@"
 }

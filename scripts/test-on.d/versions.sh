@@ -11,7 +11,7 @@ make_torch_oldest() {
     # JAX needs NumPy 2.
     make_environment torch-oldest python=3.11 'pytorch=2.10.0=cpu_generic*' numpy=2.0 pip -- \
         {jax,jaxlib}==0.10.0 'numpy==2.0.*' 'cffi==1.17.*' 'ml_dtypes==0.5.*' 'setuptools==70.1.*' \
-        flatbuffers "${test_packages[@]}"
+        flatbuffers onnxscript "${test_packages[@]}"
 }
 
 test_oldest() {
@@ -27,7 +27,7 @@ test_oldest() {
 
 use_torch_newest() {
     make_environment torch-newest python=3.13 'pytorch=2.14.*=cpu*' pip -- \
-        'jax==0.12.*' flatbuffers cffi ml_dtypes setuptools "${test_packages[@]}"
+        'jax==0.12.*' flatbuffers cffi ml_dtypes onnxscript setuptools "${test_packages[@]}"
     use_environment torch-newest
 }
 

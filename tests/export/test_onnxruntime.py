@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from export.driving import calls, in_python, require_agreement
+from export.driving import calls, every_call, in_python, require_agreement
 from export.exporting import export_moved
-from export.test_same_calls import every_call
 from support.building import WARNINGS, compile_text, run_tool
 
 import pyffiops

@@ -167,7 +167,9 @@ def test_writes(language, wide, deploy):
         language.scale_([a, b], x[1:2])
         language.scale_([a, b], x[1:2])
         language.reverse(x, out=before[:])
-        return a, b, before, *wide.columns(x.reshape(-1, 2), seen), seen
+        halves = x.clone()
+        language.split(x, out=(halves[1::2].clone(), halves[: x.shape[0] // 2]))
+        return a, b, before, halves, *wide.columns(x.reshape(-1, 2), seen), seen
 
     agree(calls, [deploy(language), deploy(wide)], X, torch.arange(10.0))
 
@@ -227,13 +229,21 @@ def test_a_program_that_was_exported_first(language, echoes, deploy):
         agree(calls, [deploy(language), deploy(echoes)], X, X[:2], exported=program)
 
 
-def test_what_onnx_would_lose_is_refused(echoes):
+def test_what_onnx_would_lose_is_refused(echoes, language):
     def checks(x):
         echoes.require_finite(x)
         return x + 1
 
     with pytest.raises(torch.onnx.OnnxExporterError, match="ONNX's optimizers would drop it"):
         to_onnx(checks, X)
+
+    def overlaps(x):
+        x = x.clone()
+        language.swap(x[:3], x[2:5])
+        return x
+
+    with pytest.raises(torch.onnx.OnnxExporterError, match="both written, but overlap"):
+        to_onnx(overlaps, X, dynamic_shapes=None)
     with pytest.raises(torch.onnx.OnnxExporterError, match="cannot check that it is in range"):
         to_onnx(lambda x: echoes.second(x.to(torch.int8), x.shape[0]), X)
 

@@ -51,3 +51,10 @@ def test_the_page_on_numba(tmp_path, monkeypatch):
     (tmp_path / "ops.cpp").write_text("\n".join(code("docs/numba.md", "cpp")))
     (tmp_path / "manual.py").write_text("\n".join(code("docs/numba.md", "python")))
     run_python("import manual", cwd=tmp_path)  # Numba's threads would not survive a later fork
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_the_page_on_onnx(tmp_path):
+    pytest.importorskip("onnxruntime"), pytest.importorskip("onnxscript")
+    run_python("\n".join(code("docs/onnx.md", "python")), cwd=tmp_path)

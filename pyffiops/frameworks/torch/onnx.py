@@ -18,7 +18,7 @@ from pyffiops.arrays import dtype_names
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, onnx_nodes
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import private, schema
+from pyffiops.frameworks.torch import overlap, private, schema
 from pyffiops.frameworks.torch.onnx_operands import (
     ALIASES,
     Operands,
@@ -29,9 +29,6 @@ from pyffiops.frameworks.torch.onnx_operands import (
 from pyffiops.signature import Parameter, compatibility
 
 aten = torch.ops.aten
-
-_CHECKS = ("pyffiops.require_disjoint.default", "pyffiops.require_disjoint_views.default")
-"""Of memory, which ONNX's values do not share."""
 
 _VIEWS = (aten.view.default, aten.reshape.default, *ALIASES)
 _STATED = ("complex64", "complex128", "float16")
@@ -74,10 +71,25 @@ def _translate(model: Any, node: Node, values: dict[str, Any], **options: Any) -
         values[node.name] = values[source.name][node.args[1]]
     elif node.target is aten.view.dtype and _only_renames_bytes(node):
         values[node.name] = values[source.name]
-    elif str(node.target) not in _CHECKS:
+    elif str(node.target) == "pyffiops.require_disjoint_views.default":
+        _require_disjoint(*node.args)
+    else:
         _translate_for_torch(model, node, values, **options)
         if node.target in _VIEWS and _only_renames_bytes(source):
             values[node.name].dtype = values[source.name].dtype
+
+
+def _require_disjoint(op_name: Any, labels: Any, views: Any) -> None:
+    """ONNX's values share no memory, so only the example can show that written views overlap."""
+    examples = [view.meta["val"] for view in views]
+    layouts = [(list(it.shape), it.stride(), it.storage_offset()) for it in examples]
+    sizes = private.pytree.tree_map_only(torch.SymInt, lambda size: size.node.hint, layouts)
+    if None not in private.pytree.tree_leaves(sizes):
+        memory = torch.empty(2**48, dtype=torch.uint8, device="meta")
+        stand_ins = [
+            memory.view(it.dtype).as_strided(*s) for it, s in zip(examples, sizes, strict=True)
+        ]
+        overlap.require_disjoint(op_name, labels, stand_ins)
 
 
 def _only_renames_bytes(node: Node) -> bool:
