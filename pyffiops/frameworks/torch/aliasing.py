@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from pyffiops.frameworks.torch import PLAIN_TYPES, compiled_marks, overlap, private
+from pyffiops.frameworks.torch import PLAIN_TYPES, compiled_marks, exports_onnx, overlap, private
 
 Pair = tuple[int, int]
 
@@ -183,6 +183,8 @@ def _has_offset(tensor: torch.Tensor) -> bool:
 
 def can_write_in_place(written: dict[str, torch.Tensor]) -> bool:
     """torch writes to the wrong elements if it must copy or slice a base that has an offset."""
+    if exports_onnx():  # whose exporter cannot translate such a write
+        return False
     bases = [it if (base := private.base_of(it)) is None else base for it in written.values()]
     return bool(bases) and not any(map(_has_offset, bases))
 

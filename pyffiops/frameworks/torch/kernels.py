@@ -252,7 +252,7 @@ class Kernels:
         if self._must_save:
             randomness.mark_saved()
         randomness.leave_room_to_save(is_stateful=bool(written and self.signature.outputs))
-        is_simple = self._is_regular and not (self._is_random or exports_onnx())
+        is_simple = self._is_regular and not self._is_random
         if not self._writes or (is_simple and aliasing.can_write_in_place(written)):
             return mode.__torch_dispatch__(overload, types, args, kwargs)
         with mode:
