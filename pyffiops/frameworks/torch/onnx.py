@@ -179,7 +179,7 @@ class _Writer:
         return name if is_plain else f"{name}:{dtype}", tensor
 
     def _keep_float16(self) -> None:
-        """On the CPU, onnxruntime makes a node float32 if its first input and output are float16."""
+        """onnxruntime may make a node float32 if its first input and output are float16."""
         firsts = [ports[0][1].dtype for ports in (self.inputs, self.outputs) if ports]
         if firsts == [ir.DataType.FLOAT16] * 2:
             self.inputs.insert(0, ("_", self.operands.constant(torch.zeros((), dtype=torch.int8))))

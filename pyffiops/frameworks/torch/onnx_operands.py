@@ -32,7 +32,7 @@ _ARITHMETIC = {
     torch.sym_float: "Identity",
     torch.sym_min: "Min",
     torch.sym_max: "Max",
-    torch.sym_sqrt: "Sqrt",  # type: ignore[attr-defined]
+    torch.sym_sqrt: "Sqrt",
 }
 _FILLS = {aten.full.default: 1, aten.scalar_tensor.default: 0}
 """Each operator that makes a tensor of a number, with the place of that among its arguments."""
@@ -154,8 +154,6 @@ def _has_range_check(node: Any) -> bool:
 
 
 def _is_one(node: Any) -> bool:
-    if not isinstance(node, Node) or getattr(node.meta["val"], "shape", None) != ():
-        return False
-    return node.target is aten.ones.default or (
-        node.target is aten.full.default and node.args[1] == 1
-    )
+    fill: Any = node.args[1] if getattr(node, "target", None) is aten.full.default else None
+    is_one = getattr(node, "target", None) is aten.ones.default or fill == 1
+    return is_one and not node.meta["val"].shape
