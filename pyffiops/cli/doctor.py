@@ -19,6 +19,7 @@ from pyffiops.build import options, pipeline, runner
 from pyffiops.build.cache import cleanup
 from pyffiops.build.cache.store import Store
 from pyffiops.build.recipe import Recipe
+from pyffiops.devices.cuda import nvrtc
 from pyffiops.devices.gpus import Gpu, GpuOptions, gpus
 from pyffiops.devices.toolkit import Finding, toolkit_class
 from pyffiops.loading import search
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
     for gpu in gpus().values():
         checks[f"{gpu.title} toolkit"] = partial(_toolkit, gpu)
         checks[f"{gpu.maker} driver"] = toolkit_class(gpu).report_driver
-    checks |= {"cache": _cache, "search path": _search_path, "plugins": _plugins}
+    checks |= {"NVRTC": _nvrtc, "cache": _cache, "search path": _search_path, "plugins": _plugins}
     verdicts = set()
     for subject, check in checks.items():
         for verdict, text in _findings(check):
@@ -70,6 +71,13 @@ def _installation() -> Iterator[Finding]:
         importlib.import_module("pyffiops._core")
     except ImportError as error:
         yield "fault", f"its native core does not load ({error}). Install pyffiops again."
+
+
+def _nvrtc() -> Iterator[Finding]:
+    if (found := nvrtc.locate()) is None:
+        yield "absent", f"for launches of CUDA source without nvcc, run {nvrtc.INSTALLATION}."
+        return
+    yield "ok", "{}.{} in {}".format(*nvrtc.load(found[0]).version, found[0])
 
 
 def _python_headers() -> Iterator[Finding]:

@@ -288,3 +288,24 @@ def test_tritons_constants_workspace_clusters_and_large_arrays(torch):
     ones = torch.ones(2**31 + 4096, dtype=torch.int8, device="cuda")
     for part in (ones[:5000], ones[3:4099], ones, ones[1:]):
         assert [each.item() for each in library.add(part, part).aminmax()] == [2, 2]
+
+
+def test_float16_converts_on_the_gpu_as_numpy_does():
+    text = """
+    __global__ void convert(const pfo::float16 *a, const float *b, float *wide,
+                            pfo::float16 *half) {
+        int i = blockIdx.x * 256 + threadIdx.x;
+        wide[i] = a[i], half[i] = b[i];
+    }
+    """
+    signature = "(a: float16[N], b: float32[N]) -> (wide: float32[N], half: float16[N])"
+    op = plugin_of(text, signature, "convert<<<N // 256, 256>>>(a, b, wide, half)").load().op
+    every = np.arange(2**16, dtype="uint16").view("float16")
+    for step in (0, 0x0FFF, 0x1000, 0x1001):  # around the ties
+        near = (every.astype("float32").view("uint32") + np.uint32(step)).view("float32")
+        found = [each.numpy() for each in op(*map(pyffiops.to_device, (every, near)))]
+        with np.errstate(all="ignore"):
+            wanted = every.astype("float32"), near.astype("float16")
+        for ours, theirs in zip(found, wanted, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+            np.testing.assert_array_equal(np.signbit(ours), np.signbit(theirs))
