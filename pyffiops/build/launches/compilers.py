@@ -179,5 +179,6 @@ def find_nvcc(build: Build) -> Compiler | None:
 class NoCompilerError(BuildError):
     def __init__(self) -> None:
         super().__init__(
-            f"CUDA source needs NVRTC or nvcc, and neither was found. Run {nvrtc.INSTALLATION}."
+            f"CUDA source needs NVRTC or nvcc, and neither was found. For NVRTC, of CUDA 12.4 or "
+            f"newer, run {nvrtc.INSTALLATION}."
         )

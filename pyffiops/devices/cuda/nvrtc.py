@@ -16,8 +16,9 @@ from pyffiops.platforms import system
 from pyffiops.toolchains.discovery import listing, newest_first
 
 _LIBRARY = r"libnvrtc\.so\.(\d+)(?:\.\d)?|nvrtc64_(\d+)\d_0\.dll"
-_BUILT_INS = r"(lib)?nvrtc-builtins(\.so\.[\d.]+|64_\d+\.dll)"
+_BUILT_INS = r"(?:lib)?nvrtc-builtins(?:\.so\.|64_)(\d\d)\.?(\d+)(?:\.dll)?"
 _FOLDERS = ("lib64", "lib", "bin", "bin/x64", "bin/x86_64")
+_OLDEST = (12, 4)
 INSTALLATION = "pip install 'pyffiops[nvrtc]'"
 
 
@@ -41,9 +42,13 @@ def _installed() -> Iterator[tuple[int, str]]:
     homes = dict.fromkeys(filter(os.path.isdir, _homes()))
     folders = [os.path.join(home, *name.split("/")) for home in homes for name in _FOLDERS]
     for folder in (*folders, f"/usr/lib/{system.machine()}-linux-gnu"):
-        for name in listing(folder):
-            if "nvrtc" in name and (found := re.fullmatch(_LIBRARY, name)):
-                yield int(found[1] or found[2]), os.path.abspath(os.path.join(folder, name))
+        names = [name for name in listing(folder) if "nvrtc" in name]
+        # Only the name of its built-ins has the minor release.
+        matches = filter(None, (re.fullmatch(_BUILT_INS, name) for name in names))
+        usable = {int(each[1]) for each in matches if (int(each[1]), int(each[2])) >= _OLDEST}
+        for found in filter(None, (re.fullmatch(_LIBRARY, name) for name in names)):
+            if (major := int(found[1] or found[2])) in usable:
+                yield major, os.path.abspath(os.path.join(folder, found[0]))
 
 
 def _driver_release() -> int:

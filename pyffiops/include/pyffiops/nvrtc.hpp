@@ -43,6 +43,12 @@ typedef unsigned long long uintptr_t;
 #define M_SQRT2 1.4142135623730951
 #define M_SQRT1_2 0.7071067811865476
 
+// A debug build then reports no line.
+#if defined(PFO_DEBUG) && __CUDACC_VER_MAJOR__ < 13
+#define __builtin_FILE() ""
+#define __builtin_LINE() 0
+#endif
+
 namespace std {
 
 using ::int16_t, ::int32_t, ::int64_t, ::int8_t, ::intptr_t, ::ptrdiff_t;

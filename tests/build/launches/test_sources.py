@@ -19,6 +19,12 @@ from pyffiops.build.launches.precompiled import Precompiled
 from pyffiops.build.shim import gpu_sources
 from pyffiops.devices.cuda import nvrtc
 
+TWO_RELEASES = [
+    "libnvrtc.so.13",
+    "libnvrtc-builtins.so.13.0",
+    "libnvrtc.so.12",
+    "libnvrtc-builtins.so.12.9",
+]
 FILL = "() -> (y: float32[1])", "fill<<<1, 1>>>(y)"
 
 
@@ -227,3 +233,25 @@ def test_nvcc_lists_the_headers_that_only_it_finds(project, nvcc, monkeypatch):
     for value in (7001, 7002):
         project.write("elsewhere/far.h", f"#define FAR {value}")
         assert f", {value};" in code_of(plugin_of(text, *FILL))
+
+
+@pytest.mark.parametrize(
+    ("names", "driver", "chosen"),
+    [
+        (["libnvrtc.so.12", "libnvrtc-builtins.so.12.1"], 13, None),
+        (["nvrtc64_120_0.dll", "nvrtc-builtins64_128.dll"], 13, "nvrtc64_120_0.dll"),
+        (TWO_RELEASES, 12, "libnvrtc.so.12"),
+        (TWO_RELEASES, 13, "libnvrtc.so.13"),
+    ],
+)
+def test_an_nvrtc_is_chosen_that_suits_us_and_the_driver(
+    tmp_path, monkeypatch, names, driver, chosen
+):
+    homes = [tmp_path / str(place) for place in range(0, len(names), 2)]
+    for place, name in enumerate(names):
+        (homes[place // 2] / "lib").mkdir(parents=True, exist_ok=True)
+        (homes[place // 2] / "lib" / name).touch()
+    monkeypatch.setattr(nvrtc, "_homes", lambda: map(str, homes))
+    monkeypatch.setattr(nvrtc, "_driver_release", lambda: driver)
+    found = [Path(path) for path in nvrtc.locate() or () if path.startswith(str(tmp_path))]
+    assert [path.name for path in found] == [chosen] * bool(chosen)
