@@ -62,8 +62,7 @@ def searched_folders(build: Build) -> list[str]:
 
 def prelude(build: Build) -> bytes:
     """Return what comes before a source. As text, a macro survives nvcc's shell."""
-    macros = [("PFO_WITH_CUDA", "1"), *[("PFO_DEBUG", "1")] * build.options.is_debug]
-    lines = [f"#define {name} {body}\n" for name, body in (*macros, *build.options.define_macros)]
+    lines = [f"#define {name} {body}\n" for name, body in build.options.define_macros]
     forced = inputs.values_of("-include|--pre-include", build.options.for_gpu(GPU).flags)
     lines += [f'#include "{os.path.abspath(n) if os.path.isfile(n) else n}"\n' for n in forced]
     return os.fsencode("".join(lines))
@@ -75,6 +74,7 @@ def _flags(build: Build) -> list[str]:
     flags = [flag for flag in given if not re.match(handled, flag)]
     if not any(re.match("--?std", flag) for flag in flags):
         flags.append("-std=c++17")
+    flags += ["-DPFO_WITH_CUDA=1", *["-DPFO_DEBUG=1"] * build.options.is_debug]
     return flags + ["-lineinfo"] * (build.options.is_debug and not {"-G", "-lineinfo"} & {*flags})
 
 

@@ -198,14 +198,16 @@ class CudaSource:
     ) -> Compiled:
         kernels = [each.kernel for each in wanted]
         functions = [*(f"decltype(&{k})" for k in kernels), f"void (*)({', '.join(casts)})"]
-        ending = ["", f'#line 1 "{_OURS}"', "#include <pyffiops/parameters.cuh>"]
+        ending = ["\n"]  # the source may end in a backslash
         for place, function in enumerate(functions):
             described = f"pfo_launch_::Parameters<{function}> pfo_types_{place}"
             ending += [f'#line 1 "{_OURS}-{place}"', f'extern "C" {{ __device__ {described}; }}']
-        uses_ours = "pfo::" in self._read.text or "pfo::" in "".join(functions)
-        beginning = b"#include <pyffiops/kernel.cuh>\n" * uses_ours
+        # Our headers come first, where the user's macros, such as T or N, cannot reach them.
+        uses_ours = re.search(r"\bpfo\b|pyffiops/", self._read.text + "".join(functions))
+        beginning = b"#include <pyffiops/kernel.cuh>\n" * bool(uses_ours)
+        beginning += b"#include <pyffiops/parameters.cuh>\n" + self._prelude
         beginning += b'#line 1 "%s"\n' % re.sub(rb'([\\"])', rb"\\\1", os.fsencode(self.label))
-        text = self._prelude + beginning + self._text + "\n".join((*ending, "")).encode()
+        text = beginning + self._text + "\n".join((*ending, "")).encode()
         return compiler.compile(text, self._path, architecture, kernels)
 
     def _explained(self, log: str, wanted: Sequence[Instance]) -> BuildError:

@@ -1,6 +1,6 @@
 // Describes the parameters of a __global__ function, for pyffiops/build/launches/parameters.py.
 //
-// It follows the user's source and includes nothing, so it knows our types only if that does.
+// To compile quickly it includes nothing, so it knows our types only after <pyffiops/kernel.cuh>.
 #ifndef PYFFIOPS_PARAMETERS_CUH
 #define PYFFIOPS_PARAMETERS_CUH
 

@@ -120,6 +120,8 @@ def test_the_usual_headers_and_kernels_from_macros():
     #include <float.h>
     #include <limits>
     #include <math.h>
+    #define T float
+    #define Type pfo::View<T, 1>
     #define KERNEL(name) __global__ void name(float *__restrict__ y, std::int8_t, volatile void *)
     namespace ns { static KERNEL(fill) {
         *y = fminf(FLT_MAX, INFINITY) * M_PI + INT_MAX + std::numeric_limits<float>::lowest();
@@ -255,3 +257,19 @@ def test_an_nvrtc_is_chosen_that_suits_us_and_the_driver(
     monkeypatch.setattr(nvrtc, "_driver_release", lambda: driver)
     found = [Path(path) for path in nvrtc.locate() or () if path.startswith(str(tmp_path))]
     assert [path.name for path in found] == [chosen] * bool(chosen)
+
+
+@needs_nvrtc
+@pytest.mark.slow
+def test_cudas_own_headers(nvcc):
+    text = """
+    #include <cub/block/block_reduce.cuh>
+    #include <cuda/std/complex>
+    #include <cuda_bf16.h>
+    __global__ void fill(__nv_bfloat16 *y, const cuda::std::complex<float> *z, __nv_bfloat16 by) {
+        __shared__ cub::BlockReduce<float, 32>::TempStorage shared;
+        *y = cub::BlockReduce<float, 32>(shared).Sum(z[threadIdx.x].imag() * float(by));
+    }
+    """
+    plugin = plugin_of(text, "(z: complex64[32]) -> (y: bfloat16[1])", "fill<<<1, 32>>>(y, z, 0.5)")
+    assert passed(plugin) == ["pointer", "pointer", "bfloat16"]
