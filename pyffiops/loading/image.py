@@ -17,6 +17,9 @@ def _stamp_of(descriptor: int) -> tuple[int, int]:
 class Image:
     """A loose library's content is kept, since its file may change. An installed one's is not."""
 
+    is_launches = False
+    """Whether it is a plugin of only launches, and so no shared library."""
+
     def __init__(self, path: str, descriptor: int, module: str | None, content: bytes | None):
         self.path, self.module, self._content = path, module, content
         self._stamp = _stamp_of(descriptor)

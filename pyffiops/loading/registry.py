@@ -80,7 +80,9 @@ def open_library(
         library = library or _by_path.get(path)
         if not library or not library.__image__.matches(descriptor):
             library = _load(path, descriptor, module, alias, stable=stable, checked=checked)
-            _by_inode[inode] = _by_path[path] = library
+            # The dynamic linker never sees a file of launches, and its inode is free to be reused.
+            is_linked = not library.__image__.is_launches
+            _by_inode[inode if is_linked else (id(library),)] = _by_path[path] = library
         setattr(ops, library.__name__, library)
         return library
 
@@ -124,6 +126,7 @@ def _load(
     image = Image(path, descriptor, module, None if module else data[:])
     if file is None:
         table.check_code(description, {}, {})
+        image.is_launches = True
         return Library(description, image, {})
     loader.check(file, may_be_damaged=not checked)
     matches_file = partial(table.has_records, declared)

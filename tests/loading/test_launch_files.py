@@ -92,3 +92,12 @@ def test_mutated_launches_with_a_right_checksum_are_read_or_refused():
         return True
 
     assert outcomes(is_read, [text.encode()], keep_size=False, count=400) == {True, False}
+
+
+def test_a_file_may_be_overwritten_in_place(tmp_path):
+    path = tmp_path / "libmine.pfo"
+    for name in ("first", "second"):
+        record = records.encode(records.OP, 1, name, "() -> ()", "", "3", "")
+        path.write_bytes(launches_file.write(record))
+        assert pyffiops.register(path).__all__ == [name]
+        assert pyffiops.register(path) is pyffiops.register(path)

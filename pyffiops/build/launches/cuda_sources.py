@@ -20,8 +20,11 @@ from pyffiops.devices.cuda.architectures import Architecture
 from pyffiops.devices.cuda.nvrtc import Compiled, CompileError
 from pyffiops.errors import BuildError
 from pyffiops.loading.launches import GpuImage
+from pyffiops.toolchains import discovery
 
 _OURS = "pfo-launch"
+_NEEDS_NVCC = r'open source file|"cuda[A-Z]\w*" is undefined|<<<|__host__'
+"""How NVRTC complains of a header that it lacks, and of host code."""
 _OUR_HEADERS = ["abi.h", "kernel.cuh", "parameters.cuh"]
 _OUR_HEADERS += [f"{name}.hpp" for name in ("bounds", "floats", "limits", "nvrtc", "view")]
 
@@ -183,9 +186,10 @@ class CudaSource:
                 )
                 return compiler, list(zip(chosen, [first, *rest], strict=True))
             except CompileError as error:
-                # NVRTC has no standard library, and its wheel has none of CUDA's headers.
-                lacks_header = compiler.name != "nvcc" and "open source file" in str(error)
-                if not lacks_header or (other := compilers.find_nvcc(self._build)) is None:
+                other = None
+                if compiler.name != "nvcc" and re.search(_NEEDS_NVCC, str(error)):
+                    other = compilers.find_nvcc(self._build) if discovery.locate("c++") else None
+                if other is None:
                     raise self._explained(str(error), wanted) from None
                 compiler = other
 

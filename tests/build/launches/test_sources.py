@@ -139,9 +139,12 @@ def test_a_debug_build_checks_its_views(monkeypatch):
     assert "atom" in code_of(plugin_of(text, *FILL, debug=True))
 
 
-def test_nvcc_takes_the_place_of_nvrtc(nvcc, monkeypatch):
-    monkeypatch.setattr(nvrtc, "locate", lambda: None)
-    plugin = plugin_of(launches.AXPY, launches.AXPY_SIGNATURE, {"T=bfloat16": launches.AXPY_LAUNCH})
+@pytest.mark.parametrize("reason", ["no NVRTC", pytest.param("host code", marks=pytest.mark.slow)])
+def test_nvcc_takes_the_place_of_nvrtc(nvcc, monkeypatch, reason):
+    text = launches.AXPY + "void run(float *x) { axpy<<<1, 1>>>(x, x, 1, x, 1); }"
+    if reason == "no NVRTC":
+        monkeypatch.setattr(nvrtc, "locate", lambda: None)
+    plugin = plugin_of(text, launches.AXPY_SIGNATURE, {"T=bfloat16": launches.AXPY_LAUNCH})
     assert passed(plugin) == ["pointer", "pointer", "float32", "pointer", "int64"]
     (image,) = plugin.load().op.description.gpu_images.values()
     assert image.title == "8.0" and b"pfo_kernel" not in image.data and b"_Z4axpy" in image.data
