@@ -135,12 +135,18 @@ def library_for(
         from pyffiops.build.pipeline import build_request
 
         thread = Thread(target=meanwhile)
-        try:  # noqa: SIM105
-            thread.start()
-        except RuntimeError:
-            pass  # Python is exiting, and starts no more threads
+
+        def start() -> None:
+            try:  # noqa: SIM105
+                thread.start()
+            except RuntimeError:
+                pass  # it has begun already, or Python is exiting and starts no more threads
+
+        # NVRTC is so quick that sharing the GIL until it begins would show.
+        if not (shim and shim.gpu_sources):
+            start()
         try:
-            variant = build_request(recipe, store, key, shim)
+            variant = build_request(recipe, store, key, shim, start)
         finally:
             if thread.ident:
                 thread.join()

@@ -8,7 +8,7 @@ import functools
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -117,10 +117,11 @@ def _file_error(error: OSError, recipe: Recipe, store: Store) -> BuildError:
 
 
 def build_request(
-    recipe: Recipe, store: Store, key: str, shim: Shim | None = None
+    recipe: Recipe, store: Store, key: str, shim: Shim | None = None, on_wait: Callable[[], None] | None = None
 ) -> dict[str, Any]:
     """Build for `load`, and record the result so that the next one needs no compiler."""
     with build_context(recipe, store, key, Target()) as context:
+        context.on_wait = on_wait
         if variant := requests.look_up(store, key):  # the last holder of the lock built it
             context.used |= {variant["output"], f"record.{key}.bin"}
             return variant

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from pyffiops.build.cache.snapshots import FileTracker, Snapshot
@@ -38,6 +38,8 @@ class BuildContext:
         self.store, self.tracker, self.runner = store, tracker, runner
         self.scratch, self._force = scratch, force
         self.used: set[str] = set()
+        self.on_wait: Callable[[], None] | None = None
+        """To call before a compiler runs in this process, without the GIL."""
 
     def folder(self) -> str:
         return tempfile.mkdtemp(prefix="", dir=self.scratch)

@@ -223,7 +223,7 @@ def keep_file(
     name: str, content: bytes, read: snapshots.Snapshot, context: BuildContext
 ) -> Product:
     """Put the file of a plugin that has only launches into the cache."""
-    data, path = launches_file.write(content), Path(context.folder(), f"lib{name}{LAUNCHES_SUFFIX}")
+    data, path = launches_file.write(content), Path(context.scratch, f"lib{name}{LAUNCHES_SUFFIX}")
     path.write_bytes(data)
     return Product(context.keep(path.name, data), str(path), read)
 

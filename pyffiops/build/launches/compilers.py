@@ -31,6 +31,7 @@ _WITH_VALUES = (
 )
 _WITH_VALUES += r"|--(gpu-architecture|generate-code|compiler-options|include-path|ptxas-options)"
 _CHOSEN_HERE = r"(-arch|--gpu-architecture|-gencode|--generate-code|-code|--gpu-code)="
+_MAY_NEED_ALL = rb"tex|surf|cuda|#\s*include(?! <pyffiops/)"
 _FOR_NVCC = r"-O\d|-g$|-Xcompiler|--compiler-|-ccbin|--?expt-|--?extended-lambda|-Xfatbin|--threads"
 
 
@@ -72,6 +73,8 @@ def _flags(build: Build) -> list[str]:
     given = _joined(build.options.for_gpu(GPU).flags)
     handled = rf"{_CHOSEN_HERE}|-I|-isystem|--include-path|-include|--pre-include"
     flags = [flag for flag in given if not re.match(handled, flag)]
+    if linked := [f for f in flags if re.match(r"-rdc=t|--relocatable.*=t|-dc$|--device-c$|-dlto|--dlink", f)]:
+        raise BuildError(f"launches are not linked, so their source cannot be built with {linked[0]}.")
     if not any(re.match("--?std", flag) for flag in flags):
         flags.append("-std=c++17")
     flags += ["-DPFO_WITH_CUDA=1", *["-DPFO_DEBUG=1"] * build.options.is_debug]
@@ -83,7 +86,7 @@ class Nvrtc:
 
     def __init__(self, path: str, build: Build) -> None:
         self._nvrtc, self._runner = nvrtc.load(path), build.context.runner
-        self._scratch = build.context.scratch
+        self._scratch, self._on_wait = build.context.scratch, build.context.on_wait
         major, minor = self._nvrtc.version
         self.release = 1000 * major + 10 * minor
         self.supported = architectures.supported_by((major, minor), self._nvrtc.numbers)
@@ -106,6 +109,10 @@ class Nvrtc:
         self._runner.say(f"{self._nvrtc.path} {' '.join(flags)} {path or '(text)'}")
         text = b"#include <pyffiops/nvrtc.hpp>\n" + text
         name = path or os.path.join(self._scratch, "kernels.cu")  # beside which there is no header
+        # Leaving out textures and the device's runtime saves a sixth of a small kernel's time.
+        flags += ["--minimal"] * (not re.search(_MAY_NEED_ALL, text))
+        if self._on_wait:
+            self._on_wait()
         found = self._nvrtc.compile(text, name, flags, self._headers, [f"&{k}" for k in kernels])
         self._runner.say(found.log)
         return found

@@ -262,7 +262,9 @@ def _checked_types(
         if compiled.symbols[place] not in entries:
             raise BuildError(f"{kernel} is no __global__ function.")
         sizes = [each.size for each in entries[compiled.symbols[place]].parameters]
-        if _types(compiled, place) != types or sizes != [each.size for each in types]:
+        if sizes != [each.size for each in _types(compiled, place)]:
+            raise BuildError(f"{kernel} takes a reference, which a launch cannot pass.")
+        if _types(compiled, place) != types:
             raise BuildError(f"the parameters of {kernel} differ between architectures.")
     return types
 

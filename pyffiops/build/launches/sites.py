@@ -78,9 +78,11 @@ class Site:
         return text
 
     def value(self, node: ast.expr) -> Value:
-        if isinstance(node, ast.Call) and ast.unparse(node.func) == syntax.CAST:
-            cast, inner = ast.literal_eval(node.args[0]), self.value(node.args[-1])
-            return inner._replace(cast=cast) if inner.kind == "array" else inner
+        match node:
+            case ast.Call(ast.Name(syntax.CAST), [ast.Constant(str(cast)), given], []):
+                if (inner := self.value(given)).kind not in ("array", "None"):
+                    raise BuildError(f"{inner.text} is no array, so it cannot be cast to {cast}.")
+                return inner._replace(cast=cast if inner.kind == "array" else None)
         text = ast.unparse(node)
         if text in ("None", "True", "False"):
             return Value(text, text) if text == "None" else Value(str(int(text == "True")), "bool")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from pyffiops.dtypes import DTYPES
@@ -14,6 +14,7 @@ from pyffiops.signature.model import MAX_BYTES
 _STRING = r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _LAUNCH = r"(?s)((?:::)?[A-Za-z_][\w$]*(?:::\w+)*)\s*(?:<(.*?)>\s*)?<<<(.*?)>>>\s*\((.*)\)"
 _POINTER = r"([A-Za-z_:][\w:<>, ]*\*)\s*"
+_FLOAT = r"(?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][-+]?\d+)?"
 _WORDS = {"NULL": "None", "nullptr": "None", "true": "True", "false": "False", "dim3": ""}
 _SIZES = {"char": 1, "short": 2, "int": 4, "unsigned": 4, "long long": 8, "size_t": 8}
 _SIZES |= {"half": 2, "__half": 2, "__nv_bfloat16": 2, "float": 4, "double": 8}
@@ -34,7 +35,7 @@ class Launch(NamedTuple):
 
 
 def split(call: str) -> list[str]:
-    parts = re.findall(rf"((?:{_STRING}|[^;])+)", call)
+    parts = re.findall(rf"((?:{_STRING}|[^;])+)", call) if ";" in call else [(call, "")]
     return [text.strip() for text, _ in parts if text.strip()]
 
 
@@ -93,16 +94,18 @@ def _call(text: str, dtypes: Mapping[str, str]) -> ast.Call:
 
 
 def _as_python(text: str, dtypes: Mapping[str, str]) -> str:
-    def replace(pattern: str, by: object) -> None:
-        """Group 1 is a string, which stays."""
+    def replace(hint: str, pattern: str, by: Callable[[re.Match[str]], object]) -> None:
+        """Group 1 is a string, which stays. Looking for the hint saves compiling the pattern."""
         nonlocal text
-        text = re.sub(f"{_STRING}|{pattern}", lambda m: m[1] or str(by(m)), text)  # type: ignore[operator]
+        if hint in text:
+            text = re.sub(f"{_STRING}|{pattern}", lambda found: found[1] or str(by(found)), text)
 
-    replace(r"\bsizeof\s*\(([^()]*)\)", lambda found: _size_of(found[2].strip(), dtypes))
-    replace(rf"\(\s*{_POINTER}\)\s*(\w+)", lambda found: f"{CAST}({found[2]!r}, {found[3]})")
-    replace(rf"\b\w+_cast\s*<\s*{_POINTER}>\s*\(", lambda found: f"{CAST}({found[2]!r}, ")
-    replace(r"(?<![\w.])((?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][-+]?\d+)?)[fF]\b", lambda m: m[2])
-    replace(rf"\b({'|'.join(_WORDS)})\b", lambda found: _WORDS[found[2]])
+    replace("sizeof", r"\bsizeof\s*\(([^()]*)\)", lambda found: _size_of(found[2].strip(), dtypes))
+    replace("*", rf"\(\s*{_POINTER}\)\s*(\w+)", lambda found: f"{CAST}({found[2]!r}, {found[3]})")
+    replace("_cast", rf"\b\w+_cast\s*<\s*{_POINTER}>\s*\(", lambda found: f"{CAST}({found[2]!r}, ")
+    replace("f", rf"(?<![\w.])({_FLOAT})f\b", lambda found: found[2])
+    for word in _WORDS:
+        replace(word, rf"\b({word})\b", lambda found: _WORDS[found[2]])
     return text
 
 

@@ -77,6 +77,9 @@ template <class T> struct Describe<T *> {
     static constexpr Type type = {
         pointer, 8, Target<T>::dtype, Target<T>::is_const, Target<T>::aligned, 0};
 };
+template <class T> struct Describe<T &> {
+    static constexpr Type type = {other, 0, no_dtype, 0, 1, 0};
+};
 template <class T> struct Describe<T *__restrict__> : Describe<T *> {};
 #ifdef PYFFIOPS_VIEW_HPP
 template <class T, int Rank> struct Describe<::pfo::View<T, Rank>> {

@@ -15,7 +15,7 @@ from support.pages import ROOT, code
 
 import pyffiops
 from pyffiops.build import Plugin
-from pyffiops.testing import check
+from pyffiops.testing import CheckError, check
 
 pytestmark = pytest.mark.gpu
 
@@ -217,7 +217,8 @@ def test_check_passes_the_example_and_finds_an_unwritten_element(rms_norm):
     report = check(rms_norm.library)
     assert report.passed == ["rms_norm", "rms_norm_backward"], str(report)
     launch = "scale<<<cdiv(N, 128), 128>>>(x, factor, y, max(N - 1, 0))"
-    assert check(plugin_of(launches.SCALE, launches.SCALE_SIGNATURE, launch).load()).findings
+    with pytest.raises(CheckError, match="unwritten output"):
+        check(plugin_of(launches.SCALE, launches.SCALE_SIGNATURE, launch).load())
 
 
 def test_the_example_needs_no_compiler_and_building_leaves_forking_possible(project):

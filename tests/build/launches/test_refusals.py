@@ -51,6 +51,7 @@ SIGNATURE = """(x: float32[N], d: float64[N], h: Host[float32[N]], factor: float
         ("long long, float *", "x, y", "x is an array of float32, but .* a number of type int64"),
         ("const float *, float *", "N, y", "N is an integer, but .* a pointer"),
         ("int, float *", "NULL, y", "None is a null pointer"),
+        ("const double &, float *", "factor, y", "k takes a reference"),
         ("int3, float *", "N, y", "a struct or class of 12 bytes"),
     ],
 )
@@ -76,6 +77,7 @@ def test_arguments_must_fit_the_parameters(parameters, arguments, complaint):
         ("k<<<L, 1>>>(y)", "L is no parameter of the op, nor an axis of one of its single arrays"),
         ("k<<<1, 1>>>(y, (int)N)", "no casts of numbers"),
         ("k<<<1, 1>>>(y) k<<<1, 1>>>(y)", "Join launches by `;`"),
+        ("k<<<1, 1>>>((float *)N)", "N is no array, so it cannot be cast"),
         ("k<<<1, 1>>>(y + 1)", "a number is needed here, but y is of the kind array"),
         ("k<<<1, 1>>>(y, s)", "s is of the kind str"),
         ("k<<<1, 1>>>(y, xs)", r"xs is of the kind list\[array\]|only a PFO_KERNEL"),
