@@ -117,7 +117,11 @@ def _file_error(error: OSError, recipe: Recipe, store: Store) -> BuildError:
 
 
 def build_request(
-    recipe: Recipe, store: Store, key: str, shim: Shim | None = None, on_wait: Callable[[], None] | None = None
+    recipe: Recipe,
+    store: Store,
+    key: str,
+    shim: Shim | None = None,
+    on_wait: Callable[[], None] | None = None,
 ) -> dict[str, Any]:
     """Build for `load`, and record the result so that the next one needs no compiler."""
     with build_context(recipe, store, key, Target()) as context:

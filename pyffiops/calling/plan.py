@@ -275,9 +275,10 @@ class Tables:
             return self._add(action, self.node(operands[0]), self._join(operands[1:]), True)
         if action == "if":
             truth, then, otherwise = map(self.node, operands)
-            return self._add(
-                action, truth, self._add("pair", then, otherwise, False), expression.is_run
-            )
+            pair = self._add("pair", then, otherwise, False)
+            number = self._add(action, truth, pair, expression.is_run)
+            self.nodes[number]["is_float"] = expression.is_float
+            return number
         if action == "run" and value in self.item_runs:
             action, value = "item_run", self.numbers[self.item_runs[value]]
         elif action in ("axis", "run", "dynamic"):

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 from pyffiops.signature.expressions import ExpressionReader
-from pyffiops.signature.model import Expr, Parameter, Signature, SignatureError
+from pyffiops.signature.model import MAX_NESTING, Expr, Parameter, Signature, SignatureError
 from pyffiops.signature.source import Piece
 
 _END = 2**63 - 1
@@ -23,6 +23,17 @@ class _Reader(ExpressionReader):
         if is_negation or isinstance(node, (ast.Compare, ast.BoolOp)) or self._kind(node) == "bool":
             return self.truth(node, 0)
         return self._any(node, 0)
+
+    def _any(self, node: ast.expr, depth: int) -> Expr:
+        """Unlike an axis, an argument may choose between floats."""
+        if not isinstance(node, ast.IfExp) or depth > MAX_NESTING:
+            return super()._any(node, depth)
+        sides = [self._any(each, depth + 1) for each in (node.body, node.orelse)]
+        if sides[0].is_run != sides[1].is_run:
+            raise self.piece.error(node, "`if` chooses between two numbers, or two groups of axes")
+        if any(each.is_float for each in sides):
+            sides = [Expr("*", (each, Expr("number", (), 1.0))) for each in sides]
+        return self._make(node, "if", self.truth(node.test, depth + 1), *sides)
 
     def _call(self, node: ast.Call, depth: int) -> Expr:
         if getattr(node.func, "id", "") == "next_power_of_2" and len(node.args) == 1:

@@ -81,6 +81,8 @@ class Expr(NamedTuple):
     def is_float(self) -> bool:
         if self.operator in ("+", "-", "*"):
             return self.operands[0].is_float or self.operands[1].is_float
+        if self.operator == "if":  # only in a launch
+            return self.operands[1].is_float
         return self.operator in ("float", "number", "item", "/")
 
     def leaves(self) -> Iterator["Expr"]:

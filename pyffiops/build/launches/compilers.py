@@ -73,8 +73,12 @@ def _flags(build: Build) -> list[str]:
     given = _joined(build.options.for_gpu(GPU).flags)
     handled = rf"{_CHOSEN_HERE}|-I|-isystem|--include-path|-include|--pre-include"
     flags = [flag for flag in given if not re.match(handled, flag)]
-    if linked := [f for f in flags if re.match(r"-rdc=t|--relocatable.*=t|-dc$|--device-c$|-dlto|--dlink", f)]:
-        raise BuildError(f"launches are not linked, so their source cannot be built with {linked[0]}.")
+    if linked := [
+        f for f in flags if re.match(r"-rdc=t|--relocatable.*=t|-dc$|--device-c$|-dlto|--dlink", f)
+    ]:
+        raise BuildError(
+            f"launches are not linked, so their source cannot be built with {linked[0]}."
+        )
     if not any(re.match("--?std", flag) for flag in flags):
         flags.append("-std=c++17")
     flags += ["-DPFO_WITH_CUDA=1", *["-DPFO_DEBUG=1"] * build.options.is_debug]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -41,7 +41,9 @@ class Instance(NamedTuple):
         name = self.site.launch.name
         return name if self.template is None else f"{name}<{', '.join(self.template)}>"
 
-    def add_variant(self, arguments: list[Stored], codes: list[Stored]) -> None:
+    def add_variant(
+        self, arguments: list[Stored], codes: list[Stored], entries: Iterable[ptx.Entry]
+    ) -> None:
         site = self.site
         block, *shared = site.launch.configuration[1:]
         site.variants.append(
@@ -49,6 +51,7 @@ class Instance(NamedTuple):
                 "when": self.when,
                 "block": site.sizes(block, "block"),
                 "shared": site.integer(shared[0], "shared memory") if shared else "0",
+                "cooperative": any(entry.is_cooperative for entry in entries),
                 "arguments": arguments,
                 "codes": codes,
             }
@@ -168,7 +171,8 @@ class CudaSource:
             with each.site.blamed():
                 types = _checked_types(each.kernel, place, entries)
                 codes = [{"image": number, "symbol": c.symbols[place]} for number, c in numbers]
-                each.add_variant(each.site.match(values[each.site], types, cast_types), codes)
+                arguments = each.site.match(values[each.site], types, cast_types)
+                each.add_variant(arguments, codes, (own[c.symbols[place]] for c, own in entries))
 
     def _compile_all(
         self, wanted: Sequence[Instance], casts: Sequence[str]

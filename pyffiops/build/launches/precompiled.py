@@ -150,7 +150,8 @@ def add_variants(site: Site, files: Sequence[Precompiled], build: Build) -> None
         if any(each != matched[0] for each in matched):
             raise BuildError(f"the files that have {wanted.kernel} disagree about its parameters.")
         codes = [{"image": build.add(file.image), "symbol": symbol} for file, symbol in found]
-        wanted.add_variant(matched[0], codes)
+        entries = filter(None, (file.kernels[symbol].entry for file, symbol in found))
+        wanted.add_variant(matched[0], codes, entries)
 
 
 def _types(symbol: str, kernel: Kernel) -> list[Type]:

@@ -26,6 +26,11 @@ class Entry(NamedTuple):
     parameters: list[Parameter]
     body: str
 
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether it waits for its whole grid. Only such a launch sets this register."""
+        return "%envreg1" in self.body
+
     def pointers(self) -> set[int]:
         """Return the parameters that are surely addresses."""
         converted = set(re.findall(r"\bcvta\.to\.global\.u64\s+\S+\s*,\s*([%\w$]+)", self.body))

@@ -310,3 +310,30 @@ def test_float16_converts_on_the_gpu_as_numpy_does():
         for ours, theirs in zip(found, wanted, strict=True):
             np.testing.assert_array_equal(ours, theirs)
             np.testing.assert_array_equal(np.signbit(ours), np.signbit(theirs))
+
+
+def test_whole_grids_and_clusters_can_wait_for_each_other(torch):
+    text = """
+    #include <cooperative_groups.h>
+    __global__ void flip(const float *x, float *work, float *y) {
+        work[blockIdx.x] = x[blockIdx.x];
+        cooperative_groups::this_grid().sync();
+        y[blockIdx.x] = work[gridDim.x - 1 - blockIdx.x];
+    }
+    #if __CUDA_ARCH__ >= 900
+    __global__ void __cluster_dims__(2) ranks(int *y) {
+        y[blockIdx.x] = __clusterRelativeBlockRank();
+    }
+    #endif
+    """
+    signature, scratch = "(x: float32[N]) -> (y: float32[N])", {"work": "float32[N]"}
+    op, x = (
+        plugin_of(text, signature, "flip<<<N, 1>>>(x, work, y)", scratch).load().op,
+        random(torch, 50),
+    )
+    with pytest.raises(pyffiops.KernelError, match="the launch of flip failed: too many blocks"):
+        op(random(torch, 10**6))
+    torch.testing.assert_close(op(x), x.flip(0))
+    if int(capability(torch)) >= 90:
+        op = plugin_of(text, "() -> (y: int32[4])", "ranks<<<4, 1>>>(y)").load().op
+        assert op(like=x).tolist() == [0, 1, 0, 1]

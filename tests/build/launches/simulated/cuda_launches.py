@@ -181,6 +181,15 @@ def test_an_absent_number_is_an_error(driver):
     assert driver.launches == []
 
 
+def test_an_argument_may_choose_between_floats(driver):
+    launch = "k<<<1, 1>>>(y, 2 * (eps if eps is not None else N))"
+    signature = "(y: Mut[float32[N]], eps: float | None = None) -> ()"
+    op = plugin_of("__global__ void k(float *, double) {}", signature, launch).load().op
+    seen = driver.expect("P d")
+    op(on_gpu(3)), op(on_gpu(3), 0.1)
+    assert [each.arguments[1] for each in seen] == [6.0, 0.2]
+
+
 def test_views_and_strides(driver):
     text = """
     __global__ void viewed(pfo::View<const float, 2> x, pfo::View<const float, 1> b,
