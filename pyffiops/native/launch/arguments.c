@@ -12,14 +12,6 @@ COLD int refuse_expression(Launcher *launcher, Outcome outcome, const char *what
                                : "overflows 64 bits, divides by zero or names a missing axis");
 }
 
-int evaluate_integer(Launcher *launcher, int node, const char *what, int64_t *value) {
-    Binding found;
-    Outcome outcome = evaluate(&launcher->check, node, &found);
-    if (outcome != EVALUATED) return refuse_expression(launcher, outcome, what);
-    *value = found.value;
-    return PFO_OK;
-}
-
 /* Rounds to the nearest float of 16 bits, with ties to even. */
 static uint16_t narrow(double number, int mantissa, int bias) {
     uint64_t bits, one = 1, infinity = (uint64_t)(2 * bias + 1) << mantissa;

@@ -58,8 +58,8 @@ static COLD int refuse_size(Launcher *launcher, const char *what, const char *un
 }
 
 /* Sets `is_empty` if a size is 0. */
-static int evaluate_sizes(Launcher *launcher, const int *nodes, int count, const char *what,
-                          int64_t *sizes, bool *is_empty) {
+static inline int evaluate_sizes(Launcher *launcher, const int *nodes, int count, const char *what,
+                                 int64_t *sizes, bool *is_empty) {
     for (int axis = 0; axis < count; axis++) {
         int status = evaluate_integer(launcher, nodes[axis], what, &sizes[axis]);
         if (status != PFO_OK) return status;

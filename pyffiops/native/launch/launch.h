@@ -24,8 +24,18 @@ typedef struct Loaded {
 int load_variant(Launcher *launcher, Variant *variant, Loaded **loaded);
 
 /* arguments.c: `what` names the expression in a message. */
-int evaluate_integer(Launcher *launcher, int node, const char *what, int64_t *value);
-int refuse_expression(Launcher *launcher, Outcome outcome, const char *what);
+COLD int refuse_expression(Launcher *launcher, Outcome outcome, const char *what);
+
+/* Most sizes are constants, which need no call. */
+static inline int evaluate_integer(Launcher *launcher, int node, const char *what, int64_t *value) {
+    *value = launcher->launches->nodes[node].value;
+    if (launcher->launches->nodes[node].action == NODE_CONST) return PFO_OK;
+    Binding found;
+    Outcome outcome = evaluate(&launcher->check, node, &found);
+    if (outcome != EVALUATED) return refuse_expression(launcher, outcome, what);
+    *value = found.value;
+    return PFO_OK;
+}
 
 /* Picks the launch's variant, and gives a pointer to the bytes of each of its arguments. */
 int choose_variant(Launcher *launcher, Variant **variant, void ***parameters);
