@@ -6,10 +6,12 @@ import ctypes
 import functools
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
-from pyffiops.platforms import files, format_of
+from pyffiops.loading import records
+from pyffiops.platforms import files
 from pyffiops.testing import locating
 from pyffiops.testing.cases import Array, Fault
 
@@ -22,8 +24,7 @@ def environment(plugin: str, folder: str) -> dict[str, str]:
         return {}
     from pyffiops.platforms.posix import sanitizers
 
-    data = files.read(plugin)
-    library = sanitizers.runtime_among(format_of(data, plugin).read_plugin(data, plugin)[2].needed)
+    library = sanitizers.runtime_among(_needed(plugin))
     preloaded = os.environ.get(sanitizers.PRELOAD, "")
     if not sanitizers.is_loaded("asan"):
         preloaded = f"{sanitizers.preloads('asan', library)}:{preloaded}".strip(":")
@@ -35,7 +36,19 @@ def environment(plugin: str, folder: str) -> dict[str, str]:
 
 
 def is_instrumented(plugin: str) -> bool:
-    return b"__asan_init\0" in files.read(plugin)
+    """It also counts if only a library that it wraps is."""
+    has_runtime = any(re.match(r"lib(clang_rt\.)?asan", name) for name in _needed(plugin))
+    return has_runtime or b"__asan_init\0" in files.read(plugin)
+
+
+def _needed(plugin: str) -> list[str]:
+    file = records.read(files.read(plugin), plugin, to_run=True)[1]
+    needed = list(file.needed) if file else []
+    if file and sys.platform == "linux":
+        from pyffiops.platforms.linux import dependencies
+
+        needed += [name for each in dependencies.find(file) for name in each.needed]
+    return needed
 
 
 @functools.cache

@@ -119,6 +119,21 @@ def test_a_sanitized_library_is_checked_and_register_says_how_to_load_it(
     subprocess.run([sys.executable, "-c", code, path], env=os.environ | settings, check=True)
 
 
+@pytest.mark.skipif("LD_PRELOAD" in os.environ, reason="needs a process with no sanitizer")
+def test_only_the_wrapped_library_may_be_sanitized(tmp_path):
+    text = "int second(const int *x) { return x[1]; }"
+    wrapped = compile_text(
+        tmp_path / "libsecond.so", text, "-g", "-fsanitize=address", hidden=False
+    )
+    plugin = Plugin("wrapper", objects=[wrapped])
+    plugin.cdef("int second(const int *x);")
+    plugin.op("second", "(x: int32[1]) -> (y: int)", cpu="y = second(x)")
+    path = plugin.build(tmp_path / "out")
+    with pytest.raises(pyffiops.LoadError, match="libsecond.so, which .* AddressSanitizer"):
+        pyffiops.register(path)
+    assert "libsecond.c:1)" in failing(path, calls=1).findings[0].message
+
+
 def test_findings_reach_a_pipe_before_the_check_ends(tmp_path):
     """The second op waits for a file, which is made only once the first finding has been read."""
     text = f"""
