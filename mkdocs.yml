@@ -52,6 +52,7 @@ nav:
       - building.md
       - loading.md
       - checking.md
+      - debugging.md
       - arrays.md
       - torch.md
       - frameworks.md
