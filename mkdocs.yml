@@ -59,6 +59,7 @@ nav:
       - sharding.md
       - paddle.md
       - numba.md
+      - deploying.md
       - onnx.md
       - devices.md
       - migrating.md

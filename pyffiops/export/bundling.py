@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import subprocess
+from collections import Counter
 from collections.abc import Iterator
 
 from pyffiops.errors import BuildError
 from pyffiops.platforms.files import read
-from pyffiops.platforms.linux import dependencies, elf, libraries
+from pyffiops.platforms.linux import dependencies, elf, libraries, symbols
 from pyffiops.platforms.linux.elf import ElfFile
 
 PLUGIN, ROOT = "plugin.so", "root.so"
+_PROTECTED = 3
 
 # A process can have only one of each of these: they belong to the system, or to a GPU's driver.
 _NOT_COPIED = re.compile(
@@ -27,6 +30,7 @@ def bundle(path: str, content: bytes) -> dict[str, bytes]:
     needed = _needed(path, ElfFile(plugin))
     copies = libraries.copies(PLUGIN, plugin, ".", needed, lambda _: False)
     files = {os.path.basename(name): _without_search_path(data) for name, data in copies.items()}
+    files = _protected(files)
     if needed:  # a library with no search path inherits the RPATH of whatever needs it
         files[ROOT] = dependencies.root(ElfFile(plugin), [f"$ORIGIN/{PLUGIN}".encode()], b"$ORIGIN")
     return files
@@ -34,10 +38,10 @@ def bundle(path: str, content: bytes) -> dict[str, bytes]:
 
 def _without_python(plugin: ElfFile) -> bytes:
     """A packaged plugin is also an extension module, whose entry point is never called here."""
-    symbols = [each for each in plugin.undefined if re.match(r"_?Py[A-Z_]", each.name)]
-    if symbols and not any(each.name.startswith("PyInit_") for each in plugin.defined):
-        raise BuildError(f"{plugin.name} uses {symbols[0].name}, so it cannot run without Python.")
-    return plugin.weakened(symbols)
+    used = [each for each in plugin.undefined if re.match(r"_?Py[A-Z_]", each.name)]
+    if used and not any(each.name.startswith("PyInit_") for each in plugin.defined):
+        raise BuildError(f"{plugin.name} uses {used[0].name}, so it cannot run without Python.")
+    return plugin.weakened(used)
 
 
 def _needed(path: str, plugin: ElfFile) -> dict[str, str]:
@@ -81,6 +85,25 @@ def _opened_by(path: str, file: ElfFile) -> Iterator[tuple[str, str]]:
     for name in sorted(os.listdir(folder)):
         if re.fullmatch(rf"{re.escape(stem)}[_-][\w-]+\.{re.escape(version)}", name):
             yield name, os.path.join(folder, name)
+
+
+def _protected(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Have each library use its own symbols, though the program or another export has those names.
+
+    What several of them define, or the C library does too, stays the dynamic linker's choice.
+    """
+    parsed = {name: ElfFile(data) for name, data in files.items()}
+    own = {name: symbols.own_symbols(file) for name, file in parsed.items()}
+    counts = Counter(symbol for found in own.values() for symbol in {each.name for each in found})
+    libc, changed = ctypes.CDLL("libc.so.6"), {}
+    for name, file in parsed.items():
+        data = bytearray(file.weakened(symbols.unique(file)))
+        table = file.offset_of(dict(file.tags)[elf.DT_SYMTAB], elf.SYMBOL.size)
+        for symbol in own[name]:
+            if counts[symbol.name] == 1 and not hasattr(libc, symbol.name):
+                data[table + symbol.number * elf.SYMBOL.size + 5] |= _PROTECTED  # st_other
+        changed[name] = bytes(data)
+    return changed
 
 
 def _without_search_path(data: bytes) -> bytes:

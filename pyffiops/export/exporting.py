@@ -21,6 +21,7 @@ from pyffiops.loading.description import OpDescription, from_records
 from pyffiops.platforms import PLATFORMS, RUNNING, TARGET
 from pyffiops.platforms.files import FileBytes, opened, require_machine
 from pyffiops.platforms.linux import system
+from pyffiops.toolchains.variables import from_environment
 
 _HERE = Path(__file__).parent
 _NATIVE = _HERE.parent / "native"
@@ -145,6 +146,7 @@ def _compile(stem: str, texts: dict[str, str], folders: list[Path], symbols: lis
             "extra_ldflags": [
                 f"-Wl,-soname,lib{stem}.so,-z,nodelete,--gc-sections",
                 *("-Xlinker", f"--version-script={script}"),
+                *["-s"] * (not from_environment("CFLAGS")),  # which may ask for -g or a sanitizer
             ],
         }
         recipe = recipe._replace(options=options.read(settings), texts=tuple(texts.items()))

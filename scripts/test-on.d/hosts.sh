@@ -9,5 +9,5 @@ main() {
     cd "$root"
     export ONNXRUNTIME_PREFIX=$environments/hosts
     PATH=$PATH:$environments/hosts/bin run_tests --slow -m slow tests/export \
-        tests/manual/test_frameworks.py::test_the_page_on_onnx "$@"
+        tests/manual/test_deploying.py tests/manual/test_frameworks.py::test_the_page_on_onnx "$@"
 }

@@ -1,8 +1,13 @@
 /* Uses three exported libraries at once, as a person would. It is valid as C and as C++. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "language_ops.h"
 #include "text_ops.h"
@@ -44,6 +49,36 @@ static void layouts(void) {
     shifted.strides = &zero;
     REFUSED(language_ops_swap(&shifted, &y, NULL), 2, language, "may overlap each other");
     REFUSED(language_ops_reverse(&x, &place, NULL), 2, language, "must be dense");
+}
+
+/* What a call is given must count, however like it an earlier call was. */
+static void repeated_calls(void) {
+    enum { SIZE = 2048, BYTES = SIZE * sizeof(float) };
+    int file = memfd_create("twice", 0);
+    REQUIRE(ftruncate(file, BYTES) == 0);
+    float *first = (float *)mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    float *second = (float *)mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    float *apart = (float *)malloc(BYTES + 1), *targets[] = {apart, apart, first, second};
+    for (int64_t size = 4; size <= SIZE; size *= SIZE / 4) {
+        DLTensor x = floats(first, 1, &size), y = x, *place = &y;
+        for (int round = 0; round < 4; round++) {
+            for (int i = 0; i < size; i++) first[i] = (float)i;
+            y.data = targets[round];
+            REQUIRE(language_ops_reverse(&x, &place, NULL) == PFO_STATUS_OK);
+            REQUIRE(elements(&y)[0] == size - 1 && elements(&y)[size - 1] == 0);
+        }
+        REFUSED(language_ops_swap(&x, &y, NULL), 2, language, "both written");
+        y.data = apart;
+        for (int alpha = 1; alpha < 4; alpha++) {
+            REQUIRE(language_ops_axpy(&x, &x, alpha, &place, NULL) == PFO_STATUS_OK);
+            REQUIRE(apart[0] == (alpha + 1) * first[0]);
+        }
+        y.byte_offset = 1;
+        REFUSED(language_ops_axpy(&x, &x, 1, &place, NULL), 2, language, "aligned");
+        x.data = NULL, y.byte_offset = 0;
+        REFUSED(language_ops_axpy(&x, &x, 1, &place, NULL), 2, language, "no memory");
+    }
+    free(apart);
 }
 
 static void bad_arguments(void) {
@@ -147,6 +182,7 @@ static void objects(void) {
 int main(void) {
     REQUIRE(wide_ops_format() == WIDE_OPS_FORMAT);
     layouts();
+    repeated_calls();
     bad_arguments();
     made_outputs();
     objects();

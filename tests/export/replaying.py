@@ -152,7 +152,7 @@ def _dispatcher(header, stem, names):
 
 def replay(folder, calls, work, *options):
     """Require the C host to agree with Python. Returns how many calls were valid, and invalid."""
-    calls = list(calls)
+    calls = [call for call in calls for _ in range(2)]  # the second may be from a memo
     names = list(dict.fromkeys(call.op.__name__ for call in calls))
     (header,) = folder.glob("*_ops.h")
     (work / "calls.h").write_text(_dispatcher(header, header.stem, names))
@@ -172,5 +172,5 @@ def replay(folder, calls, work, *options):
         else:
             slots = (*filter(_is_written, signature.parameters), *signature.outputs)
             require_agreement(call, {slot.name: reader.value(slot.kind) for slot in slots})
-    valid = sum(call.error is None for call in calls)
-    return valid, len(calls) - valid
+    valid = sum(call.error is None for call in calls[::2])
+    return valid, len(calls) // 2 - valid

@@ -7,6 +7,7 @@
 #include <runtime/pool.h>
 #include <stdarg.h>
 
+#include "binding.h"
 #include "plans.h"
 #include "threads.h"
 
@@ -55,11 +56,13 @@ static const PfoTable *open_plugin(void) {
         return NULL;
     }
     const PfoTable *table = pfo_library_table(handle);
-    if (table && table->records_end - table->records_begin == plugin_file.records_size &&
-        checksum(table->records_begin, table->records_end) == plugin_file.records_checksum)
-        return table;
-    fail("%.700s is not the plugin that was exported. Export it again.", path);
-    return NULL;
+    if (!table || table->records_end - table->records_begin != plugin_file.records_size ||
+        checksum(table->records_begin, table->records_end) != plugin_file.records_checksum)
+        return fail("%.700s is not the plugin that was exported. Export it again.", path), NULL;
+    strrchr(path, '/')[1] = 0;
+    if (plugin_file.paths[1] && !bind_to_each_other(handle, path))
+        return fail("the plugin cannot be bound to the libraries in %.700s.", path), NULL;
+    return table;
 }
 
 static void read_entries(const PfoTable *table, PfoFunction *functions) {

@@ -1,5 +1,6 @@
 /* Finds arrays that share memory with a written one, by the ranges of bytes that they span. */
 #include "expressions.h"
+#include "pages.h"
 #include "regions.h"
 
 /* The bytes that an array spans. */
@@ -168,7 +169,20 @@ static int compare(Check *check, const Place *written, const Place *other) {
                   label_of(check, one), label_of(check, two));
 }
 
+static bool may_meet(const Check *check) {
+    for (const Array *one = check->arrays; one; one = one->next) {
+        bool is_watched = one->flags & WRITTEN && is_suspect(check, one);
+        for (const Array *two = check->arrays; two && is_watched; two = two->next)
+            if (two != one && is_given(two) &&
+                (one->handle || meet_within_a_page(one->low, one->high, two->low, two->high)))
+                return true;
+    }
+    return false;
+}
+
 static COLD int compare_suspects(Check *check, int64_t room) {
+    enum { FEW = 16 };
+    if (room <= FEW && !may_meet(check)) return 0;
     Place *places = check_take(check, room * sizeof *places);
     if (!places) return -1;
     int64_t count = 0, written = 0;

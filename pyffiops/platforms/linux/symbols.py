@@ -28,7 +28,7 @@ _FIX = "Rebuild it with -fvisibility=hidden, or make that symbol static."
 _unique_owners: dict[str, tuple[str, bytes]] = {}
 
 
-def _own_symbols(file: ElfFile) -> list[Symbol]:
+def own_symbols(file: ElfFile) -> list[Symbol]:
     return [
         symbol
         for symbol in file.defined
@@ -40,13 +40,13 @@ def _own_symbols(file: ElfFile) -> list[Symbol]:
 
 def unique(file: ElfFile) -> list[Symbol]:
     """Return the symbols of which the dynamic linker keeps one in the process, the first."""
-    return [symbol for symbol in _own_symbols(file) if symbol.binding == STB_GNU_UNIQUE]
+    return [symbol for symbol in own_symbols(file) if symbol.binding == STB_GNU_UNIQUE]
 
 
 def check(file: ElfFile) -> None:
     """Raise `LoadError` if the file, loaded now, would use another library's code or data."""
     taken = []
-    for symbol in _own_symbols(file):
+    for symbol in own_symbols(file):
         path, content = _unique_owners.get(symbol.name, ("", b""))
         if path and symbol.binding == STB_GNU_UNIQUE and content != file.data[:]:
             owner = "its earlier build" if path == file.name else path
@@ -68,8 +68,8 @@ def check(file: ElfFile) -> None:
 
 def check_dependency(file: ElfFile, other: bytes | None) -> None:
     """Raise `LoadError` if a library cannot be kept apart from another build that is loaded."""
-    others = None if other is None else {s.name for s in _own_symbols(ElfFile(other))}
-    for symbol in _own_symbols(file):
+    others = None if other is None else {s.name for s in own_symbols(ElfFile(other))}
+    for symbol in own_symbols(file):
         is_unique = symbol.binding == STB_GNU_UNIQUE
         if (others is None or symbol.name in others) and (
             is_unique or lib.pfo_process_has_symbol(os.fsencode(symbol.name))

@@ -115,7 +115,8 @@ def _of_op(job: Job, op: OpDescription, name: str, classes: dict[str, str]) -> F
         device = f"a{len(arguments)}"
         arguments.append(Argument("device", _named("DLDevice").pointer(is_const=True)))
     body = (
-        f"return call_from_c({job.plan(op)}, (void *[]){{{', '.join(places) or 'NULL'}}}, "
+        "static Memos memos; "
+        f"return call_from_c({job.plan(op)}, &memos, (void *[]){{{', '.join(places) or 'NULL'}}}, "
         f"{device}, a{len(arguments)});"
     )
     arguments.append(Argument("stream", _ADDRESS))
@@ -163,6 +164,13 @@ _COMMON = (
         [Argument("count", _STATUS)],
         _STATUS,
         "return set_num_threads(a0);",
+    ),
+    Function(
+        "assume_private_memory",
+        "Promises that no call is given two mappings of the same memory, which saves looking.",
+        [Argument("is_private", VALUES["bool"])],
+        None,
+        "assumes_private_memory = a0;",
     ),
     Function(
         "format",

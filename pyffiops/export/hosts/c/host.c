@@ -5,14 +5,9 @@
 #include <library/threads.h>
 #include <runtime/pool.h>
 
-static _Thread_local char message[1280];
-
-const char *last_error(void) { return message; }
-
 int set_num_threads(int count) {
     if (count >= 1 && count <= MAX_THREADS) return pfo_pool_resize(count), PFO_OK;
-    snprintf(message, sizeof message, "the number of threads is between 1 and %d, not %d.",
-             MAX_THREADS, count);
+    set_error("the number of threads is between 1 and %d, not %d.", MAX_THREADS, count);
     return PFO_VALUE_ERROR;
 }
 
@@ -201,7 +196,9 @@ static int finish(Call *call, void *const *places) {
     return PFO_OK;
 }
 
-int call_from_c(const Plan *plan, void *const *places, const DLDevice *device, void *stream) {
+/* `memos` is NULL if the call is not to be remembered. */
+static NOINLINE int call_in_full(const Plan *plan, Memos *memos, void *const *places,
+                                 const DLDevice *device, void *stream) {
     Call call;
     call_begin(&call, plan, allocate_tensor, NULL);
     if (UNLIKELY(library_failure())) call_fail(&call, PFO_RUNTIME_ERROR, "%s", library_failure());
@@ -211,11 +208,19 @@ int call_from_c(const Plan *plan, void *const *places, const DLDevice *device, v
     if (UNLIKELY((call.stream = stream) && call_device(&call) == PFO_CPU))
         refuse(&call.check, "stream was given, but the arrays are on the CPU.");
     int status = call_run(&call);
+    if (status == PFO_OK && memos) remember_call(memos, &call.check, places);
     if (LIKELY(status == PFO_OK)) status = finish(&call, places);
     if (UNLIKELY(status != PFO_OK)) {
         free_outputs(&call, NULL);
-        call_message(&call, message, sizeof message);
+        set_error("%s(): %s", plan->name, call.check.invocation.message);
     }
     call_end(&call);
     return status;
+}
+
+int call_from_c(const Plan *plan, Memos *memos, void *const *places, const DLDevice *device,
+                void *stream) {
+    int status = device || stream ? NOT_REPEATED : repeat_call(plan, memos, places);
+    if (LIKELY(status >= 0)) return status;
+    return call_in_full(plan, status == NOT_SEEN ? memos : NULL, places, device, stream);
 }

@@ -25,6 +25,22 @@ int device_of_dlpack(DLDevice device) {
     return device.device_type == kDLCUDAManaged ? PFO_CUDA : (int)device.device_type;
 }
 
+atomic_bool assumes_private_memory;
+
+static size_t head_of(int ndim) { return sizeof(Owned) + 2 * (size_t)ndim * sizeof(int64_t); }
+
+static uintptr_t elements_of(const DLTensor *tensor) {
+    return ((uintptr_t)tensor + head_of(tensor->ndim) + ALIGNMENT - 1) & -(uintptr_t)ALIGNMENT;
+}
+
+/* An output from an earlier call is known by where its parts lie. */
+bool is_private(const DLTensor *tensor) {
+    return tensor->device.device_type == kDLCPU &&
+           (atomic_load_explicit(&assumes_private_memory, memory_order_relaxed) ||
+            ((uintptr_t)tensor->shape == (uintptr_t)tensor + sizeof(Owned) &&
+             (uintptr_t)tensor->data == elements_of(tensor)));
+}
+
 void describe_tensor(const DLTensor *given, Tensor *tensor) {
     *tensor = (Tensor){.data = given->data,
                        .offset = (int64_t)given->byte_offset,
@@ -34,6 +50,7 @@ void describe_tensor(const DLTensor *given, Tensor *tensor) {
                        .strides = given->strides,
                        .device = device_of_dlpack(given->device),
                        .device_index = given->device.device_id,
+                       .flags = is_private(given) ? PRIVATE_MEMORY : 0,
                        .object = (void *)given};
 }
 
@@ -42,36 +59,42 @@ static COLD int out_of_memory(Call *call, int output, size_t bytes) {
                      bytes, call->check.plan->parameters[output].name);
 }
 
-int allocate_tensor(Call *call, int output, UNUSED int64_t item, Tensor *tensor) {
-    int ndim = tensor->ndim;
-    size_t head = sizeof(Owned) + 2 * ndim * sizeof(int64_t), bytes = dtype_sizes[tensor->dtype];
-    for (int i = 0; i < ndim; i++) bytes *= (size_t)tensor->shape[i];
-    const Device *device = tensor->device == PFO_CPU ? NULL : call->scope.device;
-    Owned *owned = malloc(device ? head : head + ALIGNMENT + bytes);
-    if (!owned) return out_of_memory(call, output, bytes);
-    owned->device = device;
+DLTensor *tensor_like(const DLTensor *like, size_t bytes) {
+    Owned *owned = malloc(head_of(like->ndim) + ALIGNMENT + bytes);
+    if (!owned) return NULL;
+    int64_t *shape = owned->sizes, *strides = shape + like->ndim, count = 1;
+    for (int i = like->ndim - 1; i >= 0; i--) {
+        shape[i] = like->shape[i];
+        strides[i] = like->strides ? like->strides[i] : count;
+        count *= shape[i] ? shape[i] : 1;
+    }
+    owned->tensor = (DLTensor){NULL, like->device, like->ndim, like->dtype, shape, strides, 0};
+    owned->tensor.data = (void *)elements_of(&owned->tensor);
     owned->memory = NULL;
+    return &owned->tensor;
+}
+
+int allocate_tensor(Call *call, int output, UNUSED int64_t item, Tensor *tensor) {
+    size_t bytes = dtype_sizes[tensor->dtype];
+    for (int i = 0; i < tensor->ndim; i++) bytes *= (size_t)tensor->shape[i];
+    const Device *device = tensor->device == PFO_CPU ? NULL : call->scope.device;
+    DLTensor like = {.device = {(DLDeviceType)tensor->device, tensor->device_index},
+                     .ndim = tensor->ndim,
+                     .dtype = dlpack_types[tensor->dtype],
+                     .shape = (int64_t *)tensor->shape,
+                     .strides = (int64_t *)tensor->strides};
+    Owned *owned = (Owned *)tensor_like(&like, device ? 0 : bytes);
+    if (!owned) return out_of_memory(call, output, bytes);
     int error = device && bytes ? device_allocate(device, call->stream, bytes, &owned->memory) : 0;
     if (error) {
         free(owned);
         invocation_device_failed(&call->check.invocation, "allocating an output", error);
         return -1;
     }
-    int64_t *shape = owned->sizes, *strides = shape + ndim, count = 1;
-    for (int i = ndim - 1; i >= 0; i--) {
-        shape[i] = tensor->shape[i];
-        strides[i] = tensor->strides ? tensor->strides[i] : count;
-        count *= shape[i] ? shape[i] : 1;
-    }
-    char *end = (char *)owned + head;
-    tensor->data = device ? owned->memory : end + (-(uintptr_t)end & (ALIGNMENT - 1));
+    owned->device = device;
+    if (device) owned->tensor.data = owned->memory;
+    tensor->data = owned->tensor.data;
     tensor->object = &owned->tensor;
-    owned->tensor = (DLTensor){.data = tensor->data,
-                               .device = {(DLDeviceType)tensor->device, tensor->device_index},
-                               .ndim = ndim,
-                               .dtype = dlpack_types[tensor->dtype],
-                               .shape = shape,
-                               .strides = strides};
     return 0;
 }
 
