@@ -9,6 +9,7 @@ from typing import Any
 from numba.core import types
 
 from pyffiops.signature import Expr, Parameter, Signature
+from pyffiops.signature.arithmetic import COMPARISONS
 from pyffiops.signature.model import fits_rank
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -17,12 +18,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "min": min,
     "max": max,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
+    **COMPARISONS,
     "not": operator.not_,
 }
 
