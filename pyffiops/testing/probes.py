@@ -50,7 +50,7 @@ def _probe(runner: Runner, results: Results) -> Outcome:
         batching.check(runner, results)
     if runner.case.compare and is_repeatable and "approximate" not in description.traits:
         _check_devices(runner, results)
-    if description.gradient and is_repeatable and "straight_through" not in description.traits:
+    if is_repeatable:
         return Outcome(skipped=gradients.check(runner, results), was_compared=was_compared)
     return Outcome(was_compared=was_compared)
 

@@ -75,6 +75,21 @@ WITH_GRADIENT(truncates, (float)(int)x[i], 1);
 WITH_GRADIENT(truncates_by_design, (float)(int)x[i], 1);
 PFO_STRAIGHT_THROUGH(truncates_by_design);
 
+UNARY(negates, EACH y[i] = -x[i]);
+PFO_GRAD(negates, negates, "x=d_y, d_x=y");
+PFO_JVP(negates, negates, "x=t_x, t_y=y");
+UNARY(takes_wrong_op, EACH y[i] = x[i]);
+PFO_GRAD(takes_wrong_op, negates, "x=d_y, d_x=y");
+PFO_JVP(square, square_backward, "d_y=t_x, t_y=d_x");
+UNARY(nearly_tangent, EACH y[i] = x[i] * x[i]);
+PFO_JVP(nearly_tangent, nearly_square_backward, "d_y=t_x, t_y=d_x");
+UNARY(bent_tangent, EACH y[i] = x[i]);
+PFO_JVP(bent_tangent, square, "x=t_x, t_y=y");
+PFO_JVP(truncates_by_design, truncates_backward, "d_y=t_x, t_y=d_x");
+WITH_GRADIENT(modes_differ, (float)(int)x[i], 1);
+PFO_STRAIGHT_THROUGH(modes_differ);
+PFO_JVP(modes_differ, negates, "x=t_x, t_y=y");
+
 OP(constrained,
    "(x: float32[*S], z: float32[C, 2*C + 1], k: int, axis: int) -> (y: float32[*drop(S, axis)]) "
    "where C == S[axis] and k % 37 == 5 and k > 300 and len(S) == 3 and C % 6 == 0",

@@ -32,6 +32,10 @@ FAULTS = {
     "ignores_strides": ("wrong on a view", 2, "not dense"),
     "nearly_square": ("wrong gradient", 1, "finite differences"),
     "truncates": ("wrong gradient", 1, "finite differences give 0"),
+    "takes_wrong_op": ("wrong gradient", 1, "d_x[0] is"),
+    "nearly_tangent": ("wrong tangent", 1, "finite differences"),
+    "bent_tangent": ("wrong tangent", 1, "t_x[0] gives"),
+    "modes_differ": ("wrong tangent", 1, "but its gradient op gives"),
 }
 GPU_FAULTS = {
     "writes_past": "write out of bounds",
