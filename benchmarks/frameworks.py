@@ -87,6 +87,16 @@ def with_torch(axpy: pyffiops.Op) -> None:
     plain, x = quant.fake_quantize, torch.ones(8, requires_grad=True)
     scope = {"custom": custom, "ours": pyffiops.to_torch(plain), "plain": plain, "x": x}
     scope["d_y"] = torch.ones(8)
+
+    def forward(ctx: Any, x: Any, scale: float) -> Any:
+        ctx.save_for_backward(x)
+        ctx.scale = scale
+        return plain(x, scale)
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type("ByHand", (torch.autograd.Function,), methods)
+    statements = {"autograd.Function": "by_hand(x, 0.1)", "plain op": "plain(x, 0.1)"}
+    report("torch, recording", statements, {**scope, "by_hand": function.apply}, 30)
     statements = {k: f"{v}(x, 0.1).backward(d_y)" for k, v in names.items()}
     report("torch, forward and backward", statements, scope, 5)
 

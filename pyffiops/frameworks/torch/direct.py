@@ -114,7 +114,7 @@ class _Function:
             indices = (bytes(map(slots.index, names)) for names in (tensors, attributes))
             forward = native.torch_forward(op, _keywords(op), *indices)
         function = autograd.make_function(op, forward=forward, backward=self.backward)
-        private.shorten_backward(function, self.backward, attributes=())
+        private.shorten_backward(function, self.backward, attributes=(), after_backward=None)
         self.record = function.apply
         self.apply = self.record if forward != self.forward else self.apply_and_unpack
 
@@ -147,6 +147,8 @@ class _Function:
         return results
 
     def backward(self, ctx: Any, *given: Any) -> Items:
+        if ctx.after_backward:
+            ctx.after_backward()
         if len(given) > 1:
             given = tuple(
                 autograd.zeros(*ctx.layouts[index]) if it is None and index in ctx.layouts else it

@@ -202,30 +202,39 @@ def mark_all(
     sources: Sequence[torch.Tensor],
     results: Iterable[Any],
 ) -> list[torch.Tensor]:
-    bases, references = [], []
+    bases = []
     for tensor, origin in written:
         base = base_of(tensor)
         if base.is_inference() or not _is_inexact(base):
             continue
         if base.requires_grad and is_marked(base) and not private.is_transformed(base):
             base.detach_()  # or calls without a backward pass would keep each other's graphs alive
-        version, reference = private.version_of(base), weakref.ref(base)
-        if private.transforms_are_active():
-            with private.single_level_functions():
-                _Written.apply(base, origin, *sources)
-        else:
-            _Written.apply(base, origin, *sources)
-        private.set_versions((base,), (version,))
-        if "numpy" not in (attributes := vars(base)) and _is_real(base):
-            for name, method in _READERS.items():
-                attributes[name] = functools.partial(_read, method, reference)
+        with private.single_level_functions():
+            _mark(base, origin, sources)
         bases.append(base)
-        references.append(reference)
+    _unmark_later(bases, results)
+    return bases
+
+
+def _mark(base: torch.Tensor, origin: Origin, sources: Sequence[torch.Tensor]) -> None:
+    version = private.version_of(base)
+    _Written.apply(base, origin, *sources)
+    private.set_versions((base,), (version,))
+    if "numpy" not in (attributes := base.__dict__) and _is_real(base):
+        reference = weakref.ref(base)
+        for name, method in _READERS.items():
+            attributes[name] = functools.partial(_read, method, reference)
+
+
+def _unmark_later(bases: list[torch.Tensor], results: Iterable[Any]) -> None:
     for result in results if bases else ():
         if isinstance(result, torch.Tensor) and (node := result.grad_fn):
-            node.register_hook(functools.partial(_after_backward, references))
-            break
-    return bases
+            after = functools.partial(_after_backward, list(map(weakref.ref, bases)))
+            if getattr(node, "after_backward", True) is None:  # direct.py's, and cheaper than a hook
+                node.after_backward = after
+            else:
+                node.register_hook(after)
+            return
 
 
 class Marker:
@@ -255,24 +264,33 @@ class Marker:
                 given[index] = one.clone()
         if not self.markable:
             return self.record(*given)
-        values, carried, tensors = dict(zip(self.names, args, strict=True)), [], []
+        values, carried, bases = dict(zip(self.names, args)), [], []  # noqa: B905
         mode = recurrence.mode_of(self.op, values)
         for index, place in self.markable:
             if (tensor := args[index]) is None:
                 continue
-            tensors.append((tensor, (mode, place)))
+            base = base_of(tensor)
             if tensor.requires_grad:
-                if not is_marked(tensor):
-                    return NotImplemented
-                given[index], origin = tensor.detach(), origin_of(tensor)
-                if origin and carries_gradient(self.op, values, place, origin[0]):
-                    carried.append(base_of(tensor))
+                origin = getattr(base.grad_fn, "pyffiops_origin", None)
+                if not origin:
+                    if not is_marked(tensor):
+                        return NotImplemented
+                    origin = origin_of(tensor)
+                given[index] = tensor.detach()
+                if origin and recurrence.carries_gradient(self.op, values, place, origin[0], _trial):
+                    carried.append(base)
+            if _is_inexact(base) and not base.is_inference():
+                bases.append((base, (mode, place), tensor.requires_grad))
         result = self.record(*given)
         results = result if self.several else (result,)
         if carried:
             follow([results[index] for index in self.differentiable], carried)
         sources = [args[i] for i in self.sources if args[i] is not None and args[i].requires_grad]
-        mark_all(tensors, sources, results)
+        for base, origin, was_marked in bases:
+            if was_marked or (base.requires_grad and is_marked(base)):
+                base.detach_()
+            _mark(base, origin, sources)
+        _unmark_later([base for base, _, _ in bases], results)
         return result
 
 
