@@ -23,7 +23,7 @@ def drawn(default, slow):
 
     The default seeds were chosen so that between them they show each kind of fault in 0.1.0.
     """
-    kinds = [range(slow), range(programs.STATEFUL, programs.STATEFUL + slow)]
+    kinds = [range(slow), stateful(*range(slow)), derived(*range(slow // 10))]
     lots = [[seed for kind in kinds for seed in kind[lot::5]] for lot in range(5)]
     more = [pytest.param(lot, id=f"lot-{lot[0]}", marks=pytest.mark.slow) for lot in lots]
     return pytest.mark.parametrize("seeds", [pytest.param(default, id="default"), *more])
@@ -31,6 +31,10 @@ def drawn(default, slow):
 
 def stateful(*seeds):
     return [programs.STATEFUL + seed for seed in seeds]
+
+
+def derived(*seeds):
+    return [programs.DERIVED + seed for seed in seeds]
 
 
 class Unrolled:
@@ -61,6 +65,14 @@ class Torch(Unrolled):
     @staticmethod
     def vmap(function, rows):
         return torch.vmap(function, randomness="different")(rows)
+
+    @staticmethod
+    def jvp(function, x, tangent):
+        return torch.func.jvp(function, (x,), (tangent,))[1]
+
+    @staticmethod
+    def grad(function, x):
+        return torch.func.grad(function)(x)
 
 
 def inputs(call):

@@ -83,3 +83,35 @@ PFO_GRAD(amplify, amplify_1);
 OP(sprinkle, "(x: float32[N], *, seed: Seed) -> (y: float32[N])", EACH AT(2) = AT(0) * DRAW);
 OP(sprinkle_1, "(d_y: float32[N], *, seed: Seed) -> (d_x: float32[N])", EACH AT(2) = AT(0) * DRAW);
 PFO_GRAD(sprinkle, sprinkle_1);
+
+/* Ops that have derivatives of every order in both modes, by way of each other. */
+#define LINEAR(op, transpose)                                                                      \
+    PFO_GRAD(op, transpose, "x=d_y, d_x=y");                                                       \
+    PFO_JVP(op, op, "x=t_x, t_y=y")
+#define NEXT(slot) ((float *)pfo_data(call, slot))[(i + 1) % pfo_size(call, 0)]
+OP(roll, "(x: float32[N], by: float) -> (y: float32[N])",
+   EACH NEXT(2) = AT(0) * pfo_float(call, 1));
+OP(unroll, "(x: float32[N], by: float) -> (y: float32[N])",
+   EACH AT(2) = NEXT(0) * pfo_float(call, 1));
+LINEAR(roll, unroll);
+LINEAR(unroll, roll);
+
+OP(total, "(x: float32[N]) -> (y: Zeros[float32[()]])", EACH FACTOR(1) += AT(0));
+OP(spread, "(model: Shape[float32[N]], x: float32[()]) -> (y: float32[N])",
+   EACH AT(2) = FACTOR(1));
+PFO_GRAD(total, spread, "model=x, x=d_y, d_x=y");
+PFO_JVP(total, total, "x=t_x, t_y=y");
+LINEAR(spread, total);
+PFO_JVP(scaled, scaled, "xs=t_xs, t_ys=ys");
+PFO_GRAD(scaled_1, scaled, "xs=d_d_xs, d_d_ys=ys");
+PFO_JVP(scaled_1, scaled, "xs=t_d_ys, t_d_xs=ys");
+
+#define BOTH "float32[*broadcast(A, B)]"
+PFO_OP(weigh, "(x: float32[*A], w: NoGrad[float32[*B]]) -> (y: " BOTH ")");
+static int weigh(const PfoCall *call, int64_t count, void *const *data) {
+    for (int64_t i = 0; i < count; i++)
+        ((float *)data[2])[i] = ((float *)data[0])[i] * ((float *)data[1])[i] / 4;
+    return PFO_OK;
+}
+PFO_ELEMENTWISE_LOOP(weigh, "", weigh, PFO_IN(float), PFO_IN(float), PFO_OUT(float));
+PFO_GRAD(weigh, weigh, "x=d_y, d_x=y");

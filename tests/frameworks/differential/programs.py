@@ -2,7 +2,7 @@
 
 A program is `program(ops, t, x, y, w, c, flat, p, q, s, k)`, and returns `(values, draws)`:
 
-    t           the framework's checkpoint, reenter, vmap, scan, stack and cat, and a generator
+    t           the framework's checkpoint, reenter, vmap, scan, jvp, grad, stack, cat and generator
     x, y        vectors that are differentiated
     w, c        vectors of ones, of which w is differentiated
     flat, p, q  buffers that may be written; p and q may be views of one
@@ -10,12 +10,13 @@ A program is `program(ops, t, x, y, w, c, flat, p, q, s, k)`, and returns `(valu
 
 Draws never feed the values, since frameworks may make them in different orders. Seeds from
 `STATEFUL` on also give programs that read what they write, or use an object or the generator.
+Those from `DERIVED` on nest `jvp` and `grad` round ops whose derivatives are other ops renamed.
 """
 
 from dataclasses import dataclass
 from random import Random
 
-STATEFUL = 10_000
+STATEFUL, DERIVED = 10_000, 20_000
 FLOATS = ["s", "2 * s", "2 * s", "1 - s", "0.5"]
 INTS = ["k", "k + 1", "n", "1"]
 APART = [
@@ -50,7 +51,7 @@ class Program:
     dynamic: bool | None
     differentiated: bool
     features: frozenset[str]
-    """Of writes, aliases, objects, generators, "checkpointed draw" and "changed object"."""
+    """Of writes, aliases, objects, generators, jvp, grad, "checkpointed draw" and the like."""
 
     def __str__(self):
         settings = f"dynamic={self.dynamic}, differentiated={self.differentiated}"
@@ -77,8 +78,11 @@ class _Drawer:
         kinds = self.pick(["vvd", "vdd", "vvv", "vww", "wwv", "wvd"])
         if self.seed >= STATEFUL:
             kinds = self.pick(["aav", "awa", "avg", "oov", "ova", "ggv", "ggo"])
+        if self.seed >= DERIVED:
+            kinds = self.pick(["tt", "tt", "tr", "trd", "rrd"])
         writers = {"v": self.value_lines, "d": self.draw_lines, "w": self.write_lines}
         writers |= {"a": self.alias_lines, "o": self.object_lines, "g": self.generator_lines}
+        writers |= {"t": self.transform_lines, "r": self.renamed_lines}
         lines = ["n, values, draws = x.shape[0], [x * y], [w[None][:0]]"]
         for kind in self.random.sample(kinds, len(kinds)):
             lines += writers[kind]()
@@ -130,6 +134,36 @@ class _Drawer:
         if kind == "scan":
             return f"t.scan(lambda carry: (({body})(carry), carry), {name})[0]"
         return f"t.checkpoint({body}, {name})"
+
+    def transform_lines(self):
+        return self.assign(self.derived(self.names[-1], 2, ["jvp", "jvp", "grad", "vmap"]))
+
+    def renamed_lines(self):
+        """torch cannot mix checkpoints with `jvp` and `grad`."""
+        return self.assign(self.derived(self.names[-1], 1, ["checkpoint", "scan", "vmap", "op"]))
+
+    def derived(self, name, depth, kinds):
+        other, by, inner = self.pick(self.names[:2]), self.pick(FLOATS), f"u{depth}"
+        kind = self.pick(kinds) if depth else "op"
+        if kind == "op":
+            return self.pick(
+                [
+                    f"ops.roll({name} * {name}, {by}) * {name} / 4",
+                    f"ops.spread({other}, ops.total({name} * {other})) * {name} / 8",
+                    f"ops.weigh({name} * {name}, {other})",
+                    f"ops.weigh(ops.total({name}), {name}) * {name}",
+                    f"ops.scaled([{other}, {name} * {name}], [s, {by}])[1]",
+                ]
+            )
+        body = f"lambda {inner}: {self.derived(inner, depth - 1, kinds)}"
+        self.features |= {kind} & {"jvp", "grad"}
+        return {
+            "jvp": f"t.jvp({body}, {name}, {other} / 4)",
+            "grad": f"t.grad(lambda r: ({body})(r).sum(), {name})",
+            "vmap": f"t.vmap({body}, t.stack([{name}, {other}])).sum(0)",
+            "scan": f"t.scan(lambda carry: (({body})(carry), carry), {name} / 4)[0]",
+            "checkpoint": f"t.checkpoint({body}, {name})",
+        }[kind]
 
     def draw_lines(self):
         return [f"draws.append({self.draws('w', depth=2)})"]

@@ -88,3 +88,19 @@ def amplify(x, gain):
 
 def sprinkle(x, seed):
     return x * torch.rand_like(x)
+
+
+def roll(x, by):
+    return x.roll(1) * by
+
+
+def total(x):
+    return x.sum()
+
+
+def spread(model, x):
+    return x.expand(model.shape) * 1
+
+
+def weigh(x, w):
+    return x * w.detach() / 4

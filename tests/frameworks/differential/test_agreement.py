@@ -13,6 +13,7 @@ from frameworks.differential import references  # noqa: E402
 from frameworks.differential.comparing import (  # noqa: E402
     Comparison,
     Torch,
+    derived,
     drawn,
     inputs,
     loss,
@@ -54,12 +55,12 @@ def check_torch(ops, seeds, backend):
     return comparison
 
 
-@drawn([*range(60), *stateful(*range(60))], 2000)
+@drawn([*range(60), *stateful(*range(60)), *derived(*range(30))], 2000)
 def test_eager_torch(ops, seeds):
-    check_torch(ops, seeds, None).require(*ALL)
+    check_torch(ops, seeds, None).require(*ALL, "jvp", "grad")
 
 
-@drawn([1, 3, 4, 5, 9, 286, *stateful(0, 1)], 150)
+@drawn([1, 3, 4, 5, 9, 286, *stateful(0, 1), *derived(1)], 150)
 def test_aot_eager(ops, seeds):
     check_torch(ops, seeds, "aot_eager").require(*ALL)
 
@@ -86,6 +87,8 @@ def jax_function(jax, ops, program):
         stack=jax.numpy.stack,
         cat=jax.numpy.concatenate,
         checkpoint=lambda function, x: jax.checkpoint(function)(x),
+        jvp=lambda function, x, tangent: jax.jvp(function, (x,), (tangent,))[1],
+        grad=lambda function, x: jax.grad(function)(x),
         vmap=lambda function, rows: jax.vmap(function)(rows),
         scan=lambda step, carry: jax.lax.scan(lambda carry, _: step(carry), carry, None, 2),
     )
@@ -102,7 +105,7 @@ def jax_function(jax, ops, program):
     return with_gradients if program.differentiated else lambda *given: with_loss(*given)[1]
 
 
-@drawn([*range(9), 55], 400)
+@drawn([*range(9), 55, *derived(0, 1)], 400)
 def test_jax(ops, seeds):
     """JAX's arrays cannot be written, and its traces hold neither objects nor generators."""
     jax = pytest.importorskip("jax")
