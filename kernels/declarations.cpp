@@ -48,6 +48,13 @@ PFO_CAPTURABLE(dequantize_rows);
 
 // Fake quantization
 
+// For an op whose gradient op multiplies d_y by a mask. That gives every other derivative too.
+#define MASKED_DERIVATIVES(op)                                                                     \
+    PFO_GRAD(op, op##_backward);                                                                   \
+    PFO_JVP(op, op##_backward, "d_y=t_x, t_y=d_x");                                                \
+    PFO_GRAD(op##_backward, op##_backward, "d_y=d_d_x, d_d_y=d_x");                                \
+    PFO_JVP(op##_backward, op##_backward, "d_y=t_d_y, t_d_x=d_x")
+
 #define TENSOR_LEVELS "scale: float, zero_point: int = 0, qmin: int = -128, qmax: int = 127"
 #define CHANNEL_LEVELS                                                                             \
     "scale: float32[C], zero_point: int32[C] | None = None, qmin: int = -128, qmax: int = 127, "   \
@@ -56,9 +63,9 @@ PFO_CAPTURABLE(dequantize_rows);
 PFO_OP(fake_quantize, "(x: F[*S], " TENSOR_LEVELS ") -> (y: F[*S])",
        "Round x to the levels qmin to qmax, as torch.fake_quantize_per_tensor_affine does.\n\n"
        "The gradient passes straight through wherever x was not clamped.");
-PFO_OP(fake_quantize_backward, "(d_y: F[*S], x: F[*S], " TENSOR_LEVELS ") -> (d_x: F[*S])",
+PFO_OP(fake_quantize_backward, "(d_y: F[*S], x: NoGrad[F[*S]], " TENSOR_LEVELS ") -> (d_x: F[*S])",
        "The gradient of fake_quantize.");
-PFO_GRAD(fake_quantize, fake_quantize_backward);
+MASKED_DERIVATIVES(fake_quantize);
 PFO_STRAIGHT_THROUGH(fake_quantize);
 PFO_BATCHED(fake_quantize, S);
 PFO_BATCHED(fake_quantize_backward, S);
@@ -69,9 +76,9 @@ PFO_OP(fake_quantize_per_channel, "(x: F[*S], " CHANNEL_LEVELS ") -> (y: F[*S]) 
        "Round x to the levels qmin to qmax, as torch.fake_quantize_per_channel_affine does.\n\n"
        "The gradient passes straight through wherever x was not clamped.");
 PFO_OP(fake_quantize_per_channel_backward,
-       "(d_y: F[*S], x: F[*S], " CHANNEL_LEVELS ") -> (d_x: F[*S]) where C == S[axis]",
+       "(d_y: F[*S], x: NoGrad[F[*S]], " CHANNEL_LEVELS ") -> (d_x: F[*S]) where C == S[axis]",
        "The gradient of fake_quantize_per_channel.");
-PFO_GRAD(fake_quantize_per_channel, fake_quantize_per_channel_backward);
+MASKED_DERIVATIVES(fake_quantize_per_channel);
 PFO_STRAIGHT_THROUGH(fake_quantize_per_channel);
 PFO_CAPTURABLE(fake_quantize_per_channel);
 PFO_CAPTURABLE(fake_quantize_per_channel_backward);
@@ -160,6 +167,14 @@ PFO_CAPTURABLE(dequantize_absmax);
 #define PRODUCT_TRAITS(op)                                                                         \
     PFO_AUTOCAST(op, mixed);                                                                       \
     PFO_BATCHED(op, B)
+// A product is linear in x and bias, so it is its own tangent op, and its gradient op's gradient
+// op.
+#define PRODUCT_TANGENT(op, exact) PFO_JVP(op, exact, "x=t_x, bias=t_bias, t_y=y")
+#define PRODUCT_DERIVATIVES(op)                                                                    \
+    PFO_GRAD(op, op##_backward);                                                                   \
+    PRODUCT_TANGENT(op, op);                                                                       \
+    PFO_GRAD(op##_backward, op, "x=d_d_x, bias=d_d_bias, d_d_y=y");                                \
+    PFO_JVP(op##_backward, op##_backward, "d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias")
 #define GGUF_PRODUCT(values, bytes)                                                                \
     "(x: F[*B, " #values "*G], weight: uint8[N, " #bytes                                           \
     "*G], bias: F[N] | None = None) -> (y: F[*B, N])"
@@ -174,8 +189,9 @@ PFO_CAPTURABLE(dequantize_absmax);
            "(d_y: F[*B, N], weight: uint8[N, " #bytes "*G]) -> (d_x: F[*B, " #values               \
            "*G], d_bias: F[N] | None)",                                                            \
            "The gradient of linear_" #name ".");                                                   \
-    PFO_GRAD(linear_##name, linear_##name##_backward);                                             \
+    PRODUCT_DERIVATIVES(linear_##name);                                                            \
     PFO_GRAD(linear_##name##_int8, linear_##name##_backward);                                      \
+    PRODUCT_TANGENT(linear_##name##_int8, linear_##name);                                          \
     PRODUCT_TRAITS(linear_##name);                                                                 \
     PRODUCT_TRAITS(linear_##name##_int8);                                                          \
     PFO_APPROXIMATE(linear_##name##_int8);                                                         \
@@ -191,11 +207,11 @@ GGUF_LINEAR(q4_k, 256, 144);
 GGUF_LINEAR(q5_k, 256, 176);
 GGUF_LINEAR(q6_k, 256, 210);
 
-#define NF4_WEIGHTS "x: F[*B, K], packed: uint8[P], absmax: float32[A], features: int"
+#define NF4_WEIGHTS "packed: uint8[P], absmax: float32[A], features: int"
 #define NF4_SIZES "where P == cdiv(features * K, 2) and A == cdiv(features * K, block)"
 
 #define NF4_PRODUCT                                                                                \
-    "(" NF4_WEIGHTS ", bias: F[features] | None = None, *, block: int = 64) -> "                   \
+    "(x: F[*B, K], " NF4_WEIGHTS ", bias: F[features] | None = None, *, block: int = 64) -> "      \
     "(y: F[*B, features]) " NF4_SIZES
 
 PFO_OP(linear_nf4, NF4_PRODUCT,
@@ -204,14 +220,15 @@ PFO_OP(linear_nf4, NF4_PRODUCT,
 PFO_OP(linear_nf4_rounded, NF4_PRODUCT,
        "As linear_nf4, but faster: weights may have only x's precision, as in bitsandbytes.");
 PFO_OP(linear_nf4_backward,
-       "(d_y: F[*B, features], " NF4_WEIGHTS ", *, block: int = 64) -> "
+       "(d_y: F[*B, features], x: Shape[F[*B, K]], " NF4_WEIGHTS ", *, block: int = 64) -> "
        "(d_x: F[*B, K], d_bias: F[features] | None) " NF4_SIZES,
-       "The gradient of linear_nf4. Only the shape of x is used.");
-PFO_GRAD(linear_nf4, linear_nf4_backward);
+       "The gradient of linear_nf4.");
+PRODUCT_DERIVATIVES(linear_nf4);
 PRODUCT_TRAITS(linear_nf4);
 PRODUCT_TRAITS(linear_nf4_rounded);
 PFO_APPROXIMATE(linear_nf4_rounded);
 PFO_GRAD(linear_nf4_rounded, linear_nf4_backward);
+PRODUCT_TANGENT(linear_nf4_rounded, linear_nf4);
 
 #define FP8_WEIGHTS "weight: float8_e4m3fn[N, K], scale: float32[N]"
 
@@ -220,7 +237,7 @@ PFO_OP(linear_fp8, "(x: F[*B, K], " FP8_WEIGHTS ", bias: F[N] | None = None) -> 
 PFO_OP(linear_fp8_backward,
        "(d_y: F[*B, N], " FP8_WEIGHTS ") -> (d_x: F[*B, K], d_bias: F[N] | None)",
        "The gradient of linear_fp8.");
-PFO_GRAD(linear_fp8, linear_fp8_backward);
+PRODUCT_DERIVATIVES(linear_fp8);
 PRODUCT_TRAITS(linear_fp8);
 
 // Mixed-precision training

@@ -18,6 +18,8 @@ def dequantize(
 
     dequantize(q: Q[*S], scale: float, zero_point: int = 0, *, dtype: type[F] = float32) -> (x:
     F[*S])
+
+    It may be split along *S, between devices or chunks.
     """
 
 def dequantize_absmax(
@@ -46,6 +48,8 @@ def dequantize_iq4_nl(
     """Decode GGUF iq4_nl blocks: 32 values from each 18 bytes.
 
     dequantize_iq4_nl(blocks: uint8[*B, 18*G], *, dtype: type[F] = float32) -> (x: F[*B, 32*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_iq4_xs(
@@ -60,6 +64,8 @@ def dequantize_iq4_xs(
 
     dequantize_iq4_xs(blocks: uint8[*B, 136*G], *, dtype: type[F] = float32) -> (x: F[*B,
     256*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_mxfp4(
@@ -73,6 +79,8 @@ def dequantize_mxfp4(
     """Decode GGUF mxfp4 blocks: 32 values from each 17 bytes.
 
     dequantize_mxfp4(blocks: uint8[*B, 17*G], *, dtype: type[F] = float32) -> (x: F[*B, 32*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_nf4(
@@ -123,6 +131,8 @@ def dequantize_q2_k(
     """Decode GGUF q2_k blocks: 256 values from each 84 bytes.
 
     dequantize_q2_k(blocks: uint8[*B, 84*G], *, dtype: type[F] = float32) -> (x: F[*B, 256*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q3_k(
@@ -136,6 +146,8 @@ def dequantize_q3_k(
     """Decode GGUF q3_k blocks: 256 values from each 110 bytes.
 
     dequantize_q3_k(blocks: uint8[*B, 110*G], *, dtype: type[F] = float32) -> (x: F[*B, 256*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q4_0(
@@ -149,6 +161,8 @@ def dequantize_q4_0(
     """Decode GGUF q4_0 blocks: 32 values from each 18 bytes.
 
     dequantize_q4_0(blocks: uint8[*B, 18*G], *, dtype: type[F] = float32) -> (x: F[*B, 32*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q4_1(
@@ -162,6 +176,8 @@ def dequantize_q4_1(
     """Decode GGUF q4_1 blocks: 32 values from each 20 bytes.
 
     dequantize_q4_1(blocks: uint8[*B, 20*G], *, dtype: type[F] = float32) -> (x: F[*B, 32*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q4_k(
@@ -175,6 +191,8 @@ def dequantize_q4_k(
     """Decode GGUF q4_k blocks: 256 values from each 144 bytes.
 
     dequantize_q4_k(blocks: uint8[*B, 144*G], *, dtype: type[F] = float32) -> (x: F[*B, 256*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q5_0(
@@ -188,6 +206,8 @@ def dequantize_q5_0(
     """Decode GGUF q5_0 blocks: 32 values from each 22 bytes.
 
     dequantize_q5_0(blocks: uint8[*B, 22*G], *, dtype: type[F] = float32) -> (x: F[*B, 32*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q5_1(
@@ -201,6 +221,8 @@ def dequantize_q5_1(
     """Decode GGUF q5_1 blocks: 32 values from each 24 bytes.
 
     dequantize_q5_1(blocks: uint8[*B, 24*G], *, dtype: type[F] = float32) -> (x: F[*B, 32*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q5_k(
@@ -214,6 +236,8 @@ def dequantize_q5_k(
     """Decode GGUF q5_k blocks: 256 values from each 176 bytes.
 
     dequantize_q5_k(blocks: uint8[*B, 176*G], *, dtype: type[F] = float32) -> (x: F[*B, 256*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q6_k(
@@ -227,6 +251,8 @@ def dequantize_q6_k(
     """Decode GGUF q6_k blocks: 256 values from each 210 bytes.
 
     dequantize_q6_k(blocks: uint8[*B, 210*G], *, dtype: type[F] = float32) -> (x: F[*B, 256*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_q8_0(
@@ -240,6 +266,8 @@ def dequantize_q8_0(
     """Decode GGUF q8_0 blocks: 32 values from each 34 bytes.
 
     dequantize_q8_0(blocks: uint8[*B, 34*G], *, dtype: type[F] = float32) -> (x: F[*B, 32*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def dequantize_rows(
@@ -255,6 +283,8 @@ def dequantize_rows(
 
     dequantize_rows(q: Q[*B, K], scale: float32[*B], *, dtype: type[F] = float32) -> (x: F[*B,
     K])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def fake_quantize(
@@ -274,6 +304,11 @@ def fake_quantize(
 
     fake_quantize(x: F[*S], scale: float, zero_point: int = 0, qmin: int = -128, qmax: int =
     127) -> (y: F[*S])
+
+    It may be split along *S, between devices or chunks.
+
+    gradient: fake_quantize_backward
+    tangent: fake_quantize_backward with d_y=t_x, t_y=d_x
     """
 
 def fake_quantize_backward(
@@ -290,8 +325,13 @@ def fake_quantize_backward(
 ) -> _Array:
     """The gradient of fake_quantize.
 
-    fake_quantize_backward(d_y: F[*S], x: F[*S], scale: float, zero_point: int = 0, qmin: int =
-    -128, qmax: int = 127) -> (d_x: F[*S])
+    fake_quantize_backward(d_y: F[*S], x: NoGrad[F[*S]], scale: float, zero_point: int = 0,
+    qmin: int = -128, qmax: int = 127) -> (d_x: F[*S])
+
+    It may be split along *S, between devices or chunks.
+
+    gradient: fake_quantize_backward with d_y=d_d_x, d_d_y=d_x
+    tangent: fake_quantize_backward with d_y=t_d_y, t_d_x=d_x
     """
 
 def fake_quantize_per_channel(
@@ -312,6 +352,9 @@ def fake_quantize_per_channel(
 
     fake_quantize_per_channel(x: F[*S], scale: float32[C], zero_point: int32[C] | None = None,
     qmin: int = -128, qmax: int = 127, *, axis: int = 0) -> (y: F[*S]) where C == S[axis]
+
+    gradient: fake_quantize_per_channel_backward
+    tangent: fake_quantize_per_channel_backward with d_y=t_x, t_y=d_x
     """
 
 def fake_quantize_per_channel_backward(
@@ -329,9 +372,12 @@ def fake_quantize_per_channel_backward(
 ) -> _Array:
     """The gradient of fake_quantize_per_channel.
 
-    fake_quantize_per_channel_backward(d_y: F[*S], x: F[*S], scale: float32[C], zero_point:
-    int32[C] | None = None, qmin: int = -128, qmax: int = 127, *, axis: int = 0) -> (d_x: F[*S])
-    where C == S[axis]
+    fake_quantize_per_channel_backward(d_y: F[*S], x: NoGrad[F[*S]], scale: float32[C],
+    zero_point: int32[C] | None = None, qmin: int = -128, qmax: int = 127, *, axis: int = 0) ->
+    (d_x: F[*S]) where C == S[axis]
+
+    gradient: fake_quantize_per_channel_backward with d_y=d_d_x, d_d_y=d_x
+    tangent: fake_quantize_per_channel_backward with d_y=t_d_y, t_d_x=d_x
     """
 
 class _Outputs_gru_cell(_typing.NamedTuple):
@@ -353,6 +399,10 @@ def gru_cell(
 
     gru_cell(xg: T[B, 3*H], hg: T[B, 3*H], h: T[B, H], bias_x: T[3*H] | None = None, bias_h:
     T[3*H] | None = None) -> (h_next: T[B, H], saved: T[B, 5*H])
+
+    It may be split along B, between devices or chunks.
+
+    gradient: gru_cell_backward
     """
 
 class _Outputs_gru_cell_backward(_typing.NamedTuple):
@@ -390,6 +440,11 @@ def linear_fp8(
 
     linear_fp8(x: F[*B, K], weight: float8_e4m3fn[N, K], scale: float32[N], bias: F[N] | None =
     None) -> (y: F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_fp8_backward
+    tangent: linear_fp8 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_fp8_backward(_typing.NamedTuple):
@@ -409,6 +464,9 @@ def linear_fp8_backward(
 
     linear_fp8_backward(d_y: F[*B, N], weight: float8_e4m3fn[N, K], scale: float32[N]) -> (d_x:
     F[*B, K], d_bias: F[N] | None)
+
+    gradient: linear_fp8 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_fp8_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_mxfp4(
@@ -424,6 +482,11 @@ def linear_mxfp4(
 
     linear_mxfp4(x: F[*B, 32*G], weight: uint8[N, 17*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_mxfp4_backward
+    tangent: linear_mxfp4 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_mxfp4_backward(_typing.NamedTuple):
@@ -442,6 +505,9 @@ def linear_mxfp4_backward(
 
     linear_mxfp4_backward(d_y: F[*B, N], weight: uint8[N, 17*G]) -> (d_x: F[*B, 32*G], d_bias:
     F[N] | None)
+
+    gradient: linear_mxfp4 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_mxfp4_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_mxfp4_int8(
@@ -459,6 +525,11 @@ def linear_mxfp4_int8(
 
     linear_mxfp4_int8(x: F[*B, 32*G], weight: uint8[N, 17*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_mxfp4_backward
+    tangent: linear_mxfp4 with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_nf4(
@@ -479,6 +550,11 @@ def linear_nf4(
     linear_nf4(x: F[*B, K], packed: uint8[P], absmax: float32[A], features: int, bias:
     F[features] | None = None, *, block: int = 64) -> (y: F[*B, features]) where P ==
     cdiv(features * K, 2) and A == cdiv(features * K, block)
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_nf4_backward
+    tangent: linear_nf4 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_nf4_backward(_typing.NamedTuple):
@@ -497,11 +573,14 @@ def linear_nf4_backward(
     stream: object = None,
     like: object = None,
 ) -> _Outputs_linear_nf4_backward:
-    """The gradient of linear_nf4. Only the shape of x is used.
+    """The gradient of linear_nf4.
 
-    linear_nf4_backward(d_y: F[*B, features], x: F[*B, K], packed: uint8[P], absmax: float32[A],
-    features: int, *, block: int = 64) -> (d_x: F[*B, K], d_bias: F[features] | None) where P ==
-    cdiv(features * K, 2) and A == cdiv(features * K, block)
+    linear_nf4_backward(d_y: F[*B, features], x: Shape[F[*B, K]], packed: uint8[P], absmax:
+    float32[A], features: int, *, block: int = 64) -> (d_x: F[*B, K], d_bias: F[features] |
+    None) where P == cdiv(features * K, 2) and A == cdiv(features * K, block)
+
+    gradient: linear_nf4 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_nf4_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_nf4_rounded(
@@ -521,6 +600,11 @@ def linear_nf4_rounded(
     linear_nf4_rounded(x: F[*B, K], packed: uint8[P], absmax: float32[A], features: int, bias:
     F[features] | None = None, *, block: int = 64) -> (y: F[*B, features]) where P ==
     cdiv(features * K, 2) and A == cdiv(features * K, block)
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_nf4_backward
+    tangent: linear_nf4 with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q4_0(
@@ -536,6 +620,11 @@ def linear_q4_0(
 
     linear_q4_0(x: F[*B, 32*G], weight: uint8[N, 18*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q4_0_backward
+    tangent: linear_q4_0 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q4_0_backward(_typing.NamedTuple):
@@ -554,6 +643,9 @@ def linear_q4_0_backward(
 
     linear_q4_0_backward(d_y: F[*B, N], weight: uint8[N, 18*G]) -> (d_x: F[*B, 32*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q4_0 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q4_0_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q4_0_int8(
@@ -571,6 +663,11 @@ def linear_q4_0_int8(
 
     linear_q4_0_int8(x: F[*B, 32*G], weight: uint8[N, 18*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q4_0_backward
+    tangent: linear_q4_0 with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q4_1(
@@ -586,6 +683,11 @@ def linear_q4_1(
 
     linear_q4_1(x: F[*B, 32*G], weight: uint8[N, 20*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q4_1_backward
+    tangent: linear_q4_1 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q4_1_backward(_typing.NamedTuple):
@@ -604,6 +706,9 @@ def linear_q4_1_backward(
 
     linear_q4_1_backward(d_y: F[*B, N], weight: uint8[N, 20*G]) -> (d_x: F[*B, 32*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q4_1 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q4_1_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q4_1_int8(
@@ -621,6 +726,11 @@ def linear_q4_1_int8(
 
     linear_q4_1_int8(x: F[*B, 32*G], weight: uint8[N, 20*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q4_1_backward
+    tangent: linear_q4_1 with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q4_k(
@@ -636,6 +746,11 @@ def linear_q4_k(
 
     linear_q4_k(x: F[*B, 256*G], weight: uint8[N, 144*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q4_k_backward
+    tangent: linear_q4_k with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q4_k_backward(_typing.NamedTuple):
@@ -654,6 +769,9 @@ def linear_q4_k_backward(
 
     linear_q4_k_backward(d_y: F[*B, N], weight: uint8[N, 144*G]) -> (d_x: F[*B, 256*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q4_k with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q4_k_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q4_k_int8(
@@ -671,6 +789,11 @@ def linear_q4_k_int8(
 
     linear_q4_k_int8(x: F[*B, 256*G], weight: uint8[N, 144*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q4_k_backward
+    tangent: linear_q4_k with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q5_0(
@@ -686,6 +809,11 @@ def linear_q5_0(
 
     linear_q5_0(x: F[*B, 32*G], weight: uint8[N, 22*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q5_0_backward
+    tangent: linear_q5_0 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q5_0_backward(_typing.NamedTuple):
@@ -704,6 +832,9 @@ def linear_q5_0_backward(
 
     linear_q5_0_backward(d_y: F[*B, N], weight: uint8[N, 22*G]) -> (d_x: F[*B, 32*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q5_0 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q5_0_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q5_0_int8(
@@ -721,6 +852,11 @@ def linear_q5_0_int8(
 
     linear_q5_0_int8(x: F[*B, 32*G], weight: uint8[N, 22*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q5_0_backward
+    tangent: linear_q5_0 with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q5_1(
@@ -736,6 +872,11 @@ def linear_q5_1(
 
     linear_q5_1(x: F[*B, 32*G], weight: uint8[N, 24*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q5_1_backward
+    tangent: linear_q5_1 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q5_1_backward(_typing.NamedTuple):
@@ -754,6 +895,9 @@ def linear_q5_1_backward(
 
     linear_q5_1_backward(d_y: F[*B, N], weight: uint8[N, 24*G]) -> (d_x: F[*B, 32*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q5_1 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q5_1_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q5_1_int8(
@@ -771,6 +915,11 @@ def linear_q5_1_int8(
 
     linear_q5_1_int8(x: F[*B, 32*G], weight: uint8[N, 24*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q5_1_backward
+    tangent: linear_q5_1 with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q5_k(
@@ -786,6 +935,11 @@ def linear_q5_k(
 
     linear_q5_k(x: F[*B, 256*G], weight: uint8[N, 176*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q5_k_backward
+    tangent: linear_q5_k with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q5_k_backward(_typing.NamedTuple):
@@ -804,6 +958,9 @@ def linear_q5_k_backward(
 
     linear_q5_k_backward(d_y: F[*B, N], weight: uint8[N, 176*G]) -> (d_x: F[*B, 256*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q5_k with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q5_k_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q5_k_int8(
@@ -821,6 +978,11 @@ def linear_q5_k_int8(
 
     linear_q5_k_int8(x: F[*B, 256*G], weight: uint8[N, 176*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q5_k_backward
+    tangent: linear_q5_k with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q6_k(
@@ -836,6 +998,11 @@ def linear_q6_k(
 
     linear_q6_k(x: F[*B, 256*G], weight: uint8[N, 210*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q6_k_backward
+    tangent: linear_q6_k with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q6_k_backward(_typing.NamedTuple):
@@ -854,6 +1021,9 @@ def linear_q6_k_backward(
 
     linear_q6_k_backward(d_y: F[*B, N], weight: uint8[N, 210*G]) -> (d_x: F[*B, 256*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q6_k with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q6_k_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q6_k_int8(
@@ -871,6 +1041,11 @@ def linear_q6_k_int8(
 
     linear_q6_k_int8(x: F[*B, 256*G], weight: uint8[N, 210*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q6_k_backward
+    tangent: linear_q6_k with x=t_x, bias=t_bias, t_y=y
     """
 
 def linear_q8_0(
@@ -886,6 +1061,11 @@ def linear_q8_0(
 
     linear_q8_0(x: F[*B, 32*G], weight: uint8[N, 34*G], bias: F[N] | None = None) -> (y: F[*B,
     N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q8_0_backward
+    tangent: linear_q8_0 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_linear_q8_0_backward(_typing.NamedTuple):
@@ -904,6 +1084,9 @@ def linear_q8_0_backward(
 
     linear_q8_0_backward(d_y: F[*B, N], weight: uint8[N, 34*G]) -> (d_x: F[*B, 32*G], d_bias:
     F[N] | None)
+
+    gradient: linear_q8_0 with x=d_d_x, bias=d_d_bias, d_d_y=y
+    tangent: linear_q8_0_backward with d_y=t_d_y, t_d_x=d_x, t_d_bias=d_bias
     """
 
 def linear_q8_0_int8(
@@ -921,6 +1104,11 @@ def linear_q8_0_int8(
 
     linear_q8_0_int8(x: F[*B, 32*G], weight: uint8[N, 34*G], bias: F[N] | None = None) -> (y:
     F[*B, N])
+
+    It may be split along *B, between devices or chunks.
+
+    gradient: linear_q8_0_backward
+    tangent: linear_q8_0 with x=t_x, bias=t_bias, t_y=y
     """
 
 class _Outputs_lstm_cell(_typing.NamedTuple):
@@ -947,6 +1135,10 @@ def lstm_cell(
     lstm_cell(xg: T[B, 4*H], hg: T[B, 4*H], c: T[B, H], bias_x: T[4*H] | None = None, bias_h:
     T[4*H] | None = None, *, bits: int = 8) -> (h_next: T[B, H], c_next: T[B, H], gates: T[B,
     4*H])
+
+    It may be split along B, between devices or chunks.
+
+    gradient: lstm_cell_backward
     """
 
 class _Outputs_lstm_cell_backward(_typing.NamedTuple):
@@ -990,6 +1182,8 @@ def quantize(
 
     quantize(x: F[*S], scale: float, zero_point: int = 0, *, dtype: type[Q] = int8) -> (q:
     Q[*S])
+
+    It may be split along *S, between devices or chunks.
     """
 
 class _Outputs_quantize_absmax(_typing.NamedTuple):
@@ -1023,6 +1217,8 @@ def quantize_mxfp4(
     """Encode the last axis as GGUF mxfp4 blocks: 17 bytes for each 32 values.
 
     quantize_mxfp4(x: F[*B, 32*G]) -> (blocks: uint8[*B, 17*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 class _Outputs_quantize_nf4(_typing.NamedTuple):
@@ -1074,6 +1270,8 @@ def quantize_q4_0(
     """Encode the last axis as GGUF q4_0 blocks: 18 bytes for each 32 values.
 
     quantize_q4_0(x: F[*B, 32*G]) -> (blocks: uint8[*B, 18*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q4_0_weighted(
@@ -1090,6 +1288,8 @@ def quantize_q4_0_weighted(
 
     quantize_q4_0_weighted(x: F[*B, 32*G], importance: float32[32*G]) -> (blocks: uint8[*B,
     18*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q4_1(
@@ -1102,6 +1302,8 @@ def quantize_q4_1(
     """Encode the last axis as GGUF q4_1 blocks: 20 bytes for each 32 values.
 
     quantize_q4_1(x: F[*B, 32*G]) -> (blocks: uint8[*B, 20*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q4_1_weighted(
@@ -1118,6 +1320,8 @@ def quantize_q4_1_weighted(
 
     quantize_q4_1_weighted(x: F[*B, 32*G], importance: float32[32*G]) -> (blocks: uint8[*B,
     20*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q4_k(
@@ -1134,6 +1338,8 @@ def quantize_q4_k(
 
     quantize_q4_k(x: F[*B, 256*G], importance: float32[256*G] | None = None) -> (blocks:
     uint8[*B, 144*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q5_0(
@@ -1146,6 +1352,8 @@ def quantize_q5_0(
     """Encode the last axis as GGUF q5_0 blocks: 22 bytes for each 32 values.
 
     quantize_q5_0(x: F[*B, 32*G]) -> (blocks: uint8[*B, 22*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q5_0_weighted(
@@ -1162,6 +1370,8 @@ def quantize_q5_0_weighted(
 
     quantize_q5_0_weighted(x: F[*B, 32*G], importance: float32[32*G]) -> (blocks: uint8[*B,
     22*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q5_1(
@@ -1174,6 +1384,8 @@ def quantize_q5_1(
     """Encode the last axis as GGUF q5_1 blocks: 24 bytes for each 32 values.
 
     quantize_q5_1(x: F[*B, 32*G]) -> (blocks: uint8[*B, 24*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q5_1_weighted(
@@ -1190,6 +1402,8 @@ def quantize_q5_1_weighted(
 
     quantize_q5_1_weighted(x: F[*B, 32*G], importance: float32[32*G]) -> (blocks: uint8[*B,
     24*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q5_k(
@@ -1206,6 +1420,8 @@ def quantize_q5_k(
 
     quantize_q5_k(x: F[*B, 256*G], importance: float32[256*G] | None = None) -> (blocks:
     uint8[*B, 176*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q6_k(
@@ -1222,6 +1438,8 @@ def quantize_q6_k(
 
     quantize_q6_k(x: F[*B, 256*G], importance: float32[256*G] | None = None) -> (blocks:
     uint8[*B, 210*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def quantize_q8_0(
@@ -1234,6 +1452,8 @@ def quantize_q8_0(
     """Encode the last axis as GGUF q8_0 blocks: 34 bytes for each 32 values.
 
     quantize_q8_0(x: F[*B, 32*G]) -> (blocks: uint8[*B, 34*G])
+
+    It may be split along *B, between devices or chunks.
     """
 
 class _Outputs_quantize_rows(_typing.NamedTuple):
@@ -1251,6 +1471,8 @@ def quantize_rows(
     """Quantize each row symmetrically, with a scale from its own largest magnitude.
 
     quantize_rows(x: F[*B, K], *, dtype: type[Q] = int8) -> (q: Q[*B, K], scale: float32[*B])
+
+    It may be split along *B, between devices or chunks.
     """
 
 def unscale_(
@@ -1281,6 +1503,10 @@ def weight_norm(
     """Return w = g * v / norm(v) for each slice of axis 0, and the norms.
 
     weight_norm(v: F[N, *S], g: F[N]) -> (w: F[N, *S], norms: float32[N])
+
+    It may be split along N, between devices or chunks.
+
+    gradient: weight_norm_backward
     """
 
 class _Outputs_weight_norm_backward(_typing.NamedTuple):
@@ -1301,4 +1527,6 @@ def weight_norm_backward(
 
     weight_norm_backward(d_w: F[N, *S], v: F[N, *S], g: F[N], norms: float32[N]) -> (d_v: F[N,
     *S], d_g: F[N])
+
+    It may be split along N, between devices or chunks.
     """

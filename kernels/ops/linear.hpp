@@ -67,7 +67,7 @@ void linear_nf4(Context context, Array<const F> x, Array<const uint8_t> packed,
 }
 
 template <class Device, class F>
-void linear_nf4_backward(Context context, Array<const F> d_y, Array<const F>,
+void linear_nf4_backward(Context context, Array<const F> d_y, pfo::Shape<F>,
                          Array<const uint8_t> packed, Array<const float> absmax, int64_t,
                          int64_t block, Array<F> d_x, std::optional<Array<F>> d_bias) {
     nf4::Encoded weights = {packed.data(), absmax.data(), checked_block_shift(block)};

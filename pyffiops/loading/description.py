@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_OPS = 65536
 _ELEMENTWISE = "elementwise"  # the further string of such a kernel's record
+_DERIVATIVE_KINDS = (records.GRAD, records.RENAMED_GRAD, records.JVP)
 _KERNEL_KINDS = (records.KERNEL, records.TYPED_KERNEL)
 
 _Unread = tuple[Callable[[int], records.Record], list[int]] | None
@@ -94,7 +95,10 @@ class OpDescription:
     def help_text(self) -> str:
         axes = self.traits and (f"*{self.batched}" if self.batched else self.batch_axis)
         batch = f"It may be split along {axes}, between devices or chunks." if axes else None
-        return "\n\n".join(filter(None, (self.doc, self.declaration, batch, self.refusal)))
+        has_derivative = any(record.kind in _DERIVATIVE_KINDS for record in self._read)
+        derivatives = "\n".join(self.derivative_lines) if has_derivative else None
+        parts = self.doc, self.declaration, batch, derivatives, self.refusal
+        return "\n\n".join(filter(None, parts))
 
     @cached_property
     def is_elementwise(self) -> bool:

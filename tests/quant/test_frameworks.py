@@ -1,4 +1,6 @@
-"""What libquant declares to frameworks: PFO_BATCHED, PFO_AUTOCAST and PFO_CAPTURABLE."""
+"""What libquant declares to frameworks: batch axes, autocast, graphs and derivatives."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -119,3 +121,39 @@ def test_each_capturable_op_gives_the_same_bits_in_a_graph_of_xlas(library):
         arrays = [np.roll(leaves[index], shift) for index in places]
         found, wanted = (jax.tree.leaves(each(arrays)) for each in (replayed, launched))
         assert [it.tobytes() for it in found] == [it.tobytes() for it in wanted]
+
+
+@pytest.mark.parametrize("name", ["q4_0", "nf4", "fp8", "fake_quantize"])
+def test_every_kind_of_second_derivative(name):
+    torch, quant = pytest.importorskip("torch"), pyffiops.register("quant")
+    x, bias = torch.linspace(-1, 1, 64)[None], torch.linspace(0, 1, 4)
+    dense = torch.linspace(-2, 3, 256).sin().reshape(4, 64)
+    if name == "q4_0":
+        weights = [quant.quantize_q4_0(dense)]
+        dense = quant.dequantize_q4_0(*weights)
+    elif name == "nf4":
+        weights = [*quant.quantize_nf4(dense), 4]
+        dense = quant.dequantize_nf4(*weights[:2], [4, 64])
+    elif name == "fp8":
+        weights = quant.quantize_rows(dense, dtype=torch.float8_e4m3fn)
+        dense = weights[0].float() * weights[1][:, None]
+
+    def ours(x, bias):
+        if name == "fake_quantize":
+            return quant.fake_quantize(x, 0.005)[:, ::16] + bias
+        return getattr(quant, f"linear_{name}")(x, *weights, bias)
+
+    def theirs(x, bias):
+        if name == "fake_quantize":
+            rounded = torch.fake_quantize_per_tensor_affine(x.detach(), 0.005, 0, -128, 127)
+            return (rounded + (x - x.detach()) * (x.abs() < 0.635))[:, ::16] + bias
+        return x @ dense.T + bias
+
+    def of_one_vector(function):
+        return lambda both: function(both[None, :64], both[64:]).sin().sum()
+
+    both, modes = torch.cat([x[0], bias]), (torch.func.jacfwd, torch.func.jacrev)
+    wanted = torch.func.jacrev(torch.func.jacrev(of_one_vector(theirs)))(both)
+    for outer, inner in itertools.product(modes, repeat=2):
+        found = outer(inner(of_one_vector(ours)))(both)
+        torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-3)

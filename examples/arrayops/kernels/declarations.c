@@ -5,9 +5,11 @@ PFO_PLUGIN(arrayops, "0.1.0");
 
 #define BROADCASTING "(a: T[*A], b: T[*B]) -> (c: T[*broadcast(A, B)])"
 PFO_OP(add, BROADCASTING, "Return a + b, broadcast as NumPy does.");
+PFO_JVP(add, add, "a=t_a, b=t_b, t_c=c");
 PFO_OP(multiply, BROADCASTING, "Return a * b, broadcast as NumPy does.");
 
 PFO_OP(sum, "(x: T[*S], axis: int = -1) -> (total: T[*drop(S, axis)])", "Sum over an axis.");
+PFO_JVP(sum, sum, "x=t_x, t_total=total");
 PFO_OP(argmax, "(x: T[*S], axis: int = -1) -> (at: int64[*drop(S, axis)]) where S[axis] > 0",
        "Return the index of the first largest element along an axis. NaN is the largest.");
 
@@ -33,6 +35,7 @@ PFO_OP(conv2d_backward,
        "(d_x: T[N, C, H, W], d_weight: T[O, C, KH, KW], d_bias: T[O]) " CONV_LIMITS,
        "The gradient of conv2d.");
 PFO_GRAD(conv2d, conv2d_backward);
+PFO_JVP(conv2d, conv2d, "x=t_x, bias=t_bias, t_y=y"); /* for fixed weights, it is linear */
 PFO_BATCH_AXIS(conv2d, N);
 
 #define POOL_INPUTS "x: T[*B, H, W], size: int = 2, stride: int = 2"
@@ -61,6 +64,7 @@ PFO_OP(resize_bilinear,
        "(x: T[*B, H, W], height: int, width: int) -> (y: T[*B, height, width]) "
        "where H > 0 and W > 0",
        "Rescale images, as torch.nn.functional.interpolate does with mode='bilinear'.");
+PFO_JVP(resize_bilinear, resize_bilinear, "x=t_x, t_y=y");
 PFO_BATCHED(resize_bilinear, B);
 
 /* The kernels of these only launch. The others use cuBLAS or scratch memory. */

@@ -32,6 +32,7 @@ PFO_OP(conv2d_backward,
        "(d_x: " IMAGES " | None, d_weight: " FILTERS " | None, d_bias: T[O] | None) " CONV_LIMITS,
        "The gradient of conv2d. What nothing needs is left out.");
 PFO_GRAD(conv2d, conv2d_backward);
+PFO_JVP(conv2d, conv2d, "x=t_x, bias=t_bias, t_y=y"); /* for fixed weights, it is linear */
 PFO_AUTOCAST(conv2d, lower);
 PFO_BATCHED(conv2d, B);
 

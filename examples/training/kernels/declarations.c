@@ -23,6 +23,10 @@ PFO_OP(dropout, "(x: T[*S], p: float = 0.5, *, seed: Seed) -> (y: T[*S]) where 0
 PFO_OP(dropout_backward, "(d_y: T[*S], p: float, *, seed: Seed) -> (d_x: T[*S]) where 0 <= p <= 1",
        "The gradient of dropout.");
 PFO_GRAD(dropout, dropout_backward);
+/* With the same seed, each further derivative is one more dropout. */
+PFO_JVP(dropout, dropout, "x=t_x, t_y=y");
+PFO_GRAD(dropout_backward, dropout, "x=d_d_x, d_d_y=y");
+PFO_JVP(dropout_backward, dropout, "x=t_d_y, t_d_x=y");
 
 /* The count of steps is an array, so that a compiled step does not hold it as a constant. */
 PFO_OP(adamw,

@@ -23,7 +23,7 @@ def test_the_cases_cover_every_differentiable_op(quant):
         both = ops[name].signature, ops[ops[name].gradient].signature
         return tuple((p.name, p.kind) for it in both for p in (*it.parameters, *it.outputs))
 
-    differentiable = [name for name, op in ops.items() if op.gradient]
+    differentiable = [n for n, op in ops.items() if op.gradient and not n.endswith("_backward")]
     assert set(map(form, differentiable)) == set(map(form, cases.DIFFERENTIABLE))
 
 
