@@ -56,6 +56,7 @@ nav:
       - arrays.md
       - torch.md
       - frameworks.md
+      - derivatives.md
       - sharding.md
       - paddle.md
       - numba.md

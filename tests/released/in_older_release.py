@@ -80,3 +80,17 @@ def test_a_precheck_is_ignored(tmp_path):
     assert (
         pyffiops.register(build(tmp_path, 'PFO_PRECHECK_(number, cpu, "", number);')).number() == 4
     )
+
+
+def test_a_renamed_gradient_and_a_tangent_op_are_not_taken_for_a_plain_gradient(tmp_path):
+    text = """
+        PFO_OP(f, "(x: T[N]) -> (y: T[N])");
+        PFO_OP(g, "(d_y: T[N], x: T[N]) -> (d_x: T[N])");
+        PFO_GRAD(f, g, "d_y=x, x=d_y");
+        PFO_JVP(f, g, "d_y=t_x, t_y=d_x");
+        PFO_OP(plain, "(x: T[N]) -> (y: T[N])");
+        PFO_GRAD(plain, g);"""
+    path = build(tmp_path, text)
+    assert pyffiops.register(path).number() == 4
+    ops = pyffiops.describe(path).ops
+    assert (ops["f"].gradient, ops["plain"].gradient) == (None, "g")

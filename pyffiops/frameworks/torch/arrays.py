@@ -5,6 +5,7 @@ This is imported only once a tensor has been given, so torch is already loaded.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -159,8 +160,15 @@ def _is_zero(tensor: torch.Tensor) -> Any:
         return public.is_zero(tensor)
 
 
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    with contextlib.suppress(ImportError):  # below autograd, which has seen to it, asking fails
+        if private.excluded_keys().has(private.DispatchKey.AutogradFunctionality):
+            return False
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def _consult_autograd(tensor: torch.Tensor, subject: str, role: str) -> None:
-    if private.in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None:
+    if private.in_forward_mode() and _has_tangent(tensor):
         if role == "write":
             raise TypeError(
                 f"{subject} is written, but has a tangent, and forward mode cannot follow that. "

@@ -230,7 +230,9 @@ def _unmark_later(bases: list[torch.Tensor], results: Iterable[Any]) -> None:
     for result in results if bases else ():
         if isinstance(result, torch.Tensor) and (node := result.grad_fn):
             after = functools.partial(_after_backward, list(map(weakref.ref, bases)))
-            if getattr(node, "after_backward", True) is None:  # direct.py's, and cheaper than a hook
+            if (
+                getattr(node, "after_backward", True) is None
+            ):  # direct.py's, and cheaper than a hook
                 node.after_backward = after
             else:
                 node.register_hook(after)
@@ -277,7 +279,9 @@ class Marker:
                         return NotImplemented
                     origin = origin_of(tensor)
                 given[index] = tensor.detach()
-                if origin and recurrence.carries_gradient(self.op, values, place, origin[0], _trial):
+                if origin and recurrence.carries_gradient(
+                    self.op, values, place, origin[0], _trial
+                ):
                     carried.append(base)
             if _is_inexact(base) and not base.is_inference():
                 bases.append((base, (mode, place), tensor.requires_grad))

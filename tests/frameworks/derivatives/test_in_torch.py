@@ -226,3 +226,7 @@ def test_export(derived):
     assert_close(program.module()(Y), 2 * Y * Y.flip(0) + Y)
     with pytest.raises(TypeError, match="would lose the tangents"):
         torch.export.export(Tangent("dual"), (X,))
+
+
+def test_a_traced_linearization(ops):
+    assert_close(torch.func.linearize(lambda x: ops.cross(x, x), X)[1](X), 2 * X * X.flip(0))

@@ -97,8 +97,7 @@ LINEAR(roll, unroll);
 LINEAR(unroll, roll);
 
 OP(total, "(x: float32[N]) -> (y: Zeros[float32[()]])", EACH FACTOR(1) += AT(0));
-OP(spread, "(model: Shape[float32[N]], x: float32[()]) -> (y: float32[N])",
-   EACH AT(2) = FACTOR(1));
+OP(spread, "(model: Shape[float32[N]], x: float32[()]) -> (y: float32[N])", EACH AT(2) = FACTOR(1));
 PFO_GRAD(total, spread, "model=x, x=d_y, d_x=y");
 PFO_JVP(total, total, "x=t_x, t_y=y");
 LINEAR(spread, total);

@@ -48,7 +48,9 @@ def run(*arguments):
         return comparing.run_on_tape(tensor, *arguments)
 
 
-@comparing.drawn([*range(200), *comparing.stateful(*range(200)), *comparing.derived(*range(99))], 2000)
+@comparing.drawn(
+    [*range(200), *comparing.stateful(*range(200)), *comparing.derived(*range(99))], 2000
+)
 def test_eager_paddle(ops, seeds):
     comparison = comparing.Comparison(run)
     for program in map(programs.draw, seeds):
