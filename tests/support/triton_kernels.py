@@ -29,3 +29,24 @@ def by_descriptor(x, y, rows, ROWS: tl.constexpr):
 @triton.jit
 def faulty(y):
     tl.store(y + tl.arange(0, 3), 0)
+
+
+@triton.jit
+def doubled(value):
+    return 2 * value
+
+
+@triton.jit(do_not_specialize=["count"])
+def annotated(
+    x: tl.const,
+    y,
+    count,
+    wide: tl.int64,
+    half: tl.float16,
+    flag,
+    F: tl.constexpr,
+    SUM: tl.constexpr,
+    extra=3,
+):
+    value = F(tl.load(x).to(SUM)) + count + wide + half + extra
+    tl.store(y, value, flag)

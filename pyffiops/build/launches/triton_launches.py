@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import collections
 import copy
 import dataclasses
 import importlib
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -55,8 +57,8 @@ class _Form(NamedTuple):
 class TritonKernels:
     def __init__(self, functions: Mapping[str, Any], build: Build) -> None:
         self._build, self._triton = build, importlib.import_module("triton")
-        if tuple(map(int, self._triton.__version__.split(".")[:2])) < (3, 4):
-            raise BuildError(f"launches need Triton 3.4 or newer, not {self._triton.__version__}.")
+        if tuple(map(int, self._triton.__version__.split(".")[:2])) < (3, 6):
+            raise BuildError(f"launches need Triton 3.6 or newer, not {self._triton.__version__}.")
         self._language = importlib.import_module("triton.language")
         self._compiler = importlib.import_module("triton.compiler")
         self._target = importlib.import_module("triton.backends.compiler").GPUTarget
@@ -206,7 +208,7 @@ class TritonKernels:
             codes += [(image, needs) for image in made]
             if form.is_needed:
                 entry = ptx.read(kernel.asm["ptx"], site.launch.name).entries[metadata.name]
-                site.refuse_stores(values, entry.stores())
+                site.refuse_stores(values, entry.stores() | _descriptor_stores(kernel.asm["ttir"]))
         codes.sort(key=lambda pair: images.best_first(pair[0]))
         ours: list[Stored] = [
             {"value": "its workspace", "type": "workspace"},
@@ -226,6 +228,16 @@ class TritonKernels:
                 "codes": [{"image": self._build.add(image), **needs} for image, needs in codes],
             }
         )
+
+
+def _descriptor_stores(code: str) -> set[frozenset[int]]:
+    """Return what `ptx.Entry.stores` cannot see in PTX, from Triton's own intermediate code."""
+    header = re.search(r"tt\.func public .*", code)
+    uses = collections.defaultdict(list)
+    for made, pointer in re.findall(r"(%\w+) = tt\.(?:addptr|make_tensor_descriptor) (%\w+)", code):
+        uses[pointer].append(made)
+    written = re.findall(r"tt\.descriptor_(?:store|scatter|reduce \w+,) (%\w+)", code)
+    return ptx.origins(written, re.findall(r"(%\w+):", header[0] if header else ""), uses)
 
 
 def _renewed(function: Any) -> Any:

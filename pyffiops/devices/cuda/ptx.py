@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pyffiops.errors import BuildError
@@ -57,11 +57,18 @@ class Entry(NamedTuple):
             elif action != "ld" or suffixes.startswith(".param"):
                 for source in {"sub": sources[:1], "mad": sources[-1:]}.get(action, sources):
                     uses[source].append(target)
-        reached = [set(_reachable(each.name, uses)) for each in self.parameters]
-        return {frozenset(i for i, each in enumerate(reached) if a in each) for a in addresses}
+        return origins(addresses, [each.name for each in self.parameters], uses)
 
 
-def _reachable(start: str, uses: dict[str, list[str]]) -> Iterator[str]:
+def origins(
+    values: Iterable[str], parameters: Sequence[str], uses: Mapping[str, list[str]]
+) -> set[frozenset[int]]:
+    """Return the parameters that each value is made of. `uses` has what is made of each name."""
+    reached = [set(_reachable(name, uses)) for name in parameters]
+    return {frozenset(i for i, each in enumerate(reached) if value in each) for value in values}
+
+
+def _reachable(start: str, uses: Mapping[str, list[str]]) -> Iterator[str]:
     seen, pending = {start}, [start]
     while pending:
         yield (register := pending.pop())

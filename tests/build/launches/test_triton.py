@@ -36,12 +36,13 @@ def kernels(tmp_path, monkeypatch):
         ("add<<<1>>>(x, z, result, N)", "Triton cannot take z, which is complex64"),
         ("add<<<1>>>(x, result, y, N)", "add writes to y, which is an input"),
         ("add<<<1>>>(x, N, result, N)", r"Triton cannot compile it for 9.0: .*tl.load\(y \+ i"),
+        ("by_descriptor<<<1>>>(result, x, N, 32)", "by_descriptor writes to x"),
         ("faulty<<<1>>>(result)", r"tl.arange\(0, 3\).*power of 2"),
     ],
 )
 def test_refusals(kernels, launch, complaint):
     with pytest.raises(BuildError, match=f"(?s)^op op, cuda launch: .*{complaint}"):
-        plugin_of([kernels.add, kernels.faulty], SIGNATURE, launch).load()
+        plugin_of([kernels.add, kernels.by_descriptor, kernels.faulty], SIGNATURE, launch).load()
 
 
 def test_wrappers_that_run_python_are_refused(kernels):

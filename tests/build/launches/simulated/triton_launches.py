@@ -79,3 +79,14 @@ def test_workspace_and_clusters(driver):
     )
     op(on_gpu(700), on_gpu(700))
     assert (seen[0].grid, seen[0].cluster, seen[0].is_cooperative) == ((6, 1, 1), 2, True)
+
+
+def test_annotations_defaults_and_functions_as_constants(driver):
+    launch = "annotated<<<1>>>(x, y, 1, N, 0.5, N > 3, F=doubled, SUM=tl.float32)"
+    kernels = [triton_kernels.annotated, triton_kernels.doubled]
+    op = (
+        plugin_of(kernels, "(x: float32[N]) -> (y: float32[1])", launch, cuda_archs="9.0").load().op
+    )
+    seen = driver.expect("P P i q e ? i")
+    op(on_gpu(5))
+    assert seen[0].arguments[2:] == [1, 5, 0.5, True, 3]
