@@ -48,8 +48,8 @@ def in_packages(folder: Path) -> None:
 
     home = Path(torch.__file__).parent
     options = "-std=c++20", f"-I{home}/include", f"-L{home}/lib", "-ltorch_cpu"
-    torch.ops.load_library(compile_library("c++", "stable.cpp", folder, *options))
-    torch.ops.load_library(str(folder / "libours_ops.so"))
+    ctypes.CDLL(compile_library("c++", "stable.cpp", folder, *options))
+    ctypes.CDLL(str(folder / "libours_ops.so"))
     x = torch.ones(4)
 
     def package(namespace: str) -> Callable[..., Any]:
@@ -66,7 +66,7 @@ def in_packages(folder: Path) -> None:
         path = torch._inductor.aoti_compile_and_package(
             torch.export.export(Chain(), (x,)), package_path=f"{folder}/{namespace}.pt2"
         )
-        run: Callable[..., Any] = torch._inductor.aoti_load_package(path).loader.run  # type: ignore[attr-defined]
+        run: Callable[..., Any] = torch._inductor.aoti_load_package(path).loader.run
         assert run([x])[0].tolist() == [2 * CHAIN + 1] * 4
         return run
 

@@ -31,8 +31,13 @@ def bundle(path: str, content: bytes) -> dict[str, bytes]:
     copies = libraries.copies(PLUGIN, plugin, ".", needed, lambda _: False)
     files = {os.path.basename(name): _without_search_path(data) for name, data in copies.items()}
     files = _protected(files)
-    if needed:  # a library with no search path inherits the RPATH of whatever needs it
-        files[ROOT] = dependencies.root(ElfFile(plugin), [f"$ORIGIN/{PLUGIN}".encode()], b"$ORIGIN")
+    if needed:
+        # Needing each by its path puts it before any other of its name. The RPATH is inherited.
+        wanted = [PLUGIN]
+        for name in wanted:
+            wanted += [n for n in ElfFile(files[name]).needed if n in files and n not in wanted]
+        paths = [os.fsencode(f"$ORIGIN/{name}") for name in wanted]
+        files[ROOT] = dependencies.root(ElfFile(plugin), paths, b"$ORIGIN")
     return files
 
 

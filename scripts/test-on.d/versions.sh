@@ -2,7 +2,7 @@
 
 # The tests that depend on the versions of torch and JAX, and those that depend on Python's.
 framework_tests=(tests/frameworks tests/released tests/manual/test_frameworks.py
-    tests/arrays/test_torch_{tensors,getters}.py)
+    tests/arrays/test_torch_{tensors,getters}.py tests/export/test_libtorch.py)
 python_tests=(tests/{arrays,calling,devices,loading,native,platforms,released,signature}
     tests/include/test_narrow_floats.py tests/manual/test_calling_ops.py
     tests/build/test_load.py tests/build/shim/test_wrapping.py)

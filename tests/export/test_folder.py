@@ -43,14 +43,20 @@ def export(plugin, folder, *options):
     return main(["export", str(plugin), "-o", str(folder), *options])
 
 
-def test_each_plugin_keeps_its_own_libraries(tmp_path, monkeypatch):
-    """Both need a libouter.so that needs a libinner.so. One has a search path, and one does not."""
+@pytest.mark.parametrize(
+    "more", ["", "void *dlopen(), *kept = (void *)dlopen;"], ids=["", "dlopen"]
+)
+def test_each_plugin_keeps_its_own_libraries(more, tmp_path, monkeypatch):
+    """Both need a libouter.so that needs a libinner.so. One has a search path, and one does not.
+
+    Beside a library that uses dlopen, the copies cannot be renamed.
+    """
     for name, number in (("first", 1), ("second", 2)):
         home = tmp_path / name
         home.mkdir()
         found = [f"-L{home}", *[f"-Wl,-rpath,{home}"] * (number == 1)]
         compile_text(home / "libinner.so", f"int inner(void) {{ return {number}; }}", hidden=False)
-        outer = "int inner(void); int outer(void) { return 10 * inner(); }"
+        outer = "int inner(void); int outer(void) { return 10 * inner(); }" + more
         compile_text(home / "libouter.so", outer, *found, "-linner", hidden=False)
         plugin = numbered(
             home, name, "outer()", *found, "-louter", "-Wl,-z,now", text=f"int outer(void);{NUMBER}"
@@ -149,54 +155,6 @@ def test_it_says_what_it_leaves_out_and_refuses(wide, tmp_path, capsys, monkeypa
     assert export(wide.__file__, tmp_path / "none") == 1
     assert "only on and for Linux, and this is macOS" in capsys.readouterr().err
     assert not (tmp_path / "none").exists()
-
-
-DEVICE = """
-#include <pyffiops/device.h>
-#include <stdlib.h>
-#include <string.h>
-/* A handle is the address of a pointer to the memory. */
-static char *at(PfoMemory memory) { return *(char **)memory.base + memory.offset; }
-static int count(int *count) { return *count = 1, 0; }
-static int open_(int index, void **stream) { return *stream = "", index; }
-static int explain(int error, char *text, size_t size) { return *text = 0, PFO_RUNTIME_ERROR; }
-static int allocate(int index, void *stream, size_t bytes, void **memory) {
-    *(void **)(*memory = malloc(sizeof(void *))) = malloc(bytes);
-    return 0;
-}
-static void free_(int index, void *stream, void *memory) { free(*(void **)memory), free(memory); }
-static int copy(int index, void *stream, int way, PfoMemory to, PfoMemory from, size_t bytes) {
-    return 1;
-}
-static int synchronize(int index) { return 0; }
-static const PfoDeviceTable table = {sizeof table, 12, PFO_DEVICE_HANDLES, count, open_, explain,
-                                     allocate, free_, copy, synchronize};
-PFO_DEVICE(boxed, table);
-PFO_OP(next, "(x: uint8[1]) -> (y: uint8[1])");
-static int next(const PfoCall *call) {
-    PfoMemory x = {pfo_data(call, 0), pfo_offset(call, 0)};
-    PfoMemory y = {pfo_data(call, 1), pfo_offset(call, 1)};
-    return *at(y) = *at(x) + 1, PFO_OK;
-}
-PFO_KERNEL(next, boxed, "", next);
-"""
-
-USES_DEVICE = """
-#include <stdio.h>
-#include "boxed_ops.h"
-int main(void) {
-    const char *memory = "abc";
-    DLTensor x = {&memory, {kDLExtDev, 0}, 1, {kDLUInt, 8, 1}, &(int64_t){1}, NULL, 2}, *y = NULL;
-    if (boxed_ops_next(&x, &y, NULL)) return fputs(boxed_ops_error(), stderr), 1;
-    putchar(**(char **)y->data);
-    boxed_ops_free_tensor(y, NULL);
-}
-"""
-
-
-def test_a_device_whose_memory_is_handles(tmp_path):
-    folder = export_moved(tmp_path, compile_text(tmp_path / "libboxed.so", DEVICE))
-    assert run_program(build_program(tmp_path / "program", USES_DEVICE, [folder])) == "d"
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 typedef struct Bundle {
-    void *plugin;
+    void *root;
     const char *folder;
 } Bundle;
 
@@ -58,7 +58,7 @@ static bool bind_table(const Bundle *bundle, const struct dl_phdr_info *library,
         const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(rows[i].r_info)];
         if (!symbol->st_name || symbol->st_shndx != SHN_UNDEF) continue;
         const char *name = names + symbol->st_name;
-        char *own = dlsym(bundle->plugin, name);
+        char *own = dlsym(bundle->root, name);
         Dl_info home;
         if (!own || !dladdr(own, &home) || !is_within(bundle, home.dli_fname)) continue;
         uintptr_t place = library->dlpi_addr + rows[i].r_offset, bound;
@@ -77,8 +77,8 @@ static int bind_library(struct dl_phdr_info *library, UNUSED size_t size, void *
              bind_table(bundle, library, DT_JMPREL, DT_PLTRELSZ));
 }
 
-bool bind_to_each_other(void *plugin, const char *folder) {
-    bool is_bound = dl_iterate_phdr(bind_library, &(Bundle){plugin, folder}) == 0;
+bool bind_to_each_other(void *root, const char *folder) {
+    bool is_bound = dl_iterate_phdr(bind_library, &(Bundle){root, folder}) == 0;
     dlerror(); /* forgets the symbols that were not found */
     return is_bound;
 }

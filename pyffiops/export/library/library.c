@@ -47,11 +47,13 @@ static uint32_t checksum(const char *at, const char *end) {
 
 static const PfoTable *open_plugin(void) {
     char folder[PATH_MAX], path[2 * PATH_MAX], reason[700];
-    void *handle = NULL;
+    void *handle = NULL, *root = NULL;
     if (!find_own_folder(folder)) return NULL;
     for (const char **name = plugin_file.paths; *name; name++) {
         snprintf(path, sizeof path, "%s/%s", folder, *name);
-        if ((handle = pfo_library_open(path, reason, sizeof reason))) continue;
+        handle = pfo_library_open(path, reason, sizeof reason);
+        root = root ? root : handle;
+        if (handle) continue;
         fail("the plugin cannot be loaded (%s). Move the exported folder as a whole.", reason);
         return NULL;
     }
@@ -60,7 +62,7 @@ static const PfoTable *open_plugin(void) {
         checksum(table->records_begin, table->records_end) != plugin_file.records_checksum)
         return fail("%.700s is not the plugin that was exported. Export it again.", path), NULL;
     strrchr(path, '/')[1] = 0;
-    if (plugin_file.paths[1] && !bind_to_each_other(handle, path))
+    if (root != handle && !bind_to_each_other(root, path))
         return fail("the plugin cannot be bound to the libraries in %.700s.", path), NULL;
     return table;
 }

@@ -114,6 +114,10 @@ static NOINLINE int enter_device(Call *call) {
     if (error) return device_failed(call, "using the device", error);
     invocation->device = call->scope.device;
     invocation->call.stream = call->stream = device_stream(call->scope.device, call->stream);
+    if (call->check.plan->is_random && device_is_capturing(call->scope.device, call->stream))
+        return call_fail(call, PFO_RUNTIME_ERROR,
+                         "it is random, and each replay of a graph would repeat the same numbers. "
+                         "Give the op a Seed instead.");
     return check_addresses(call);
 }
 

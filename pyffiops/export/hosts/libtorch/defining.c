@@ -34,8 +34,8 @@ static void deny_derivative(const char *namespace, const char *name) {
     torch.destroy_function(&kernel);
 }
 
-/* A namespace that export made up has a digest in it, so what is there already is the same op. */
-static void define(const Operator *each, const char *namespace) {
+/* Returns whether the name was free. */
+static bool define(const Operator *each, const char *namespace, bool should_be_free) {
     int length = (int)strcspn(each->schema, "(");
     char qualified[strlen(namespace) + length + 3], warning[sizeof qualified + 128];
     snprintf(qualified, sizeof qualified, "%s::%.*s", namespace, length, each->schema);
@@ -43,12 +43,15 @@ static void define(const Operator *each, const char *namespace) {
     if (!has_operator(qualified) && declare(namespace, each->schema, each->flags & IS_RANDOM)) {
         implement(namespace, name, "CompositeExplicitAutograd", each->kernel);
         deny_derivative(namespace, name);
-    } else if (is_namespace_chosen) {
+        return true;
+    }
+    if (should_be_free) {
         snprintf(warning, sizeof warning,
                  "%s is defined already, so the exported library's operator is not used.",
                  qualified);
         torch.warn("pyffiops", "defining.c", 0, warning);
     }
+    return false;
 }
 
 /* pyffiops may yet be imported, and have a kernel for every key at once. */
@@ -64,12 +67,15 @@ static void define_check(const char *name, const char *parameters) {
 
 __attribute__((constructor(LOADING_PRIORITY + 1))) static void define_operators(void) {
     if (!find_torch()) return;
-    for (const Operator *each = operators; each->plan; each++)
+    for (const Operator *each = operators; each->plan; each++) {
+        /* Unless it was chosen, the first has the plugin's digest: what is there is the same op. */
+        bool is_new = is_namespace_chosen;
         for (const char *next = each->namespaces, *end; (end = strchr(next, ' ')); next = end + 1) {
             char namespace[end - next + 1];
             snprintf(namespace, sizeof namespace, "%s", next);
-            define(each, namespace);
+            is_new = define(each, namespace, is_new);
         }
+    }
     if (!needs_overlap_checks) return;
     define_check("require_disjoint", "Tensor(a!)[] written, Tensor(b!)[] results");
     define_check("require_disjoint_views", "Tensor[] views");

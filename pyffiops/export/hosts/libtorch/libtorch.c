@@ -14,7 +14,9 @@ static void find_dtypes(void *library) {
         snprintf(symbol, sizeof symbol, "aoti_torch_dtype_%s", names[dtype]);
         void *function = library_symbol(library, symbol);
         if (!function) function = library_symbol(library, symbol + strlen("aoti_"));
-        int own = function ? ((int (*)(void))function)() : -1;
+        /* 2.10 has these two dtypes, but no functions that give their numbers. */
+        int in_2_10 = dtype == PFO_FLOAT8_E8M0FNU ? 44 : dtype == PFO_FLOAT4_E2M1FN_X2 ? 45 : -1;
+        int own = function ? ((int (*)(void))function)() : in_2_10;
         if (own < 0 || own >= TORCH_DTYPES) continue;
         torch.own_dtypes[dtype] = (int8_t)own;
         torch.our_dtypes[own] = (uint8_t)dtype;
