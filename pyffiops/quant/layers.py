@@ -78,24 +78,30 @@ class PackedLinear(Packed):
         return self.out_features, self.in_features
 
     def forward(self, input: Tensor) -> Any:
-        bias: Tensor | None = self.bias
+        # nn.Module's __getattr__ takes as long as a small op, so the dicts are read directly.
+        parameters: dict[str, Any] = self._parameters
+        try:
+            bias, packed = parameters["bias"], parameters["packed"]
+        except KeyError:  # pruning and DataParallel make them plain attributes
+            bias, packed = self.bias, self.packed
         format, device = self.format, "cuda" if input.is_cuda else "cpu"
         if torch.is_autocast_enabled(device) and input.is_floating_point():
             input = input.to(torch.get_autocast_dtype(device))
         if bias is not None and bias.dtype != input.dtype:
             bias = bias.to(input.dtype)
-        if input.shape[-1:] != (self.in_features,):
-            raise ValueError(f"the input is {tuple(input.shape)}, not (..., {self.in_features})")
-        packed = plain(self.packed)
+        shape = input.shape
+        if not shape or shape[-1] != self.in_features:
+            raise ValueError(f"the input is {tuple(shape)}, not (..., {self.in_features})")
+        if format == "fp8":
+            codes = packed.view(torch.float8_e4m3fn).view(self.out_features, self.in_features)
+            return ops.linear_fp8(input, codes, self._buffers["scales"], bias)
+        packed = plain(packed)
         if format == "nf4":
-            weights = packed, self.scales, self.out_features
-            return ops.linear_nf4_rounded(input, *weights, bias, block=self.block)
+            scales, features = self._buffers["scales"], self.out_features
+            return ops.linear_nf4_rounded(input, packed, scales, features, bias, block=self.block)
         if format in GGUF_ENCODED:
             op = f"linear_{format}_int8" if self.activations else f"linear_{format}"
             return getattr(ops, op)(input, packed, bias)
-        if format == "fp8":
-            codes = packed.view(torch.float8_e4m3fn).view(self._shape())
-            return ops.linear_fp8(input, codes, self.scales, bias)
         output = _DecodedProduct.apply(input, packed, format)  # type: ignore[no-untyped-call]
         return output if bias is None else output + bias
 
