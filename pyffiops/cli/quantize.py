@@ -40,6 +40,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="leave alone the tensors whose names hold a match; may be repeated",
     )
     add("--imatrix", metavar="FILE", type=Path, help="llama-imatrix's output, for a GGUF model")
+    add(
+        "--calibrate",
+        metavar="TEXT_FILE",
+        type=Path,
+        help="with nf4, round so that the model's results on this text change least",
+    )
+    add("--calibration-tokens", metavar="N", type=int, help="the most to use (default: 32768)")
     add("--double-quant", action="store_true", help="with nf4, quantize the scales too")
     add("--bare", action="store_true", help="write only tensors, from any .safetensors file")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto")
@@ -58,6 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
             keep=arguments.keep,
             imatrix=arguments.imatrix,
             double_quant=arguments.double_quant,
+            calibrate=arguments.calibrate,
+            calibration_tokens=arguments.calibration_tokens,
             is_bare=arguments.bare,
             if_exists="replace"
             if arguments.force

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyffiops.quant import plans
+from pyffiops.quant.calibration import text
 from pyffiops.quant.encoders import Encoders
 from pyffiops.quant.files.checkpoints import (
     ADAPTER_CONFIG,
@@ -29,6 +30,8 @@ def quantize(
     keep: Sequence[re.Pattern[str]] = (),
     imatrix: Path | None = None,
     double_quant: bool = False,
+    calibrate: Path | None = None,
+    calibration_tokens: int | None = None,
     is_bare: bool = False,
     if_exists: IfExists = "refuse",
     **choice: str | None,
@@ -42,6 +45,11 @@ def quantize(
         raise CheckpointError("--imatrix is only for GGUF models")
     if double_quant and (is_bare or format_name != "nf4"):
         raise CheckpointError("--double-quant is only for nf4 models")
+    if calibrate and (is_bare or format_name != "nf4"):
+        raise CheckpointError("--calibrate is only for nf4 models; GGUF ones take --imatrix")
+    if calibration_tokens is not None and not calibrate:
+        raise CheckpointError("--calibration-tokens needs --calibrate")
+    sample = text.read(calibrate, calibration_tokens) if calibrate else None
     if choice.get("revision") and Path(source).expanduser().exists():
         raise CheckpointError(f"--revision is for a model on the Hub, but {source} is local")
     if not is_bare:
@@ -60,11 +68,12 @@ def quantize(
         from pyffiops.quant.layouts import folders  # which imports torch
 
         _check_adapter(checkpoint, format_name)
-        plan = folders.plan(request, double_quant)
+        plan = folders.plan(request, double_quant, sample)
     else:
         plan = llama_cpp.plan(request, imatrix)
     output = output or Path(f"{checkpoint.name}-{format_name}{plan.suffix}")
-    return plans.carry_out(request, plan, output, if_exists, [imatrix] if imatrix else [])
+    inputs = [path for path in (imatrix, calibrate) if path]
+    return plans.carry_out(request, plan, output, if_exists, inputs)
 
 
 def _check_kind(source: str, format_name: str, names_gguf_file: bool) -> None:

@@ -14,7 +14,8 @@ class Encoders:
 
     def __init__(self, device: str) -> None:
         self.library: Any = pyffiops.register("libquant.so")
-        self.on_gpu = device != "cpu" and self._start_gpu(required=device == "cuda")
+        self.needs_gpu = device == "cuda"
+        self.on_gpu = device != "cpu" and self._start_gpu(required=self.needs_gpu)
 
     def __call__(self, op: str, *arguments: Any, **options: Any) -> list[Array]:
         if self.on_gpu:

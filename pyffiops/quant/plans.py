@@ -64,6 +64,8 @@ class Plan:
     error: Callable[[], float] | None = None
     """Gives the relative error at the end, where the steps measure it."""
     advice: str = ""
+    calibrate: Callable[[Callable[[str, Sequence[Array]], None]], str] | None = None
+    """Runs first, and writes some steps' arrays by their tensors' names. It returns a summary."""
 
 
 def carry_out(
@@ -79,6 +81,7 @@ def carry_out(
     names = {*others.paths, *plan.companions, _WEIGHTS} if plan.companions else set()
     inputs = [*checkpoint.files, *others.paths.values(), *other_inputs]
     total, seconds = sum(step.tensor.size for step in plan.steps), 0.0
+    calibration = ""
     with (
         Output(path, if_exists, inputs, checkpoint.home, names).written() as new,
         (new / _WEIGHTS if names else new).open("wb") as file,
@@ -88,17 +91,25 @@ def carry_out(
         for name, contents in plan.companions.items():
             (new / name).write_bytes(contents)
         file.write(header.data)
-        for step in plan.steps:
-            arrays, taken = _run(step)
+        waiting = {step.tensor.name: step for step in plan.steps}
+
+        def write(name: str, arrays: Sequence[Array]) -> None:
+            step = waiting.pop(name)
             for entry, array in zip(step.entries, arrays, strict=True):
                 assert array.nbytes == entry.nbytes, entry
                 file.seek(header.offsets[entry.name])
                 file.write(array.reshape(-1).view(np.uint8).data)
-            del arrays, array  # before the next tensor is read
-            seconds += taken
             progress.update(step.tensor.size)
+
+        if plan.calibrate:
+            calibration = plan.calibrate(write)
+        for name, step in list(waiting.items()):
+            arrays, taken = _run(step)
+            write(name, arrays)
+            del arrays  # before the next tensor is read
+            seconds += taken
         file.truncate(header.file_size)
-    summary = _summary(request, plan, path, header.file_size, seconds)
+    summary = _summary(request, plan, path, header.file_size, seconds, calibration)
     return f"{summary}\nnot copied: {', '.join(others.left)}" if others.left else summary
 
 
@@ -134,17 +145,22 @@ def _remarks(steps: list[Step]) -> list[str]:
     return lines
 
 
-def _summary(request: Request, plan: Plan, output: Path, size: int, seconds: float) -> str:
+def _summary(
+    request: Request, plan: Plan, output: Path, size: int, seconds: float, calibration: str
+) -> str:
     encoded = [step for step in plan.steps if step.encode]
     weights = sum(step.tensor.size for step in encoded)
     bits = 8 * sum(entry.nbytes for step in encoded for entry in step.entries) / weights
     before = sum(tensor.nbytes for tensor in request.checkpoint.tensors)
     where = "the GPU, with the copies there and back" if request.encoders.on_gpu else "the CPU"
+    speed = (
+        calibration or f"speed  {weights / seconds / 1e6:,.0f} million weights a second on {where}"
+    )
     lines = [
         f"Wrote {output}: {len(encoded)} matrices quantized, "
         f"{len(plan.steps) - len(encoded)} other tensors kept",
         f"size   {before / 1e6:,.1f} MB -> {size / 1e6:,.1f} MB ({bits:.2f} bits a weight)",
         plan.error and f"error  {plan.error():.3%} (root mean square, relative to the weights')",
-        f"speed  {weights / seconds / 1e6:,.0f} million weights a second on {where}",
+        speed,
     ]
     return "\n".join(filter(None, [*lines, *_remarks(plan.steps), plan.advice]))

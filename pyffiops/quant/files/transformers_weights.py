@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import modeling_utils
 
@@ -36,6 +37,14 @@ def choose(source: str, config: Path, options: dict[str, Any]) -> list[Path]:
     if not files:
         raise CheckpointError(f"the index of the weights in {source} names no file")
     return [Path(file) for file in files]
+
+
+def as_torch(array: Array) -> torch.Tensor:
+    """`torch.from_numpy`, for bfloat16 and float8 too."""
+    if not array.size:
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
+    raw = torch.from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return raw.view(getattr(torch, array.dtype.name)).reshape(array.shape)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from pyffiops.quant import architectures
+from pyffiops.quant.calibration.layers import Calibration
+from pyffiops.quant.calibration.text import Text
 from pyffiops.quant.files import safetensors_format
 from pyffiops.quant.files.tensors import Array, CheckpointError, Entry, Tensor, read_json
 from pyffiops.quant.layers import is_transposed
-from pyffiops.quant.layouts import folder_layers
+from pyffiops.quant.layouts import folder_layers, nf4
 from pyffiops.quant.plans import Plan, Request, Step, kept, not_finite
 
-NF4_STATE = ".quant_state.bitsandbytes__nf4"
-_STATE_BYTES = 256  # the JSON is padded, since its length must be known before its offset is
 _ENDINGS = {"nf4": ".absmax", "fp8": "_scale"}
 
 
-def plan(request: Request, double_quant: bool) -> Plan:
+def plan(request: Request, double_quant: bool, text: Text | None = None) -> Plan:
     folder = request.checkpoint.folder()
     config = read_json(folder / "config.json")
     config.pop("transformers_weights", None)  # the output's have the usual name
@@ -43,47 +43,21 @@ def plan(request: Request, double_quant: bool) -> Plan:
     else:
         config["quantization_config"] = _fp8_config(choice.left)
     files = {"config.json": json.dumps(config, indent=2).encode() + b"\n"}
-    return Plan(steps, partial(safetensors_format.header, metadata={"format": "pt"}), "", files)
-
-
-def code_books(quant: Any) -> tuple[Array, Array]:
-    """Return the levels of NF4 and of its second quantization, by decoding every code."""
-    one, codes = np.ones(1, np.float32), np.arange(256, dtype=np.uint8)
-    pairs = codes[:16:2] * 16 + codes[1:16:2]
-    return quant.dequantize_nf4(pairs, one, [16]), quant.dequantize_absmax(codes, one, 0)
+    header = partial(safetensors_format.header, metadata={"format": "pt"})
+    calibrate = Calibration(request, model, choice.layers, text, double_quant) if text else None
+    return Plan(steps, header, "", files, calibrate=calibrate)
 
 
 def _nf4(request: Request, tensor: Tensor, transposed: bool, double_quant: bool) -> Step:
-    blocks = tensor.size // 64
-    parts: list[tuple[str, str, tuple[int, ...]]] = [
-        ("", "uint8", (tensor.size // 2, 1)),
-        (".absmax", "uint8" if double_quant else "float32", (blocks,)),
-        (".quant_map", "float32", (16,)),
-        (NF4_STATE, "uint8", (_STATE_BYTES,)),
-    ]
-    if double_quant:
-        parts.append((".nested_absmax", "float32", (-(-blocks // 256),)))
-        parts.append((".nested_quant_map", "float32", (256,)))
-
     def encode(x: Array) -> list[Array]:
         x = np.ascontiguousarray(x.T) if transposed else x
         packed, absmax = request.encoders("quantize_nf4", x)
         if not np.isfinite(absmax).all():
             raise not_finite(tensor.name, x)
-        book, nested_book = code_books(request.encoders.library)
-        state = {"quant_type": "nf4", "blocksize": 64, "dtype": tensor.kind, "shape": x.shape}
-        nested = []
-        if double_quant:
-            offset = float(np.float32(absmax.mean(dtype=np.float64)))
-            absmax, scales = request.encoders("quantize_absmax", absmax, offset)
-            state |= {"nested_blocksize": 256, "nested_dtype": "float32", "nested_offset": offset}
-            nested = [scales, nested_book]
-        text = json.dumps(state).ljust(_STATE_BYTES).encode()
-        return [packed, absmax, book, np.frombuffer(text, np.uint8), *nested]
+        scales = nf4.Scales.of(absmax, double_quant, request.encoders)
+        return scales.arrays(packed, tensor.kind, x.shape, request.encoders.library)
 
-    return Step(
-        tensor, [Entry(tensor.name + end, kind, shape) for end, kind, shape in parts], encode
-    )
+    return Step(tensor, nf4.entries(tensor, double_quant), encode)
 
 
 def _nf4_config(left: list[str], dtype: str, double_quant: bool) -> dict[str, Any]:

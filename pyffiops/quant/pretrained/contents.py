@@ -7,15 +7,8 @@ import numpy as np
 import torch
 
 from pyffiops.quant.files.tensors import Array, CheckpointError
+from pyffiops.quant.files.transformers_weights import as_torch
 from pyffiops.quant.layers import is_transposed
-
-
-def as_torch(array: Array) -> torch.Tensor:
-    """`torch.from_numpy`, for bfloat16 and float8 too."""
-    if not array.size:
-        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name))
-    raw = torch.from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-    return raw.view(getattr(torch, array.dtype.name)).reshape(array.shape)
 
 
 @dataclasses.dataclass

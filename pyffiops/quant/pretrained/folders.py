@@ -10,10 +10,11 @@ import pyffiops
 from pyffiops.quant import architectures
 from pyffiops.quant.files.checkpoints import Checkpoint
 from pyffiops.quant.files.tensors import CheckpointError, Tensor
+from pyffiops.quant.files.transformers_weights import as_torch
 from pyffiops.quant.layers import is_dense_linear
-from pyffiops.quant.layouts.folders import NF4_STATE, code_books
+from pyffiops.quant.layouts import nf4
 from pyffiops.quant.pretrained import adapters
-from pyffiops.quant.pretrained.contents import Contents, as_torch
+from pyffiops.quant.pretrained.contents import Contents
 
 _PRESETS = {"FP8": ("float", 8, "tensor"), "FP8_DYNAMIC": ("float", 8, "channel")}
 """The type, the bits and the scaling of the weights in compressed-tensors' preset schemes."""
@@ -29,7 +30,7 @@ def read(checkpoint: Checkpoint, adapter: Path | None = None) -> Contents:
         )
     method = settings.get("quant_method")
     if method == "bitsandbytes" and settings.get("bnb_4bit_quant_type") == "nf4":
-        add, companion = _add_nf4, NF4_STATE
+        add, companion = _add_nf4, nf4.STATE
     elif method == "compressed-tensors" and _is_plain_fp8(settings):
         add, companion = _add_fp8, "_scale"
     else:
@@ -84,14 +85,14 @@ def _add_nf4(contents: Contents, module: str, weight: Tensor, unread: dict[str, 
         return unread.pop(weight.name + suffix).read()
 
     quant: Any = pyffiops.register("libquant.so")
-    state, absmax = json.loads(part(NF4_STATE).tobytes()), part(".absmax")
+    state, absmax = json.loads(part(nf4.STATE).tobytes()), part(".absmax")
     books = [part(".quant_map")]
     if "nested_offset" in state:
         if state["nested_blocksize"] != 256:
             raise ValueError("its scales are not quantized in blocks of 256")
         absmax = quant.dequantize_absmax(absmax, part(".nested_absmax"), state["nested_offset"])
         books.append(part(".nested_quant_map"))
-    for theirs, ours in zip(books, code_books(quant), strict=False):
+    for theirs, ours in zip(books, nf4.code_books(quant), strict=False):
         if not np.allclose(theirs.astype(np.float32), ours, rtol=1e-6, atol=0):
             raise ValueError("its levels are not bitsandbytes' own")
     packed, block = weight.read().reshape(-1).view(np.uint8), state["blocksize"]

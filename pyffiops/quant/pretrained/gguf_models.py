@@ -1,18 +1,20 @@
 """Reads the tensors of GGUF models into the layers that transformers has for them."""
 
+import collections
 from typing import Any
 
 import gguf
 import torch
 
-import pyffiops
 from pyffiops.quant import architectures
 from pyffiops.quant.files.checkpoints import Checkpoint
 from pyffiops.quant.files.tensors import BLOCKS, Array, CheckpointError, Tensor
+from pyffiops.quant.files.transformers_weights import as_torch
 from pyffiops.quant.formats import GGUF_DECODED
 from pyffiops.quant.layers import is_dense_linear, is_transposed
+from pyffiops.quant.packed import ops
 from pyffiops.quant.pretrained import gguf_config
-from pyffiops.quant.pretrained.contents import Contents, as_torch
+from pyffiops.quant.pretrained.contents import Contents
 
 
 def read(checkpoint: Checkpoint) -> Contents:
@@ -21,18 +23,20 @@ def read(checkpoint: Checkpoint) -> Contents:
     if config.model_type != "gpt2":
         tensors.pop(gguf_config.ROPE_DIVISORS, None)  # which the configuration now holds
     contents = Contents(architectures.skeleton(config))
-    model, library = contents.skeleton, pyffiops.register("libquant.so")
+    model = contents.skeleton
     names = gguf.get_tensor_name_map(
         gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers
     )
     keys = {names.get_name(key, (".weight", ".bias")): key for key in model.state_dict()}
     if unknown := [name for name in tensors if name not in keys]:
         raise CheckpointError(f"{path} has {unknown[0]}, which {type(model).__name__} has not")
+    holders = collections.defaultdict(list)  # a tied output layer gets the embedding's bytes
+    for key, parameter in model.named_parameters(remove_duplicate=False):
+        holders[parameter].append(key.rpartition(".")[0])
     for name, key in keys.items():
         if name in tensors:
-            _add(
-                contents, key, tensors[name], _in_transformers_order(tensors[name], config), library
-            )
+            array = _in_transformers_order(tensors[name], config)
+            _add(contents, key, tensors[name], array, holders[model.get_parameter(key)])
         elif key.endswith("_proj.bias"):  # llama.cpp takes any of a group, and transformers all
             contents.state[key] = torch.zeros(model.get_parameter(key).shape)
     return contents
@@ -49,18 +53,17 @@ def _in_transformers_order(tensor: Tensor, config: Any) -> Array:
     return pairs.swapaxes(1, 2).reshape(array.shape)
 
 
-def _add(contents: Contents, key: str, tensor: Tensor, array: Array, library: Any) -> None:
+def _add(contents: Contents, key: str, tensor: Tensor, array: Array, holders: list[str]) -> None:
     model, name = contents.skeleton, key.rpartition(".")[0]
     module = model.get_submodule(name)
     if tensor.kind in BLOCKS:
         if tensor.kind not in GGUF_DECODED:
             raise CheckpointError(f"{tensor.name} is {tensor.kind}, which libquant does not decode")
         if is_dense_linear(module) or type(module) is torch.nn.Embedding:
-            for other, layer in model.named_modules():  # a tied output layer gets the same bytes
-                if getattr(layer, "weight", None) is module.weight:
-                    contents.add_packed(other, tensor.shape, array, None, format=tensor.kind)
+            for holder in holders:
+                contents.add_packed(holder, tensor.shape, array, None, format=tensor.kind)
             return
-        array = getattr(library, f"dequantize_{tensor.kind}")(array)
+        array = getattr(ops, f"dequantize_{tensor.kind}")(array)
     elif "float" not in tensor.kind:
         raise CheckpointError(f"{tensor.name} is {tensor.kind}, which is not a type for weights")
     array = array.T if is_transposed(module) else array
