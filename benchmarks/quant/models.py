@@ -14,6 +14,7 @@ import bitsandbytes
 import peft
 import torch
 import transformers
+from generation import llama_8b
 from results import interleaved
 
 import pyffiops
@@ -24,10 +25,7 @@ def original(device: str, layers: int) -> Any:
     auto: Any = transformers.AutoModelForCausalLM
     if device == "cpu":
         return auto.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.bfloat16)
-    sizes: Any = {"hidden_size": 4096, "intermediate_size": 14336, "vocab_size": 128256}
-    config = transformers.LlamaConfig(num_hidden_layers=layers, num_key_value_heads=8, **sizes)
-    with torch.device(device):
-        return auto.from_config(config, dtype=torch.bfloat16).eval()
+    return llama_8b(layers)
 
 
 def in_bitsandbytes(model: Any) -> Any:

@@ -5,11 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyffiops.quant.files.tensors import CheckpointError
+    from pyffiops.quant.generation import generate
     from pyffiops.quant.layers import Embedding, Linear
     from pyffiops.quant.pretrained import from_pretrained
     from pyffiops.quant.replacing import dequantize_, quantize_
 
-__all__ = ["CheckpointError", "Embedding", "Linear", "dequantize_", "from_pretrained", "quantize_"]
+__all__ = [
+    "CheckpointError",
+    "Embedding",
+    "Linear",
+    "dequantize_",
+    "from_pretrained",
+    "generate",
+    "quantize_",
+]
 
 # Imported on first use, so that quantizing a GGUF file needs no torch.
 _HOMES = {
@@ -18,6 +27,7 @@ _HOMES = {
     "Linear": "layers",
     "dequantize_": "replacing",
     "from_pretrained": "pretrained",
+    "generate": "generation",
     "quantize_": "replacing",
 }
 
