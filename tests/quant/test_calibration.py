@@ -123,9 +123,10 @@ def test_a_streamed_model_holds_one_block_and_computes_as_the_whole_does(kind, t
 
     for block in blocks:
         block.register_forward_pre_hook(count)
-    streamed.model.register_forward_hook(lambda _, __, output: results.append(output[0]))
+    body = streamed.model.encoder if kind == "t5" else streamed.model
+    body.register_forward_hook(lambda _, __, output: results.append(output[0]))
     streamed.run(HELD_OUT)
-    expected = whole(HELD_OUT, **{"decoder_input_ids": HELD_OUT} if kind == "t5" else {})[0]
+    expected = (whole.encoder if kind == "t5" else whole)(HELD_OUT)[0]
     assert held == [1, 1] and torch.allclose(results[0], expected, atol=1e-5)
 
 

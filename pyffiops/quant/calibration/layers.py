@@ -3,6 +3,7 @@
 Later layers are thus fitted to the inputs that they will get in the quantized model.
 """
 
+import math
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -61,7 +62,7 @@ class Calibration:
         if self.waiting:
             lines.append(
                 f"other  {len(self.waiting)} matrices, such as {min(self.waiting)}, are rounded "
-                "without calibration, since text does not reach them"
+                "without calibration, since the text does not pass through them"
             )
         return "\n".join(lines)
 
@@ -111,9 +112,12 @@ def _windows(request: Request, skeleton: Any, sample: text.Text) -> Array:
         raise CheckpointError(f"{problem}, which transformers cannot load: {reason}") from error
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:  # as transformers makes it up
         raise CheckpointError(f"{problem}, which has none")
-    limit = getattr(skeleton.config.get_text_config(), "max_position_embeddings", None) or 0
+    config = skeleton.config.get_text_config()
+    limit = getattr(config, "max_position_embeddings", None) or 0
     positions = min(tokenizer.model_max_length, limit if limit > 0 else text.WINDOW)
     tokens = text.windows(sample, tokenizer, positions)
-    if tokens.max() >= len(skeleton.get_input_embeddings().weight):
-        raise CheckpointError(f"the tokenizer of {checkpoint.source} has tokens that it lacks")
+    if tokens.max() >= getattr(config, "vocab_size", math.inf):
+        raise CheckpointError(
+            f"the tokenizer of {checkpoint.source} has more tokens than its model"
+        )
     return tokens

@@ -33,12 +33,14 @@ class StreamedModel:
                     self.sources.setdefault(key, self.sources[other])
 
     def run(self, tokens: torch.Tensor) -> None:
-        """Pass all the rows through the model together, except for its head."""
+        """Pass all the rows through the model together, except for its head, or through its encoder."""
         for name, buffer in list(self.model.named_buffers(remove_duplicate=False)):
             owner, _, leaf = name.rpartition(".")
             values = self._read(name) if name in self.sources else buffer.to(self.device)
             self.model.get_submodule(owner)._buffers[leaf] = values
-        body = self.model.base_model
+        # Plain text says too little of what a decoder will be given, such as a translation.
+        has_encoder = self.model.config.is_encoder_decoder
+        body = self.model.get_encoder() if has_encoder else self.model.base_model
         prefix = next(name for name, module in self.model.named_modules() if module is body)
         blocks = dict(_blocks(body, prefix))
         for name, block in blocks.items():
@@ -47,10 +49,8 @@ class StreamedModel:
         for name, module in body.named_modules(prefix=prefix, remove_duplicate=False):
             if not f"{name}.".startswith(inside):
                 self._load(name, module)
-        tokens = tokens.to(self.device)
-        inputs = {"decoder_input_ids": tokens} if body.config.is_encoder_decoder else {}
         with torch.no_grad():
-            body(input_ids=tokens, **inputs)
+            body(input_ids=tokens.to(self.device))
 
     def _read(self, key: str) -> torch.Tensor:
         if key not in self.sources:
