@@ -143,18 +143,16 @@ def test_layers_that_text_does_not_reach_are_rounded_plainly(sample, tmp_path):
         assert torch.equal(fitted[name], plain[name]) == ("crossattention" in name)
 
 
-def test_windows_begin_as_prompts_do_and_come_from_all_of_a_long_text(tmp_path):
-    class Words:
-        bos_token_id, cls_token_id = -1, None
-
-        def __call__(self, words, add_special_tokens=True, **_):
-            numbers = [int(word) for word in words.split() if len(word) == 6]
-            return {"input_ids": [-1] * add_special_tokens + numbers}
+def test_windows_have_special_tokens_and_come_from_all_of_a_long_text(tmp_path):
+    def tokenize(words, add_special_tokens=True, **_):
+        if add_special_tokens:
+            return {"input_ids": [-1, 7, -2], "special_tokens_mask": [1, 0, 1]}
+        return {"input_ids": [int(word) for word in words.split() if len(word) == 6]}
 
     contents = " ".join(map(str, range(100_000, 200_000)))
-    rows = text.windows(text.Text(tmp_path, contents, 4096), Words(), 256)
-    assert rows.shape == (16, 256) and (rows[:, 0] == -1).all()
-    assert (rows[0, 1], rows[-1, -1], len(np.unique(rows))) == (100_000, 199_999, 16 * 255 + 1)
+    rows = text.windows(text.Text(tmp_path, contents, 4096), tokenize, 256)
+    assert rows.shape == (16, 256) and (rows[:, [0, -1]] == [-1, -2]).all()
+    assert (rows[0, 1], rows[-1, -2], len(np.unique(rows))) == (100_000, 199_999, 16 * 254 + 2)
 
 
 @pytest.mark.parametrize(

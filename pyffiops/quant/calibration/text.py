@@ -49,17 +49,24 @@ def windows(text: Text, tokenizer: Any, positions: int | None) -> Array:
     `positions` is the most tokens that the model takes at once, if it has a limit.
     """
     width = min(WINDOW, positions or WINDOW)
-    start = tokenizer("a")["input_ids"][:1]
-    start = start if {*start} <= {tokenizer.bos_token_id, tokenizer.cls_token_id} else []
+    start, end = _special_tokens(tokenizer)
     sample = _sample(text.contents, text.most_tokens // width, width * _MOST_TOKEN_LENGTH)
     tokens = np.array(tokenizer(sample, add_special_tokens=False, verbose=False)["input_ids"])
     # Codes that are fitted to a few phrases would be worse on others than plain rounding is.
     phrases = {tokens[i : i + _PHRASE].tobytes() for i in range(len(tokens))}
     if len(phrases) < LEAST_TOKENS:
         raise _too_short(text.path, f"{len(phrases)} tokens, not counting repeated passages")
-    length, count = width - len(start), min(len(tokens), text.most_tokens) // width
+    length, count = width - len(start) - len(end), min(len(tokens), text.most_tokens) // width
     firsts = np.linspace(0, len(tokens) - length, count).astype(int)
-    return np.array([[*start, *tokens[first : first + length]] for first in firsts], np.int64)
+    return np.array([[*start, *tokens[first : first + length], *end] for first in firsts], np.int64)
+
+
+def _special_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Return those that it puts before and after a text."""
+    encoded = tokenizer("a", return_special_tokens_mask=True)
+    tokens, mask = encoded["input_ids"], encoded["special_tokens_mask"]
+    first = mask.index(0) if 0 in mask else len(mask)
+    return tokens[:first], tokens[first + mask.count(0) :]
 
 
 def _sample(contents: str, count: int, length: int) -> str:
