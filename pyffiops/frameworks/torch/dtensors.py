@@ -56,15 +56,17 @@ def call(op: Op, values: Values, run: Callable[[Values], Values]) -> Values:
         partial = tuple(Partial() if each and own.is_replicate() else own for own, each in pairs)
         return Spec(mesh, tuple(shape), placements, partial)
 
-    seeds = arguments.seeds(signature)
-    placed = {
-        place: _first_seed(it, mesh) if place.name in seeds else _placed(it, spec(place, it.shape))
-        for place, it in given.items()
-    }
-    local = {
-        place: _Unwrap.apply(spec(place, it.shape), it) if isinstance(it, DTensor) else it
-        for place, it in placed.items()
-    }
+    placed, local = dict(given), dict(given)
+    for place, tensor in given.items():
+        own = spec(place, tensor.shape)
+        if place.name in arguments.seeds(signature):
+            local[place] = _first_seed(tensor, mesh)
+        elif _must_be_placed(tensor, own):
+            if not isinstance(tensor, DTensor):
+                placed[place] = DTensor.from_local(tensor, mesh, run_check=False)
+            if place in written:
+                placed[place] = _moved(placed[place], own)
+            local[place] = _Unwrap.apply(own, placed[place])
     if any(placed[place] is not target for place, target in written.items()):
         _require_disjoint(op, arguments.mutated(op, values))
     made = run(values | arguments.with_arrays(signature.parameters, values, local.values()))
@@ -193,14 +195,14 @@ def _placement(axes: Axes, chosen: tuple[int, Any] | None) -> Any:
     return type(placement)(axes.index(axis), split_factor=placement.split_factor)
 
 
-def _placed(tensor: Any, spec: Spec) -> Any:
-    if not isinstance(tensor, DTensor):
-        if not tensor.requires_grad and all(it.is_replicate() for it in spec.placements):
-            return tensor
-        tensor = DTensor.from_local(tensor, spec.mesh, run_check=False)
-    if tensor.placements == spec.placements:
-        return tensor
-    return tensor.redistribute(placements=spec.placements)
+def _must_be_placed(tensor: Any, spec: Spec) -> bool:
+    is_whole = all(each.is_replicate() for each in spec.placements)
+    return isinstance(tensor, DTensor) or tensor.requires_grad or not is_whole
+
+
+def _moved(tensor: Any, spec: Spec) -> Any:
+    is_there = tensor.placements == spec.placements
+    return tensor if is_there else tensor.redistribute(placements=spec.placements)
 
 
 def _first_seed(seed: Any, mesh: Any) -> torch.Tensor:
@@ -260,19 +262,24 @@ def _strides(shape: Sequence[Any]) -> tuple[Any, ...]:
 
 
 class _Unwrap(torch.autograd.Function):
-    """`to_local`, whose second derivative knows of partial sums too."""
+    """`redistribute` and `to_local`, whose own derivatives may take partial sums for whole ones."""
 
     @staticmethod
     def forward(ctx: Any, spec: Spec, tensor: Any) -> Any:
-        ctx.spec = spec
+        ctx.spec, ctx.source = spec, tensor.placements
         ctx.set_materialize_grads(False)
-        return _waited(tensor.to_local()).detach()
+        return _waited(_moved(tensor, spec).to_local()).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
         if gradient is None:
             return None, None
-        return None, *_Wrap.apply([ctx.spec.of_gradient()], [], [False], gradient)
+        (gradient,) = _Wrap.apply([ctx.spec.of_gradient()], [], [False], gradient)
+        if ctx.source != ctx.spec.placements:
+            back = tuple(Replicate() if each.is_partial() else each for each in ctx.source)
+            spec = ctx.spec._replace(placements=back, gradient=back)
+            (gradient,) = _Wrap.apply([spec], [], [False], _Unwrap.apply(spec, gradient))
+        return None, gradient
 
 
 class _Wrap(torch.autograd.Function):
@@ -305,7 +312,7 @@ class _Wrap(torch.autograd.Function):
         ctx.saved_tensors  # noqa: B018, which raises if one has been written
         specs = [spec.of_gradient() for spec in ctx.specs]
         found = (
-            None if it is None else _Unwrap.apply(spec, _placed(it, spec))
+            None if it is None else _Unwrap.apply(spec, it)
             for spec, it in zip(specs, given, strict=True)
         )
         return None, None, None, *found
