@@ -74,7 +74,8 @@ def main(folder: Path) -> None:
         ffi.register_ffi_target(name, capsule, platform="CUDA")
 
         def by_hand(x: Any, y: Any, alpha: float, target: str = name) -> Any:
-            return ffi.ffi_call(target, x)(x, y, alpha=np.float32(alpha))
+            call: Any = ffi.ffi_call(target, x)
+            return call(x, y, alpha=np.float32(alpha))
 
         hand, ours = chain(by_hand, 100), chain(getattr(ops, name), 100)
         assert ours(x).tolist() == hand(x).tolist() == [201] * 8

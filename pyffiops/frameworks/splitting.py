@@ -237,7 +237,8 @@ def _batched(op: Op, sizes: Bindings, arrays: Mapping[Place, Layout]) -> Split |
     if run in dict(signature.item_runs):  # each item of a list has a batch of its own
         return None
     declared = {slot.name: slot.array.axes for slot in signature.slots if slot.array}
-    batch, axes = None, {}
+    batch = None
+    axes: dict[Place, Axes] = {}
     for place, layout in arrays.items():
         starts = [i for i, axis in enumerate(declared[place.name]) if axis.value == run]
         if len(starts) > 1:

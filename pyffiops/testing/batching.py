@@ -1,6 +1,8 @@
-"""Tests the promise of `PFO_BATCHED` or `PFO_BATCH_AXIS`: part of a batch gives the same results."""
+"""Tests the promise of `PFO_BATCHED` or `PFO_BATCH_AXIS`: half a batch gives the same results."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from pyffiops.frameworks import arguments, splitting
 from pyffiops.frameworks.inference import Layout
@@ -22,7 +24,7 @@ def check(runner: Runner, results: Results) -> None:
 
     def half(label: str, array: Array) -> Array:
         starts = [0 if axis is None else split.sizes[axis] // 2 for axis in axes[label]]
-        return array[(*(slice(start, None) for start in starts), ...)].copy()
+        return np.array(array[tuple(slice(start, None) for start in starts)])
 
     inputs = {label: half(label, array) for label, array in runner.inputs.items()}
     shapes = cases.arguments(signature, case, {label: it.shape for label, it in inputs.items()})

@@ -100,10 +100,7 @@ def _as_dask(op: Op, place: Place, array: Any) -> Any:
             f"{op.full_name}(): {place} is a masked array, and a kernel would ignore its mask. "
             f"Choose what the masked elements hold: dask.array.ma.filled({place}, value)."
         )
-    if (
-        not isinstance(array, (np.ndarray, np.generic))
-        or kinds.reader_of(type(array[...])) != "numpy"
-    ):
+    if not (isinstance(array, np.generic) or kinds.reader_of(type(array)) == "numpy"):
         wanted = "a Dask array or a plain NumPy array"
         raise inference.refuse_non_array(op, place, array, wanted, "dask.array.asarray")
     return da.from_array(np.asarray(array), chunks=-1)  # which copies it

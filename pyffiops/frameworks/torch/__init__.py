@@ -28,11 +28,16 @@ def dtensor_type() -> Any:
 
 
 def has_dtensor(arguments: Iterable[Any]) -> bool:
-    kind = dtensor_type()
-    return kind is not None and any(
-        has_dtensor(it) if isinstance(it, (list, tuple)) else isinstance(it, kind)
-        for it in arguments
-    )
+    """Whether a call is on DTensors. Under `torch.func`, that waits until all are unwrapped."""
+    if (kind := dtensor_type()) is None:
+        return False
+    for given in arguments:
+        for item in given if isinstance(given, (list, tuple)) else (given,):
+            if isinstance(item, kind) or (isinstance(item, list) and has_dtensor(item)):
+                from pyffiops.frameworks.torch import private
+
+                return not private.transforms_are_active()
+    return False
 
 
 def exports_onnx() -> bool:

@@ -6,8 +6,9 @@ The op is called on local tensors, above autograd, so its gradient op runs on th
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
@@ -19,22 +20,10 @@ from pyffiops.frameworks.arguments import Place, Values
 from pyffiops.frameworks.inference import Layout
 from pyffiops.frameworks.splitting import Axes, Split
 from pyffiops.frameworks.torch import fakes, overlap, private
+from pyffiops.frameworks.torch.local_tensors import Spec, moved, unwrap, waited, wrap
 
-Placements = tuple[Any, ...]
 _NEUTRAL = {"sum": 0, "product": 1, "avg": None, "max": None, "min": None}
 """What all ranks but one hold of a `Partial` value, or None if each holds the value itself."""
-
-
-class Spec(NamedTuple):
-    """How an array and its gradient lie on the mesh."""
-
-    mesh: Any
-    shape: tuple[Any, ...]
-    placements: Placements
-    gradient: Placements
-
-    def of_gradient(self) -> Spec:
-        return self._replace(placements=self.gradient, gradient=self.placements)
 
 
 def call(op: Op, values: Values, run: Callable[[Values], Values]) -> Values:
@@ -65,8 +54,8 @@ def call(op: Op, values: Values, run: Callable[[Values], Values]) -> Values:
             if not isinstance(tensor, DTensor):
                 placed[place] = DTensor.from_local(tensor, mesh, run_check=False)
             if place in written:
-                placed[place] = _moved(placed[place], own)
-            local[place] = _Unwrap.apply(own, placed[place])
+                placed[place] = moved(placed[place], own)
+            local[place] = unwrap(own, placed[place])
     if any(placed[place] is not target for place, target in written.items()):
         _require_disjoint(op, arguments.mutated(op, values))
     made = run(values | arguments.with_arrays(signature.parameters, values, local.values()))
@@ -85,7 +74,7 @@ def call(op: Op, values: Values, run: Callable[[Values], Values]) -> Values:
     saved = {each.name for each in gradient.saved} - gradient.shapes if gradient else ()
     watched = [it for place, it in placed.items() if place.name in saved]
     kept = [place.name in saved for place in results]
-    wrapped = _Wrap.apply(specs, watched, kept, *results.values()) if results else ()
+    wrapped = wrap(specs, watched, kept, *results.values()) if results else ()
     return made | arguments.with_arrays(signature.outputs, made, wrapped)
 
 
@@ -99,7 +88,7 @@ def _mesh_of(op: Op, given: dict[Place, Any]) -> Any:
         if isinstance(tensor, DTensor):
             if tensor.device_mesh != mesh:
                 raise ValueError(f"{op.full_name}(): {first} and {place} are on different meshes.")
-        elif not (tensor.numel() == 1 or declared[place.name].host or _replicates_implicitly()):
+        elif not (_is_scalar(tensor) or declared[place.name].host or _replicates_implicitly()):
             raise TypeError(
                 f"{op.full_name}(): {first} is a DTensor, but {place} is a plain tensor, which may "
                 f"differ between ranks. Convert it first: DTensor.from_local({place}, mesh)."
@@ -110,6 +99,11 @@ def _mesh_of(op: Op, given: dict[Place, Any]) -> Any:
             "ranks where mesh.get_coordinate() is not None."
         )
     return mesh
+
+
+def _is_scalar(tensor: torch.Tensor) -> bool:
+    """`vmap` expands a number to the shape of the batch."""
+    return tensor.numel() == 1 or not any(tensor.stride())
 
 
 def _replicates_implicitly() -> bool:
@@ -160,10 +154,24 @@ def _check(op: Op, values: Values, gradient: Any) -> Split:
     described = values | arguments.map_arrays(
         parameters, values, lambda it: Layout(dtype_names.name_of(it.dtype) or "", tuple(it.shape))
     )
-    devices = fakes.device_names(op, fakes.device_of(op, values))
-    return splitting.check(
-        op, described, devices, values.get("out"), fakes.bind_sizes, with_gradient=bool(gradient)
-    ).split
+    devices = tuple(fakes.device_names(op, fakes.device_of(op, values)))
+    items = tuple((name, arguments.frozen(value)) for name, value in described.items())
+    # The cache must hold neither symbolic sizes nor objects.
+    is_plain = not (
+        private.is_recording()
+        or private.active_fake_mode()
+        or arguments.has_objects(op.description.signature)
+    )
+    return (_cached_split if is_plain else _split)(op, items, devices, bool(gradient))
+
+
+def _split(op: Op, items: Any, devices: Sequence[str], with_gradient: bool) -> Split:
+    values = dict(items)
+    options = devices, values.get("out"), fakes.bind_sizes
+    return splitting.check(op, values, *options, with_gradient=with_gradient).split
+
+
+_cached_split = functools.lru_cache(1024)(_split)
 
 
 def _choose(mesh: Any, split: Split, given: dict[Place, Any]) -> list[tuple[int, Any] | None]:
@@ -200,21 +208,12 @@ def _must_be_placed(tensor: Any, spec: Spec) -> bool:
     return isinstance(tensor, DTensor) or tensor.requires_grad or not is_whole
 
 
-def _moved(tensor: Any, spec: Spec) -> Any:
-    is_there = tensor.placements == spec.placements
-    return tensor if is_there else tensor.redistribute(placements=spec.placements)
-
-
-def _first_seed(seed: Any, mesh: Any) -> torch.Tensor:
+def _first_seed(seed: Any, mesh: Any) -> Any:
     """Each rank has drawn a seed from its own generator, but all must compute the same array."""
     if isinstance(seed, DTensor):
-        return _waited(seed.full_tensor())
+        return waited(seed.full_tensor())
     each = DTensor.from_local(seed, mesh, [Shard(0)] * mesh.ndim, run_check=False)
-    return _waited(each.full_tensor())[:1]
-
-
-def _waited(tensor: Any) -> Any:
-    return tensor.wait() if type(tensor).__name__ == "AsyncCollectiveTensor" else tensor
+    return waited(each.full_tensor())[:1]
 
 
 def copy_out(op: Op, copies: list[tuple[str, Any, Any]], mutated: dict[str, Any]) -> None:
@@ -247,72 +246,8 @@ def _write_back(target: Any, value: Any) -> None:
     elif value is not target:
         whole = [Replicate() if each.is_partial() else each for each in target.placements]
         local = target.to_local()
-        local.copy_(_waited(value.redistribute(placements=whole).to_local()))
+        local.copy_(waited(value.redistribute(placements=whole).to_local()))
         for each, index in zip(target.placements, target.device_mesh.get_coordinate(), strict=True):
             if each.is_partial() and index and _NEUTRAL[each.reduce_op] is not None:
                 local.fill_(_NEUTRAL[each.reduce_op])
     torch.autograd.graph.increment_version(target)
-
-
-def _strides(shape: Sequence[Any]) -> tuple[Any, ...]:
-    strides = [1]
-    for size in reversed(shape[1:]):
-        strides.insert(0, strides[0] * torch.sym_max(size, 1))
-    return tuple(strides[: len(shape)])
-
-
-class _Unwrap(torch.autograd.Function):
-    """`redistribute` and `to_local`, whose own derivatives may take partial sums for whole ones."""
-
-    @staticmethod
-    def forward(ctx: Any, spec: Spec, tensor: Any) -> Any:
-        ctx.spec, ctx.source = spec, tensor.placements
-        ctx.set_materialize_grads(False)
-        return _waited(_moved(tensor, spec).to_local()).detach()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> Any:
-        if gradient is None:
-            return None, None
-        (gradient,) = _Wrap.apply([ctx.spec.of_gradient()], [], [False], gradient)
-        if ctx.source != ctx.spec.placements:
-            back = tuple(Replicate() if each.is_partial() else each for each in ctx.source)
-            spec = ctx.spec._replace(placements=back, gradient=back)
-            (gradient,) = _Wrap.apply([spec], [], [False], _Unwrap.apply(spec, gradient))
-        return None, gradient
-
-
-class _Wrap(torch.autograd.Function):
-    """`from_local`. Writing to a DTensor leaves the version of its local tensor as it was, so this
-    saves the DTensors whose local tensors the op has saved: `watched`, and the results in `kept`.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, specs: list[Spec], watched: Any, kept: Any, *tensors: Any) -> Any:
-        results = [
-            DTensor.from_local(
-                tensor.detach().contiguous(),
-                spec.mesh,
-                spec.placements,
-                run_check=False,
-                shape=torch.Size(spec.shape),
-                stride=_strides(spec.shape),
-            )
-            for spec, tensor in zip(specs, tensors, strict=True)
-        ]
-        ctx.specs = specs
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*watched, *(it for i, it in enumerate(results) if kept[i]))
-        constants = (it for i, it in enumerate(results) if not tensors[i].requires_grad)
-        ctx.mark_non_differentiable(*constants)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, *given: Any) -> Any:
-        ctx.saved_tensors  # noqa: B018, which raises if one has been written
-        specs = [spec.of_gradient() for spec in ctx.specs]
-        found = (
-            None if it is None else _Unwrap.apply(spec, it)
-            for spec, it in zip(specs, given, strict=True)
-        )
-        return None, None, None, *found

@@ -239,6 +239,16 @@ def test_a_plain_tensor_is_taken_for_replicated_only_where_torch_would(ops, put)
     assert_close(one.grad, X.sum())
 
 
+def test_torch_func(ops, put):
+    x = put(X, Shard(0))
+    found = torch.func.grad(lambda w: ops.dense(x, w).sum())(put(W))
+    same(found, torch.func.grad(lambda w: dense(X, w).sum())(W))
+    same(torch.vmap(ops.center)(x), X - X.mean(1, keepdim=True))
+    with collectives(0):
+        doubled = torch.vmap(lambda row: ops.times(row, 2))(x)
+    same(doubled, 2 * X)
+
+
 def test_inference_mode_and_checkpointing(ops, put, wrap):
     with torch.inference_mode(), collectives(0):
         y = wrap(ops.dense)(put(X, Shard(0)), put(W))
