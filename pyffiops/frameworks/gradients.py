@@ -181,6 +181,7 @@ def _derivative(op: Op, mode: Mode) -> Derivative | None:
         it
         for it in signature.outputs
         if it.array and (f"d_{it.name}" in takes.values() if mode is REVERSE else it.name in gives)
+        if mode is REVERSE or not it.array.no_grad
     )
     constants = tuple(output for output in signature.outputs if output not in outputs)
     # These follow from the inputs, but pass for constants.

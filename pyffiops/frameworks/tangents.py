@@ -41,7 +41,7 @@ def push(
         return {
             at: _from_gradient(op, tangent, saved, layouts, at, given, framework) for at in outputs
         }
-    seeds = {}
+    seeds: Values = {}
     for p in op.description.signature.parameters:
         if p.array and f"t_{p.name}" in tangent.takes.values():
             items = [

@@ -94,7 +94,7 @@ class _Derivative:
             offered[output.name] = [arrays[f"{output.name}[{item}]"].shape for item in count]
         offered |= {o.name: _as_attribute(o, arrays[o.name]) for o in outputs if not o.array}
         for slot in self.mode.ends(runner.signature)[0]:
-            value = offered[slot.name]
+            value: Any = offered[slot.name]
             zero = type(value)(0) if cases.is_number(slot, value) else value
             offered.setdefault(self.mode.prefix + slot.name, zero)
         arguments: dict[str, Any] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +40,7 @@ def apply(
 ) -> Values:
     """Return an op's results."""
     parameters = op.description.signature.parameters
-    emit: Any = functools.partial(lowering.emit, source=caller.source)
+    emit: Callable[..., Values] = functools.partial(lowering.emit, source=caller.source)
     if lowering.obstacle(op):
         uncompiled.require_only_arrays(op)
         emit = uncompiled.emit

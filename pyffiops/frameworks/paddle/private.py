@@ -77,7 +77,7 @@ def checkpoints() -> tuple[list[Any], Any]:
 
     Those that run for the first time are in the list. The other is being recomputed, or is None.
     """
-    running = []
+    running: list[Any] = []
     frame: Any = sys._getframe()
     while frame and (name := frame.f_code.co_qualname) not in BACKWARD_FUNCTIONS:
         if name in LATER_RUNS:

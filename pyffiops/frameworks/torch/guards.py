@@ -36,7 +36,7 @@ class _Guard(private.function_base()):  # type: ignore[misc]
             value, *sources = (private.unpack_dual(it)[0] for it in ctx.saved_tensors)
             sources += [it for it in others if it is not None]
             tangent = torch.zeros_like(value) if tangent is None else tangent
-            return guard(*ctx.messages, tangent, sources)
+            return guard(ctx.messages[0], "", tangent, sources)
 
 
 def guard(reverse: str, forward: str, value: torch.Tensor, sources: list[torch.Tensor]) -> Any:

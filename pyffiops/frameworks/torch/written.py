@@ -228,7 +228,7 @@ def _mark(base: torch.Tensor, origin: Origin, sources: Sequence[torch.Tensor]) -
 
 def _unmark_later(bases: list[torch.Tensor], results: Iterable[Any]) -> None:
     for result in results if bases else ():
-        if isinstance(result, torch.Tensor) and (node := result.grad_fn):
+        if node := getattr(result, "grad_fn", None):
             after = functools.partial(_after_backward, list(map(weakref.ref, bases)))
             if (
                 getattr(node, "after_backward", True) is None

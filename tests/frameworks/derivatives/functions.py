@@ -1,6 +1,7 @@
 """Functions of the ops in ops.cpp, for any framework, with their inputs."""
 
 import numpy as np
+import pytest
 
 X, Y = np.array([0.5, -1.25, 2.0]), np.array([1.5, 0.75, -0.5])
 INDEX = np.int32([2, 0, 2, 1])
@@ -24,6 +25,12 @@ FUNCTIONS = {
 
 WITHOUT_SECOND = ["first_order", "partial", "hidden", "lossy", "hidden_each"]
 NO_SECOND = "no second derivative|PFO_GRAD|PFO_JVP|returns no d_x|takes no t_x"
+
+
+def slow_unless(quick, cases):
+    """Return parameters, of which all but the quick ones are marked slow."""
+    rows = [(it, it if isinstance(it, tuple) else (it,)) for it in cases]
+    return [pytest.param(*row, marks=[pytest.mark.slow] * (it not in quick)) for it, row in rows]
 
 
 def first(result):

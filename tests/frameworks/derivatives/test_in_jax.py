@@ -15,6 +15,7 @@ from frameworks.derivatives.functions import (
     X,
     Y,
     first,
+    slow_unless,
 )
 from numpy.testing import assert_allclose
 
@@ -34,12 +35,16 @@ def ops(derived):
         yield pyffiops.to_jax(derived)
 
 
-@pytest.mark.parametrize("way", [pytest.param("eager", marks=pytest.mark.slow), "jit"])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    ("name", "way"),
+    slow_unless(
+        [(name, "jit") for name in ("gather", "scaled", "polar", "weigh", "twist", "hidden")],
+        itertools.product(FUNCTIONS, ["eager", "jit"]),
+    ),
+)
 def test_both_modes_match_finite_differences(ops, name, way):
     order, arrays, function = FUNCTIONS[name]
     function = functools.partial(function, ops, INDEX)
-    order = order if way == "eager" or name in ("cross", "grow") else 1
     check_grads(jax.jit(function) if way == "jit" else function, arrays, order, ("fwd", "rev"))
 
 
@@ -52,9 +57,7 @@ AROUND = {
 }
 
 
-@pytest.mark.parametrize(
-    "around", ["nothing", *(pytest.param(it, marks=pytest.mark.slow) for it in [*AROUND][1:])]
-)
+@pytest.mark.parametrize("around", slow_unless(["nothing"], AROUND))
 def test_every_order_of_modes_gives_the_hessian(ops, around):
     native = AROUND[around](functools.partial(functions.mixed_natively, jnp.exp, INDEX))
     wanted = jax.jit(jax.hessian(native))(X)
@@ -63,6 +66,7 @@ def test_every_order_of_modes_gives_the_hessian(ops, around):
         assert_allclose(jax.jit(outer(inner(function)))(X), wanted)
 
 
+@pytest.mark.slow
 def test_plain_ops_eagerly(derived, ops):
     wanted = jax.jit(jax.hessian(functools.partial(functions.mixed_natively, jnp.exp, INDEX)))(X)
     function = functools.partial(functions.mixed, derived, jnp.asarray(INDEX))

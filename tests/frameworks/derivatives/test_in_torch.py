@@ -6,7 +6,13 @@ import weakref
 
 import pytest
 from frameworks.derivatives import functions
-from frameworks.derivatives.functions import FUNCTIONS, NO_SECOND, WITHOUT_SECOND, first
+from frameworks.derivatives.functions import (
+    FUNCTIONS,
+    NO_SECOND,
+    WITHOUT_SECOND,
+    first,
+    slow_unless,
+)
 
 import pyffiops
 
@@ -66,10 +72,17 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize(
-    "backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+    ("way", "name", "backend"),
+    slow_unless(
+        [("plain", "jvp", "aot_eager"), ("operator", "dual of a sum", "eager")],
+        [
+            *itertools.product(["plain", "operator"], TRANSFORMS, ["eager", "aot_eager"]),
+            *itertools.product(["plain"], ["hessian", "dual of a sum"], ["inductor"]),
+        ],
+    ),
 )
-@pytest.mark.parametrize("name", TRANSFORMS)
-def test_compiled(ops, fresh_compiler, name, backend):
+def test_compiled(derived, fresh_compiler, way, name, backend):
+    ops = derived if way == "plain" else pyffiops.to_torch(derived)
     transform = TRANSFORMS[name]
     function = transform(lambda x: functions.mixed(ops, INDEX, x))
     compiled = torch.compile(function, backend=backend, fullgraph=True)
@@ -78,6 +91,7 @@ def test_compiled(ops, fresh_compiler, name, backend):
         assert_close(compiled(x), wanted)
 
 
+@pytest.mark.slow
 def test_a_renamed_gradient_that_takes_a_shape_is_compiled_once(ops, fresh_compiler):
     @torch.compile(backend="aot_eager", fullgraph=True, dynamic=True)
     def function(x):
@@ -159,7 +173,7 @@ def test_a_derivative_of_another_shape_is_an_error(ops):
         jacrev(ops.misfit)(X)
 
 
-@pytest.mark.parametrize("way", ["eager", "vjp", "compiled"])
+@pytest.mark.parametrize("way", slow_unless(["eager", "vjp"], ["eager", "vjp", "compiled"]))
 def test_a_gradient_op_that_takes_a_shape_keeps_nothing_alive(ops, fresh_compiler, way):
     def is_kept(op):
         def function(leaf):
@@ -212,6 +226,7 @@ def test_every_way_to_give_arguments_is_recorded_alike(derived):
             assert not derived.cross(x, Y).requires_grad
 
 
+@pytest.mark.skipif(torch.__version__ < "2.11", reason="torch cannot export its own jvp")
 def test_export(derived):
     class Tangent(torch.nn.Module):
         def __init__(self, name):
