@@ -63,7 +63,7 @@ def check(
     """
     sizes, outputs = _infer(op, values, devices, out, bind)
     arrays = dict(layouts(op, values, outputs))
-    split = None if with_gradient and not _passes_on_always(op) else _declared(op, sizes, arrays)
+    split = None if with_gradient and not passes_on_always(op) else _declared(op, sizes, arrays)
     split = split and _verified(op, values, outputs, split, devices, bind)
     return Checked(outputs, split or _whole(arrays))
 
@@ -116,7 +116,7 @@ def _passes_on(op: Op, derivative: Op) -> bool:
     )
 
 
-def _passes_on_always(op: Op) -> bool:
+def passes_on_always(op: Op) -> bool:
     chain = [op]
     while (gradient := gradients.gradient_of(chain[-1])) and gradient.op not in chain:
         if not _passes_on(chain[-1], gradient.op):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +12,7 @@ from pyffiops.calling.op import Op
 from pyffiops.frameworks import gradients, inference, saving, splitting, tangents
 from pyffiops.frameworks.arguments import Place, Values, arrays, map_arrays, with_arrays
 from pyffiops.frameworks.gradients import Derivative
-from pyffiops.frameworks.jax import linear, lowering, results, uncompiled
+from pyffiops.frameworks.jax import internals, linear, lowering, results, uncompiled
 from pyffiops.loading.derivatives import FORWARD
 from pyffiops.signature import Parameter
 
@@ -40,10 +39,8 @@ def apply(
 ) -> Values:
     """Return an op's results."""
     parameters = op.description.signature.parameters
-    emit: Callable[..., Values] = functools.partial(lowering.emit, source=caller.source)
     if lowering.obstacle(op):
         uncompiled.require_only_arrays(op)
-        emit = uncompiled.emit
     values = _with_dtypes(op, _stop(filter(_is_no_grad, parameters), values))
     operands = [array for _, array in arrays(parameters, values)]
     # The rule may outlive this trace, so it must not hold its tracers.
@@ -52,7 +49,10 @@ def apply(
 
     @jax.custom_jvp
     def call(*operands: Any) -> Values:
-        return emit(op, with_arrays(parameters, attributes, operands), out)
+        inputs = with_arrays(parameters, attributes, operands)
+        if lowering.obstacle(op):
+            return uncompiled.emit(op, inputs, out)
+        return lowering.emit(op, inputs, out, caller.source, rule)
 
     def rule(primals: Any, changes: Any) -> tuple[Values, Values]:
         operands = list(map(_as_array, primals))
@@ -60,7 +60,7 @@ def apply(
         moving = {
             place: change
             for (place, operand), change in zip(arrays(parameters, inputs), changes, strict=True)
-            if not isinstance(change, _Zero) and tangents.is_inexact(operand)
+            if not isinstance(change, (_Zero, internals.Zero)) and tangents.is_inexact(operand)
         }
         return made, _linearize(op, inputs, made, moving, caller, versions)
 

@@ -116,7 +116,11 @@ def prepare(
 
 
 def emit(
-    op: Op, values: Values, out: tuple[Any, ...] | None, source: splitting.Source | None = None
+    op: Op,
+    values: Values,
+    out: tuple[Any, ...] | None,
+    source: splitting.Source | None,
+    jvp: primitive.Rule,
 ) -> Values:
     """Run an op as far as JAX is concerned, and return its results."""
     signature = op.description.signature
@@ -145,7 +149,7 @@ def emit(
     if source and not splitting.may_split(op):
         derived = _in_order(splitting.of_derivative(op, described, devices, out, source), places)
     own = functools.partial(_own_batch, op, described, out, places)
-    call = primitive.Call(op, encoded, tuple(types), *declared, derived, own)
+    call = primitive.Call(op, encoded, tuple(types), *declared, derived, own, jvp)
     return with_arrays(returned, made, primitive.bind(call, operands))
 
 

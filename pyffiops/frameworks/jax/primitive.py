@@ -13,9 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from pyffiops.calling.op import Op
+from pyffiops.frameworks.arguments import arrays
 from pyffiops.frameworks.jax import batching, encoding, internals, partitioning, results, targets
-from pyffiops.frameworks.splitting import Axes
+from pyffiops.frameworks.splitting import Axes, passes_on_always
 from pyffiops.signature.model import MAX_AXES, ArrayType
+
+Rule = Callable[[Sequence[Any], Sequence[Any]], tuple[Any, Any]]
+"""Takes the operands and their tangents, and returns the results and theirs, by name."""
 
 _jax: Any = jax  # much of what is used here has no annotations
 
@@ -55,6 +59,7 @@ class Call:
     """The batch axes that it has for being the derivative of another op."""
     own_batch: Callable[[Sequence[Any]], Batch | None] = dataclasses.field(compare=False)
     """Finds those that the op declares, given the operands. Only several devices need them."""
+    jvp: Rule | None = dataclasses.field(compare=False)
 
     def __repr__(self) -> str:
         return self.op.full_name
@@ -157,6 +162,19 @@ def _lower(context: Any, *operands: Any, call: Call) -> Any:
     return internals.lower_fun(emit)(context, *operands, call=call)
 
 
+def _jvp(operands: Any, tangents: Any, *, call: Call) -> tuple[list[Any], list[Any]]:
+    """JAX strips the `custom_jvp` from a call in a `scan` that it has once differentiated."""
+    if call.jvp is None:
+        raise TypeError(
+            f"{call}(): its gradient may mix the items of a batch, so JAX cannot differentiate "
+            "a vmap of it in a scan twice. Declare its gradient op PFO_BATCHED too."
+        )
+    slots = results.traced(call.op)
+    made, found = ([it for _, it in arrays(slots, each)] for each in call.jvp(operands, tangents))
+    zero = jax.custom_derivatives.SymbolicZero
+    return made, [internals.Zero(it.aval) if isinstance(it, zero) else it for it in found]
+
+
 def _batch(axis: Any, operands: Any, dims: Any, *, call: Call) -> tuple[list[Any], list[Any]]:
     # Items with equal arguments share a result, but never a draw.
     if all(dim is None for dim in dims) and not call.is_random:
@@ -169,7 +187,8 @@ def _batch(axis: Any, operands: Any, dims: Any, *, call: Call) -> tuple[list[Any
                 ((*shape[:dim], axis.size, *shape[dim:]), dtype)
                 for (shape, dtype), dim in zip(call.results, joined.dims, strict=True)
             )
-            whole = dataclasses.replace(call, results=grown)
+            jvp = call.jvp if passes_on_always(call.op) else None
+            whole = dataclasses.replace(call, results=grown, jvp=jvp)
             if _stays_sharded(axis, whole, joined):
                 return bind(whole, joined.operands), joined.dims
     return _each_item(axis, operands, dims, call)
@@ -217,3 +236,4 @@ _primitive.def_impl(_custom_call)
 _primitive.def_effectful_abstract_eval(_abstract_eval)
 internals.register_lowering(_primitive, _lower)
 internals.batching_rules[_primitive] = _batch
+internals.jvp_rules[_primitive] = _jvp

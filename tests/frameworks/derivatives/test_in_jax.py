@@ -52,6 +52,7 @@ AROUND = {
     "nothing": lambda f: f,
     "vmap": lambda f: lambda x: jax.vmap(f)(jnp.stack([x, x * Y])).sum(),
     "scan": lambda f: lambda x: jax.lax.scan(lambda u, _: (u * f(u) / 9, f(x)), x, None, 2)[0][0],
+    "vmap in a scan": lambda f: AROUND["scan"](AROUND["vmap"](f)),
     "checkpoint": jax.checkpoint,
     "cond": lambda f: lambda x: jax.lax.cond(x[0] > 0, f, jnp.sum, x),
 }
