@@ -21,7 +21,9 @@ from pyffiops.frameworks.torch import (
     operators,
     private,
     schema,
+    subclasses,
 )
+from pyffiops.frameworks.torch.subclasses import Overridden
 from pyffiops.signature.model import CALL_KEYWORDS
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)
@@ -41,8 +43,15 @@ def take_over(reason: str, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]
     is_kernel = isinstance(op, kernels.DispatchKernel)
     if type(reason) is RequiresGrad and (recorded := op.recorded if is_kernel else op):
         _install_recorder(op, recorded)
+    if is_kernel and type(reason) is Overridden:  # subclasses get their turn above the dispatcher
+        with private.without_function_modes():
+            return op(*args, **kwargs)
     if is_kernel:
         return op.otherwise(reason, schema.read(op, args, kwargs))
+    if type(reason) in (Overridden, RequiresGrad) and (
+        subclassed := tuple(subclasses.among((*args, *kwargs.values())))
+    ):
+        return subclasses.call(op, subclassed, args, kwargs)
     return _call_plain_op(reason, op, args, kwargs)
 
 

@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from pyffiops.frameworks.torch import PLAIN_TYPES, compiled_marks, exports_onnx, overlap, private
+from pyffiops.frameworks.torch import compiled_marks, exports_onnx, overlap, private
+from pyffiops.frameworks.torch.subclasses import is_ordinary
 
 Pair = tuple[int, int]
 
@@ -72,7 +73,7 @@ def _guard(module: Any, labels: dict[int, str], checked: list[set[Any]]) -> None
 
 
 def _has_memory(tensor: Any) -> bool:
-    if type(tensor) not in PLAIN_TYPES or tensor.layout != torch.strided:
+    if not is_ordinary(tensor) or tensor.layout != torch.strided:
         return False
     return not (tensor.is_meta or tensor.is_nested or private.is_transformed(tensor))
 
@@ -161,7 +162,7 @@ def _check_inputs(text: str, inputs: tuple[torch.Tensor, ...]) -> None:
 
 def _lie_apart(tensors: tuple[torch.Tensor, ...]) -> bool:
     """Pass dense tensors at a tenth of the full check's cost, since this precedes every run."""
-    if not all(type(it) in PLAIN_TYPES and it.is_contiguous() for it in tensors):
+    if not all(is_ordinary(it) and it.is_contiguous() for it in tensors):
         return False
     spans = sorted([(it.data_ptr(), it.nbytes) for it in tensors])
     return all(start + size <= after for (start, size), (after, _) in itertools.pairwise(spans))

@@ -29,6 +29,7 @@ from pyffiops.frameworks.torch import (
     profiling,  # noqa: F401
     watching,
 )
+from pyffiops.frameworks.torch.subclasses import Overridden, overrides_functions
 
 forward_ad: Any = torch.autograd.forward_ad
 _GPU = ROCM if torch.version.hip else CUDA
@@ -83,6 +84,8 @@ def view(tensor: Any, subject: str, role: str, stream: int | None) -> View | Non
         raise native.Reroute("torch", f"{subject} {reason}")
     if watching.missed_calls and watching.missed_calls.pop():
         raise native.Reroute("torch", Unheard())
+    if overrides_functions(tensor):
+        raise native.Reroute("torch", Overridden(f"{subject} is a {type(tensor).__name__}"))
     if role != "like":
         _consult_autograd(tensor, subject, role)
     if tensor.device.type not in ("cpu", "cuda"):

@@ -19,7 +19,8 @@ from pyffiops.frameworks.arguments import (
     with_arrays,
 )
 from pyffiops.frameworks.tape import RecordedCall
-from pyffiops.frameworks.torch import PLAIN_TYPES, private
+from pyffiops.frameworks.torch import private
+from pyffiops.frameworks.torch.subclasses import is_ordinary
 
 Dispatch = Callable[[Op, Values], Values]
 """Calls an op's operator, and returns its outputs."""
@@ -69,9 +70,7 @@ def _run_writing(
         if all(isinstance(it, torch.Tensor) for it in inputs.values()):
             graph_marks.admit(op, values)
     gradient = gradient_for(op, values, inputs)
-    marks = graph_marks or (
-        not private.is_recording() and all(type(it) in PLAIN_TYPES for it in inputs.values())
-    )
+    marks = graph_marks or (not private.is_recording() and all(map(is_ordinary, inputs.values())))
     carried = written.carried(op, values) if marks else []
     tangent, prepared = with_tangent(op, values)
     for each in dict.fromkeys(filter(None, (gradient, tangent))):

@@ -15,7 +15,8 @@ import torch
 
 from pyffiops.arrays import overlap
 from pyffiops.dtypes import DTYPES
-from pyffiops.frameworks.torch import PLAIN_TYPES, private
+from pyffiops.frameworks.torch import private
+from pyffiops.frameworks.torch.subclasses import is_ordinary
 
 _CODES = {getattr(torch, name, None): dtype.code for name, dtype in DTYPES.items()}
 _META_ADDRESS = 4096
@@ -26,7 +27,7 @@ def require_disjoint(op_name: str, labels: str, tensors: Sequence[torch.Tensor],
     """Raise `ValueError` if two of the tensors overlap. Spaces part the labels."""
     groups: dict[Any, list[overlap.Row]] = collections.defaultdict(list)
     for label, tensor in zip(labels.split(), tensors, strict=True):
-        if type(tensor) not in PLAIN_TYPES or tensor.dtype not in _CODES:
+        if not is_ordinary(tensor) or tensor.dtype not in _CODES:
             continue  # it has no memory of its own, or the op will refuse it
         if tensor.is_meta:
             group = groups[private.storage_id(tensor)]

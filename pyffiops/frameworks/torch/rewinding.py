@@ -14,7 +14,8 @@ from pyffiops.calling.op import Op
 from pyffiops.core import native
 from pyffiops.frameworks import arguments, gradients, recurrence, replay
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import PLAIN_TYPES, private, written
+from pyffiops.frameworks.torch import private, written
+from pyffiops.frameworks.torch.subclasses import is_ordinary
 from pyffiops.signature.model import CALL_KEYWORDS
 
 
@@ -45,7 +46,8 @@ class _Replay(replay.Replay):
         places = self.old.setdefault(tensor.untyped_storage(), {})
         place = tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
         if place not in places:
-            with private.without_dispatch_modes():  # a selective policy would count the copy
+            # A selective policy would count the copy, and a subclass might decode it.
+            with private.without_dispatch_modes(), private.without_function_modes():
                 places[place] = tensor.detach().clone()
 
     @contextlib.contextmanager
@@ -102,7 +104,7 @@ def _unpack(packed: tuple[torch.Tensor, int]) -> torch.Tensor:
 
 
 def _has_memory(tensor: Any) -> bool:
-    if type(tensor) not in PLAIN_TYPES or tensor.layout != torch.strided or tensor.is_meta:
+    if not is_ordinary(tensor) or tensor.layout != torch.strided or tensor.is_meta:
         return False
     return not (private.is_transformed(tensor) or private.is_functional(tensor))
 

@@ -21,6 +21,7 @@ from pyffiops.frameworks.arguments import Place, Values, markable
 from pyffiops.frameworks.gradients import Derivative
 from pyffiops.frameworks.recurrence import Origin
 from pyffiops.frameworks.torch import PLAIN_TYPES, private
+from pyffiops.frameworks.torch.subclasses import is_ordinary
 from pyffiops.signature import Parameter
 
 _READERS = {
@@ -123,7 +124,7 @@ def storages_meet(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def _is_real(tensor: torch.Tensor) -> bool:
-    return type(tensor) in PLAIN_TYPES and not (tensor.is_meta or private.is_functional(tensor))
+    return is_ordinary(tensor) and not (tensor.is_meta or private.is_functional(tensor))
 
 
 def carried(op: Op, values: Values) -> list[torch.Tensor]:
@@ -220,7 +221,8 @@ def _mark(base: torch.Tensor, origin: Origin, sources: Sequence[torch.Tensor]) -
     version = private.version_of(base)
     _Written.apply(base, origin, *sources)
     private.set_versions((base,), (version,))
-    if "numpy" not in (attributes := base.__dict__) and _is_real(base):
+    attributes = base.__dict__
+    if "numpy" not in attributes and type(base) in PLAIN_TYPES and _is_real(base):
         reference = weakref.ref(base)
         for name, method in _READERS.items():
             attributes[name] = functools.partial(_read, method, reference)
