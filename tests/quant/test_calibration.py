@@ -9,7 +9,7 @@ from quant.commands import quantize, quantized
 
 from pyffiops import quant
 from pyffiops.quant.calibration import rounding, text
-from pyffiops.quant.layouts.nf4 import code_books
+from pyffiops.quant.nf4 import code_books
 
 transformers = pytest.importorskip("transformers")
 import tokenizers  # noqa: E402

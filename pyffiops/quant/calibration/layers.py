@@ -11,12 +11,11 @@ from typing import Any
 import torch
 import transformers
 
-from pyffiops.quant import architectures
+from pyffiops.quant import architectures, nf4
 from pyffiops.quant.calibration import rounding, text
 from pyffiops.quant.calibration.streaming import StreamedModel
 from pyffiops.quant.files import companions
 from pyffiops.quant.files.tensors import Array, CheckpointError
-from pyffiops.quant.layouts import nf4
 from pyffiops.quant.packed import is_transposed, ops
 from pyffiops.quant.plans import Request, not_finite
 

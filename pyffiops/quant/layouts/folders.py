@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pyffiops.quant import architectures
+from pyffiops.quant import architectures, nf4
 from pyffiops.quant.calibration.layers import Calibration
 from pyffiops.quant.calibration.text import Text
 from pyffiops.quant.files import safetensors_format
 from pyffiops.quant.files.tensors import Array, CheckpointError, Entry, Tensor, read_json
 from pyffiops.quant.layers import is_transposed
-from pyffiops.quant.layouts import folder_layers, nf4
+from pyffiops.quant.layouts import folder_layers
 from pyffiops.quant.plans import Plan, Request, Step, kept, not_finite
 
 _ENDINGS = {"nf4": ".absmax", "fp8": "_scale"}

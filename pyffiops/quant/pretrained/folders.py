@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 import pyffiops
-from pyffiops.quant import architectures
+from pyffiops.quant import architectures, nf4
 from pyffiops.quant.files.checkpoints import Checkpoint
 from pyffiops.quant.files.tensors import CheckpointError, Tensor
 from pyffiops.quant.files.transformers_weights import as_torch
 from pyffiops.quant.layers import is_dense_linear
-from pyffiops.quant.layouts import nf4
 from pyffiops.quant.pretrained import adapters
 from pyffiops.quant.pretrained.contents import Contents
 
