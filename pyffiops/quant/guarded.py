@@ -7,6 +7,7 @@ torch casts whatever is copied into a tensor. A moving average over `parameters(
 from typing import Any
 
 from torch import Tensor, nn
+from torch._subclasses import fake_tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 _DATA: Any = Tensor.data
@@ -72,3 +73,17 @@ class BytesParameter(nn.Parameter, Bytes):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return nn.Parameter(plain(self), False).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+
+def _pass_as_parameters() -> None:
+    """AOTInductor gives a model's real parameters to fake mode. In older torches, that refuses
+    every subclass, even one that leaves all operators to torch.
+    """
+    is_foreign = getattr(fake_tensor, "_check_for_subclass_arg", None)
+    if is_foreign and is_foreign(Tensor._make_subclass(BytesParameter, Tensor())):
+        vars(fake_tensor)["_check_for_subclass_arg"] = lambda x: (
+            not isinstance(x, BytesParameter) and is_foreign(x)
+        )
+
+
+_pass_as_parameters()

@@ -76,6 +76,13 @@ def quant_folder(deploy):
     return deploy("quant", *(f"--op={name}" for name in QUANT_OPS))
 
 
+def test_fake_mode_takes_a_quantized_layer_s_real_weight(gating):
+    """As it must when AOTInductor compiles a model."""
+    packed = make_model(gating).up.packed
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        assert packed.view(torch.int8).shape == packed.shape
+
+
 @pytest.mark.slow
 def test_a_quantized_model_with_a_dynamic_batch(runner, gating, quant_folder, deploy, tmp_path):
     model, folders = make_model(gating), (quant_folder, deploy(gating))
