@@ -98,6 +98,7 @@ def with_torch(axpy: pyffiops.Op) -> None:
     statements = {"autograd.Function": "by_hand(x, 0.1)", "plain op": "plain(x, 0.1)"}
     report("torch, recording", statements, {**scope, "by_hand": function.apply}, 30)
     statements = {k: f"{v}(x, 0.1).backward(d_y)" for k, v in names.items()}
+    statements["torch's own x * y"] = "(x * d_y).backward(d_y)"
     report("torch, forward and backward", statements, scope, 5)
 
 

@@ -108,15 +108,44 @@ class _Function:
         self.made = [output.name for output in backward.outputs]
         self.routes = functools.cache(self.route)
 
+        self.inputs = self.names
+        """The parameters that autograd is given."""
+
         forward = self.forward
-        is_simple = type(self) is _Function and not (self.several or link or shapes or self.freezes)
-        if is_simple and gradient.outputs:
+        needs_python = self.several or link or shapes or self.freezes or not gradient.outputs
+        is_simple = type(self) is _Function and not needs_python
+        if is_simple:
             indices = (bytes(map(slots.index, names)) for names in (tensors, attributes))
             forward = native.torch_forward(op, _keywords(op), *indices)
+            self.inputs = [name for name in self.names if name in gradient.inputs]
         function = autograd.make_function(op, forward=forward, backward=self.backward)
-        private.shorten_backward(function, self.backward, attributes=(), after_backward=None)
+        private.shorten_backward(
+            function, self.short_backward(is_simple), attributes=(), after_backward=None
+        )
         self.record = function.apply
-        self.apply = self.record if forward != self.forward else self.apply_and_unpack
+        self.apply: Callable[..., Any] = self.apply_and_unpack
+        if is_simple:
+            self.apply = native.torch_apply(self.record, bytes(map(slots.index, self.inputs)))
+
+    def short_backward(self, is_simple: bool) -> Callable[..., Any]:
+        """Most ops have one gradient, which is all that their gradient op returns."""
+        general, pick, run, defaults = (
+            self.backward,
+            self.arguments,
+            self.run_backward,
+            self.defaults,
+        )
+        is_grad_enabled = torch.is_grad_enabled
+
+        def backward(ctx: Any, d_y: Any) -> Any:
+            if is_grad_enabled():
+                return general(ctx, d_y)
+            return run(*pick((d_y, *ctx.saved_tensors, *ctx.attributes, *defaults)))
+
+        has_one = len(self.inputs) == len(self.made) == 1
+        if is_simple and has_one and not (self.gradient.no_tangent or markable(self.op)):
+            return backward
+        return lambda ctx, *given: general(ctx, *given)
 
     def apply_and_unpack(self, *given: Any) -> Any:
         results = self.record(*given)
@@ -173,8 +202,8 @@ class _Function:
 
     def route(self, needed: Sequence[bool]) -> tuple[Items | None, Callable[[Items], Items]]:
         """Return the `out` that skips the other gradients, and what puts these in their places."""
-        names = self.gradient.inputs.intersection(itertools.compress(self.names, needed))
-        places = [self.gradient.gives[name] if name in names else "" for name in self.names]
+        names = self.gradient.inputs.intersection(itertools.compress(self.inputs, needed))
+        places = [self.gradient.gives[name] if name in names else "" for name in self.inputs]
         return self.gradient.out_for(names), _picker(places, [*self.made, ""])
 
 

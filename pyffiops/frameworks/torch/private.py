@@ -178,9 +178,9 @@ def function_base() -> Any:
 
 
 def shorten_backward(function: Any, backward: Callable[..., Any], **defaults: Any) -> None:
-    """Have autograd call `backward` at once, and give its context these attributes."""
+    """Have autograd call the function `backward` at once, and give its context these attributes."""
     node = function._backward_cls
-    node.apply = lambda ctx, *given: backward(ctx, *given)
+    node.apply = backward
     for name, value in defaults.items():
         setattr(node, name, value)
 

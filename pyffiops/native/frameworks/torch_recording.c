@@ -8,7 +8,16 @@ enum { ARRAY = 1, OPTIONAL_ARRAY = 2, DIFFERENTIATED = 4, MAY_REQUIRE_GRAD = 8, 
 
 /* The items of the tuples that the functions below have as `self`. */
 enum { APPLY, NAMES, DEFAULTS, ROLES, POSITIONAL, CASTS };
+enum { FUNCTION_APPLY, PASSED };
 enum { OP, KEYWORDS, SAVED, ATTRIBUTES };
+
+/* Autograd spends time on each argument, so all but the differentiable ones go round it. */
+typedef struct Arguments {
+    PyObject *const *values;
+    Py_ssize_t count;
+} Arguments;
+
+static _Thread_local Arguments pending;
 
 static Py_ssize_t index_of(PyObject *name, PyObject *among) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(among); i++)
@@ -77,12 +86,30 @@ static int keep(PyObject *context, PyObject *name, PyObject *indices, PyObject *
     return status;
 }
 
-/* Autograd gives it the context, and then every parameter by position. */
-static PyObject *forward(PyObject *table, PyObject *const *given, Py_ssize_t count) {
-    PyObject *keywords = PyTuple_GET_ITEM(table, KEYWORDS);
-    Py_ssize_t named = PyTuple_GET_SIZE(keywords);
-    if (--count < named) return PyErr_Format(PyExc_TypeError, "forward() lacks arguments");
-    PyObject *context = *given++;
+/* It takes every parameter by position. */
+static PyObject *apply(PyObject *table, PyObject *const *given, Py_ssize_t count) {
+    PyObject *indices = PyTuple_GET_ITEM(table, PASSED), *passed[PFO_MAX_SLOTS];
+    Py_ssize_t total = PyBytes_GET_SIZE(indices);
+    for (Py_ssize_t i = 0; i < total; i++) {
+        unsigned char at = (unsigned char)PyBytes_AS_STRING(indices)[i];
+        if (at >= count) return PyErr_Format(PyExc_TypeError, "apply() lacks arguments");
+        passed[i] = given[at];
+    }
+    Arguments *slot = &pending, outer = *slot; /* a finalizer may record a call meanwhile */
+    *slot = (Arguments){given, count};
+    PyObject *result =
+        PyObject_Vectorcall(PyTuple_GET_ITEM(table, FUNCTION_APPLY), passed, total, NULL);
+    *slot = outer;
+    return result;
+}
+
+static PyObject *forward(PyObject *table, PyObject *const *passed, Py_ssize_t passed_count) {
+    Arguments arguments = pending;
+    PyObject *const *given = arguments.values, *keywords = PyTuple_GET_ITEM(table, KEYWORDS);
+    Py_ssize_t count = arguments.count, named = PyTuple_GET_SIZE(keywords);
+    if (!given || !passed_count || count < named)
+        return PyErr_Format(PyExc_TypeError, "only the op itself may call its forward()");
+    PyObject *context = passed[0];
     PyObject *result = PyObject_Vectorcall(PyTuple_GET_ITEM(table, OP), given, count - named,
                                            named ? keywords : NULL);
     if (result &&
@@ -95,15 +122,24 @@ static PyObject *forward(PyObject *table, PyObject *const *given, Py_ssize_t cou
 static PyObject *make_recorder(PyObject *Py_UNUSED(module), PyObject *table) {
     static PyMethodDef method = {"record", (PyCFunction)(void (*)(void))record,
                                  METH_FASTCALL | METH_KEYWORDS, NULL};
-    PyObject *apply, *names, *defaults, *roles, *casts;
+    PyObject *function, *names, *defaults, *roles, *casts;
     Py_ssize_t positional;
-    if (!PyArg_ParseTuple(table, "OO!O!SnO", &apply, &PyTuple_Type, &names, &PyTuple_Type,
+    if (!PyArg_ParseTuple(table, "OO!O!SnO", &function, &PyTuple_Type, &names, &PyTuple_Type,
                           &defaults, &roles, &positional, &casts))
         return NULL;
     Py_ssize_t total = PyTuple_GET_SIZE(names);
     if (total > PFO_MAX_SLOTS || positional > total || PyTuple_GET_SIZE(defaults) != total ||
         PyBytes_GET_SIZE(roles) != total)
         return PyErr_Format(PyExc_ValueError, "the tables differ in length, or are too long");
+    return PyCFunction_New(&method, table);
+}
+
+static PyObject *make_apply(PyObject *Py_UNUSED(module), PyObject *table) {
+    static PyMethodDef method = {"apply", (PyCFunction)(void (*)(void))apply, METH_FASTCALL, NULL};
+    PyObject *function, *passed;
+    if (!PyArg_ParseTuple(table, "OS", &function, &passed)) return NULL;
+    if (PyBytes_GET_SIZE(passed) > PFO_MAX_SLOTS)
+        return PyErr_Format(PyExc_ValueError, "the table is too long");
     return PyCFunction_New(&method, table);
 }
 
@@ -120,6 +156,8 @@ static PyMethodDef functions[] = {
     {"torch_recorder", make_recorder, METH_VARARGS,
      "Given (apply, names, defaults, roles, positional count, casts), return what passes a call's\n"
      "arguments to apply if autograd must record it, and otherwise gives NotImplemented."},
+    {"torch_apply", make_apply, METH_VARARGS,
+     "Given (apply, indices), return what passes it those arguments, and keeps all for forward."},
     {"torch_forward", make_forward, METH_VARARGS,
      "Given (op, keyword-only names, indices of saved tensors, and of saved attributes), return\n"
      "the forward method of an autograd function."},

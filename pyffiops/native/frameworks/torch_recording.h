@@ -1,4 +1,4 @@
-/* The two steps of recording a call in torch's autograd that cost most in Python. Their tables are
+/* The steps of recording a call in torch's autograd that cost most in Python. Their tables are
  * made by pyffiops/frameworks/torch/direct.py. */
 #ifndef PFO_TORCH_RECORDING_H
 #define PFO_TORCH_RECORDING_H
