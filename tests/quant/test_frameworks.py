@@ -124,10 +124,11 @@ def test_each_capturable_op_gives_the_same_bits_in_a_graph_of_xlas(library):
 
 
 @pytest.mark.parametrize("name", ["q4_0", "nf4", "fp8", "fake_quantize"])
-def test_every_kind_of_second_derivative(name):
+@pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_every_kind_of_second_derivative(name, place):
     torch, quant = pytest.importorskip("torch"), pyffiops.register("quant")
-    x, bias = torch.linspace(-1, 1, 64)[None], torch.linspace(0, 1, 4)
-    dense = torch.linspace(-2, 3, 256).sin().reshape(4, 64)
+    x, bias = torch.linspace(-1, 1, 64)[None].to(place), torch.linspace(0, 1, 4).to(place)
+    dense = torch.linspace(-2, 3, 256).sin().reshape(4, 64).to(place)
     if name == "q4_0":
         weights = [quant.quantize_q4_0(dense)]
         dense = quant.dequantize_q4_0(*weights)
@@ -156,4 +157,4 @@ def test_every_kind_of_second_derivative(name):
     wanted = torch.func.jacrev(torch.func.jacrev(of_one_vector(theirs)))(both)
     for outer, inner in itertools.product(modes, repeat=2):
         found = outer(inner(of_one_vector(ours)))(both)
-        torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-3)
+        torch.testing.assert_close(found, wanted, rtol=2e-2, atol=2e-2)

@@ -60,7 +60,7 @@ def test_eager_torch(ops, seeds):
     check_torch(ops, seeds, None).require(*ALL, "jvp", "grad")
 
 
-@drawn([1, 3, 4, 5, 9, 286, *stateful(0, 1), *derived(1)], 150)
+@drawn([1, 3, 4, 5, 9, 286, *stateful(0, 1), *derived(7)], 150)
 def test_aot_eager(ops, seeds):
     check_torch(ops, seeds, "aot_eager").require(*ALL)
 
@@ -105,7 +105,7 @@ def jax_function(jax, ops, program):
     return with_gradients if program.differentiated else lambda *given: with_loss(*given)[1]
 
 
-@drawn([*range(9), 55, *derived(0, 1)], 400)
+@drawn([*range(9), 55, *derived(7)], 400)
 def test_jax(ops, seeds):
     """JAX's arrays cannot be written, and its traces hold neither objects nor generators."""
     jax = pytest.importorskip("jax")
