@@ -121,3 +121,15 @@ def test_scratch_memory_in_a_capturable_kernel_is_an_error(ops):
         with pytest.raises(Exception, match="PFO_CAPTURABLE, but its kernel uses scratch"):
             call()
     assert next(results(ops.declared)) == LENGTH
+
+
+@pytest.mark.gpu
+def test_a_launch_needs_no_declaration_and_is_first_loaded_while_xla_captures():
+    from pyffiops.build import Plugin
+
+    plugin = Plugin("launched")
+    plugin.kernels("__global__ void step(const float *x, float *y) { y[threadIdx.x] = *x + 1; }")
+    plugin.op("step", "(x: float32[N]) -> (y: float32[N])", cuda="step<<<1, N>>>(x, y)")
+    step = plugin.load().step
+    assert "pyffiops_capturable_call" in jax.jit(step).lower(jnp.ones(8)).as_text()
+    assert list(results(step)) == [run + LENGTH for run in range(RUNS)]
