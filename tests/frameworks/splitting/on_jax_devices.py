@@ -154,6 +154,15 @@ def test_second_derivatives(ops, mesh):
     assert_allclose(jax.grad(slope)(put(W[0]), put(X, "p")), 2 * X.sum(0))
 
 
+def test_forward_mode(ops, mesh):
+    def tangent(x, row):
+        return jax.jvp(ops.times, (x, row), (x * x, row + 1))[1]
+
+    found, collectives = run(tangent, put(X, "p", "q"), put(W[0]))
+    assert not collectives
+    assert_allclose(found, X * X * W[0] + X * (W[0] + 1))
+
+
 def test_vmap(ops, mesh):
     for axis in (0, 1):
         dense = jax.vmap(lambda x: ops.dense(ops.times(x, W[0]), W), axis, axis)
