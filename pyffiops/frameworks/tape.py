@@ -29,7 +29,8 @@ class RecordedCall:
         """The arguments. Then what the gradient op takes, with an index for each saved tensor."""
         self.outputs: Values = {}
         """The index of each among the results."""
-        self.versions = saving.object_versions(op, gradient, values)
+        saves_objects = any(slot.class_name for slot in gradient.saved)
+        self.versions = saving.object_versions(op, gradient, values) if saves_objects else {}
 
     def record(
         self, outputs: Values, stand_in: Callable[[Any], Callable[[], Any]] | None = None

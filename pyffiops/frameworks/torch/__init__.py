@@ -1,4 +1,5 @@
-"""Ops in torch. What only some ops need, such as writing or drawing, is imported on use."""
+"""Ops in torch. This file tells the kinds of call apart, so that what only some of them need, such
+as writing or drawing, is imported on use."""
 
 import sys
 from collections.abc import Iterable
@@ -16,6 +17,27 @@ class RequiresGrad(str):
 
 class Unheard(str):
     """The reason for a call that began before checkpointing was watched, and must begin again."""
+
+
+class Overridden(str):
+    """The reason for a call that a subclass's `__torch_function__` must see."""
+
+
+def is_ordinary(given: object) -> bool:
+    """Whether it is a tensor whose operators run on its own memory, even if it is of a subclass."""
+    return type(given) in PLAIN_TYPES or (
+        isinstance(given, torch.Tensor)
+        and type(given).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    )
+
+
+def overrides_functions(given: object) -> bool:
+    """False inside the subclass's own `__torch_function__`, once that has passed the call on."""
+    return (
+        type(given) not in PLAIN_TYPES
+        and isinstance(given, torch.Tensor)
+        and torch.overrides.has_torch_function_unary(given)
+    )
 
 
 def autocast_is_on() -> bool:

@@ -12,6 +12,7 @@ from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, inference
 from pyffiops.frameworks.arguments import Values
 from pyffiops.frameworks.torch import (
+    Overridden,
     RequiresGrad,
     Unheard,
     autocast_is_on,
@@ -23,7 +24,6 @@ from pyffiops.frameworks.torch import (
     schema,
     subclasses,
 )
-from pyffiops.frameworks.torch.subclasses import Overridden
 from pyffiops.signature.model import CALL_KEYWORDS
 
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.fx.Proxy)

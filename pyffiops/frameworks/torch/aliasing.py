@@ -15,8 +15,7 @@ from typing import Any
 
 import torch
 
-from pyffiops.frameworks.torch import compiled_marks, exports_onnx, overlap, private
-from pyffiops.frameworks.torch.subclasses import is_ordinary
+from pyffiops.frameworks.torch import compiled_marks, exports_onnx, is_ordinary, overlap, private
 
 Pair = tuple[int, int]
 

@@ -21,15 +21,16 @@ from pyffiops.core import native
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 from pyffiops.frameworks.torch import (
     PLAIN_TYPES,
+    Overridden,
     RequiresGrad,
     Unheard,
     autocast_is_on,
+    overrides_functions,
     private,
     probe,
     profiling,  # noqa: F401
     watching,
 )
-from pyffiops.frameworks.torch.subclasses import Overridden, overrides_functions
 
 forward_ad: Any = torch.autograd.forward_ad
 _GPU = ROCM if torch.version.hip else CUDA

@@ -19,8 +19,7 @@ from pyffiops.frameworks.arguments import (
     with_arrays,
 )
 from pyffiops.frameworks.tape import RecordedCall
-from pyffiops.frameworks.torch import private
-from pyffiops.frameworks.torch.subclasses import is_ordinary
+from pyffiops.frameworks.torch import is_ordinary, private
 
 Dispatch = Callable[[Op, Values], Values]
 """Calls an op's operator, and returns its outputs."""

@@ -15,8 +15,7 @@ import torch
 
 from pyffiops.arrays import overlap
 from pyffiops.dtypes import DTYPES
-from pyffiops.frameworks.torch import private
-from pyffiops.frameworks.torch.subclasses import is_ordinary
+from pyffiops.frameworks.torch import is_ordinary, private
 
 _CODES = {getattr(torch, name, None): dtype.code for name, dtype in DTYPES.items()}
 _META_ADDRESS = 4096

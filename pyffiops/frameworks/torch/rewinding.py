@@ -14,8 +14,7 @@ from pyffiops.calling.op import Op
 from pyffiops.core import native
 from pyffiops.frameworks import arguments, gradients, recurrence, replay
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import private, written
-from pyffiops.frameworks.torch.subclasses import is_ordinary
+from pyffiops.frameworks.torch import is_ordinary, private, written
 from pyffiops.signature.model import CALL_KEYWORDS
 
 

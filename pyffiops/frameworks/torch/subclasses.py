@@ -1,4 +1,4 @@
-"""Tells tensor subclasses apart, and hands a plain op's call to their `__torch_function__`."""
+"""Hands a plain op's call to a tensor subclass's `__torch_function__`."""
 
 from __future__ import annotations
 
@@ -9,28 +9,7 @@ from typing import Any
 import torch
 
 from pyffiops.calling.op import Op
-from pyffiops.frameworks.torch import PLAIN_TYPES
-
-
-class Overridden(str):
-    """The reason for a call that a subclass's `__torch_function__` must see."""
-
-
-def is_ordinary(given: object) -> bool:
-    """Whether it is a tensor whose operators run on its own memory, even if it is of a subclass."""
-    return type(given) in PLAIN_TYPES or (
-        isinstance(given, torch.Tensor)
-        and type(given).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    )
-
-
-def overrides_functions(given: object) -> bool:
-    """False inside the subclass's own `__torch_function__`, once that has passed the call on."""
-    return (
-        type(given) not in PLAIN_TYPES
-        and isinstance(given, torch.Tensor)
-        and torch.overrides.has_torch_function_unary(given)
-    )
+from pyffiops.frameworks.torch import overrides_functions
 
 
 def among(given: Iterable[Any]) -> Iterator[torch.Tensor]:

@@ -20,8 +20,7 @@ from pyffiops.frameworks import arguments, recurrence, saving
 from pyffiops.frameworks.arguments import Place, Values, markable
 from pyffiops.frameworks.gradients import Derivative
 from pyffiops.frameworks.recurrence import Origin
-from pyffiops.frameworks.torch import PLAIN_TYPES, private
-from pyffiops.frameworks.torch.subclasses import is_ordinary
+from pyffiops.frameworks.torch import PLAIN_TYPES, is_ordinary, private
 from pyffiops.signature import Parameter
 
 _READERS = {
