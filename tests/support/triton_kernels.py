@@ -50,3 +50,23 @@ def annotated(
 ):
     value = F(tl.load(x).to(SUM)) + count + wide + half + extra
     tl.store(y, value, flag)
+
+
+@triton.jit
+def accumulate(x, y, n, ATOMIC: tl.constexpr):
+    i = tl.arange(0, 256)
+    if ATOMIC:
+        tl.atomic_add(y + i, tl.load(x + i, i < n), i < n)
+    else:
+        tl.store(y + i, tl.load(y + i, i < n) + tl.load(x + i, i < n), i < n)
+
+
+@triton.jit
+def count_warps(y, one, flag, num_warps: tl.constexpr):
+    tl.store(y, tl.where(~flag, one, num_warps))
+
+
+@triton.jit
+def ignoring(y, STORE: tl.constexpr):
+    if STORE:
+        tl.store(y, 1)

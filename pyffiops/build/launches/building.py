@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyffiops.build.cache import snapshots
-from pyffiops.build.launches import precompiled, syntax
+from pyffiops.build.launches import memory, precompiled, syntax
 from pyffiops.build.launches.compilers import NoCompilerError
 from pyffiops.build.launches.cuda_sources import CudaSource
 from pyffiops.build.launches.images import Build
@@ -189,6 +189,7 @@ def _kernel_record(launched: _Launched, is_debug: bool) -> bytes:
         assert output.array
         if not output.array.zeros and not any(output.name in site.written for site in sites):
             raise sites[-1].error(f"the output {output.name} is never written.")
+    memory.check(sites)
     stored = {
         "debug": is_debug,
         "scratch": [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from pyffiops.build import inputs
 from pyffiops.build.launches import compilers, constants, images, includes, parameters, syntax
 from pyffiops.build.launches.images import Build
 from pyffiops.build.launches.parameters import Type
-from pyffiops.build.launches.sites import Site, Stored, Value
+from pyffiops.build.launches.sites import Code, Site, Stored, Value
 from pyffiops.build.runner import job_limit
 from pyffiops.build.shim.gpu_sources import GpuSource
 from pyffiops.devices.cuda import ptx
@@ -24,7 +24,10 @@ from pyffiops.toolchains import discovery
 
 _OURS = "pfo-launch"
 _NEEDS_NVCC = r'open source file|"cuda[A-Z]\w*" is undefined|<<<|__host__'
-"""How NVRTC complains of a header that it lacks, and of host code."""
+_NEEDS_NVCC += (
+    r'|namespace "std" has no member|"(U?[A-Z]+\d*_M(IN|AX)|M_\w+|HUGE_VALF?)" is undefined'
+)
+"""How NVRTC complains of host code, and of what it lacks of the standard library."""
 _OUR_HEADERS = ["abi.h", "kernel.cuh", "parameters.cuh"]
 _OUR_HEADERS += [f"{name}.hpp" for name in ("bounds", "floats", "limits", "nvrtc", "view")]
 
@@ -41,17 +44,16 @@ class Instance(NamedTuple):
         name = self.site.launch.name
         return name if self.template is None else f"{name}<{', '.join(self.template)}>"
 
-    def add_variant(
-        self, arguments: list[Stored], codes: list[Stored], entries: Iterable[ptx.Entry]
-    ) -> None:
+    def add_variant(self, arguments: list[Stored], codes: list[Stored], known: list[Code]) -> None:
         site = self.site
+        site.codes += known
         block, *shared = site.launch.configuration[1:]
         site.variants.append(
             {
                 "when": self.when,
                 "block": site.sizes(block, "block"),
                 "shared": site.integer(shared[0], "shared memory") if shared else "0",
-                "cooperative": any(entry.is_cooperative for entry in entries),
+                "cooperative": any(code.entry.is_cooperative for code in known),
                 "arguments": arguments,
                 "codes": codes,
             }
@@ -172,7 +174,11 @@ class CudaSource:
                 types = _checked_types(each.kernel, place, entries)
                 codes = [{"image": number, "symbol": c.symbols[place]} for number, c in numbers]
                 arguments = each.site.match(values[each.site], types, cast_types)
-                each.add_variant(arguments, codes, (own[c.symbols[place]] for c, own in entries))
+                known = [
+                    Code(values[each.site], own[c.symbols[place]], c.ptx, self._read.text)
+                    for c, own in entries
+                ]
+                each.add_variant(arguments, codes, known)
 
     def _compile_all(
         self, wanted: Sequence[Instance], casts: Sequence[str]
@@ -236,7 +242,7 @@ class CudaSource:
             each = wanted[min(int(place[1]) - 2, len(wanted) - 1)]
             return each.site.error(f"{each.kernel} is no __global__ function.")
         advice = ""
-        if "open source file" in log:
+        if re.search('open source file|namespace "std" has no member', log):
             advice = (
                 "\nNVRTC has no standard library. For CUDA's own headers, such as cuda_fp16.h or "
                 "CUB, run pip install 'pyffiops[nvrtc]'. Give other folders in extra_include_paths."

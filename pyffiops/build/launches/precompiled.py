@@ -10,7 +10,7 @@ from pyffiops.build.launches import cuda_sources, images, parameters
 from pyffiops.build.launches.cuda_sources import Instance
 from pyffiops.build.launches.images import Build
 from pyffiops.build.launches.parameters import Type
-from pyffiops.build.launches.sites import Site
+from pyffiops.build.launches.sites import Code, Site
 from pyffiops.build.shim.gpu_sources import GpuSource
 from pyffiops.devices.cuda import cubin, fatbin, ptx
 from pyffiops.devices.cuda.architectures import Architecture
@@ -22,6 +22,7 @@ from pyffiops.platforms.files import check_span, damaged
 class Kernel(NamedTuple):
     types: list[Type]
     entry: ptx.Entry | None = None
+    module: str = ""
 
 
 class Precompiled:
@@ -56,7 +57,7 @@ class Precompiled:
             types = list(map(parameters.from_ptx, entry.parameters))
             for number in entry.pointers():
                 types[number] = Type("address", 8)
-            self._add(symbol, Kernel(types, entry))
+            self._add(symbol, Kernel(types, entry, text))
         return images.ptx_image(text, _architecture(module.architecture))
 
     def _read_cubin(self, data: bytes) -> GpuImage:
@@ -137,8 +138,8 @@ def add_variants(site: Site, files: Sequence[Precompiled], build: Build) -> None
         found = [(file, symbol) for file in files for symbol in file.symbols_of(wanted)]
         found.sort(key=lambda pair: images.best_first(pair[0].image))
         if not found:
-            known = ", ".join(symbol for file in files for symbol in file.kernels)
-            raise BuildError(f"{wanted.kernel} is none of the compiled kernels, which are {known}.")
+            names = ", ".join(symbol for file in files for symbol in file.kernels)
+            raise BuildError(f"{wanted.kernel} is none of the compiled kernels, which are {names}.")
         if len({file.image.title for file, _ in found}) < len(found):
             listed = " and ".join(f"{symbol} in {file.label}" for file, symbol in found)
             raise BuildError(f"{wanted.kernel} could be {listed}. Give a symbol that only one has.")
@@ -150,8 +151,9 @@ def add_variants(site: Site, files: Sequence[Precompiled], build: Build) -> None
         if any(each != matched[0] for each in matched):
             raise BuildError(f"the files that have {wanted.kernel} disagree about its parameters.")
         codes = [{"image": build.add(file.image), "symbol": symbol} for file, symbol in found]
-        entries = filter(None, (file.kernels[symbol].entry for file, symbol in found))
-        wanted.add_variant(matched[0], codes, entries)
+        kernels = (file.kernels[symbol] for file, symbol in found)
+        known = [Code(values, each.entry, each.module) for each in kernels if each.entry]
+        wanted.add_variant(matched[0], codes, known)
 
 
 def _types(symbol: str, kernel: Kernel) -> list[Type]:

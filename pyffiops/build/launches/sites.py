@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyffiops.build.launches import syntax
 from pyffiops.build.launches.parameters import Type
 from pyffiops.build.shim.ops import Kernel, Op
+from pyffiops.devices.cuda import ptx
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import BuildError, LoadError
 from pyffiops.loading.kernels import write_binding
@@ -34,6 +36,17 @@ class Value(NamedTuple):
     cast: str | None = None
 
 
+class Code(NamedTuple):
+    """The PTX that a launch may run."""
+
+    values: Sequence[Value]
+    entry: ptx.Entry
+    module: str = ""
+    """All of the PTX, unless Triton made it."""
+    source: str = ""
+    """The CUDA source, if it is known."""
+
+
 class Site:
     def __init__(self, name: str, op: Op, kernel: Kernel, text: str) -> None:
         self.op, self.dtypes = op, kernel.dtypes
@@ -44,6 +57,7 @@ class Site:
         self.written: set[str] = set()
         """The arrays that the kernel can write to, once its arguments have been matched."""
         self.variants: list[Stored] = []
+        self.codes: list[Code] = []
         with self.blamed():
             self.launch = syntax.parse(text, kernel.dtypes)
             self.grid = self.sizes(self.launch.configuration[0], "grid")
@@ -167,8 +181,8 @@ class Site:
             raise _Mismatch(
                 f"It has the type {self.slots[value.text].annotation}." * bool(wanted.rank)
             )
-        if array.strided and (free := self._strides_passed(value.text)) is not None:
-            passed["free_strides"] = free
+        if array.strided:
+            passed["free_strides"] = self._free_strides(value.text)
         return passed | {"type": "pointer"}
 
     def _check_elements(self, value: Value, wanted: Type, cast: Type | None) -> None:
@@ -190,18 +204,23 @@ class Site:
                 f"parameter const{', or write a cast' * (wanted.kind == 'pointer')}."
             )
 
-    def _strides_passed(self, name: str) -> list[int] | None:
-        """Return the axes whose strides the kernel is told, or None if that may be any."""
+    def _free_strides(self, name: str) -> list[int]:
+        """Return the axes whose strides the kernel is told, or the signature states."""
         given = (*self.launch.arguments, *self.launch.keywords.values())
-        axes = [
-            ast.unparse(node.args[1])
-            for whole in given
-            for node in ast.walk(whole)
-            if isinstance(node, ast.Call) and ast.unparse(node).startswith(f"stride({name}, ")
-        ]
-        if not all(axis.removeprefix("-").isdecimal() for axis in axes):
-            return None
-        return sorted({axis for axis in map(int, axes) if -32 <= axis < 32})
+        texts = [ast.unparse(node) for whole in given for node in ast.walk(whole)]
+        passed = _stride_axes(name, texts)
+        equations = (each for each in self.op.signature.conditions if each.operator == "==")
+        free = passed | _stride_axes(name, (e.text for each in equations for e in each.operands))
+        array = self.slots[name].array
+        assert array
+        rank = 0 if any(axis.is_run for axis in array.axes) else len(array.axes)
+        if rank > 1 and passed & {-1, rank - 1} and not free & {-2, rank - 2}:
+            raise BuildError(
+                f"the kernel is given the stride of {name} along axis {rank - 1} but not along "
+                f"axis {rank - 2}, which could mean several layouts. Pass that stride too, or "
+                f"state it, as in `where stride({name}, {rank - 2}) == 1`."
+            )
+        return sorted(free)
 
     def refuse_stores(self, values: Sequence[Value], stores: Iterable[frozenset[int]]) -> None:
         """Code without types still shows where it writes: see `ptx.Entry.stores`."""
@@ -220,6 +239,11 @@ class _Mismatch(Exception):
 
 _ARTICLES = {"None": "a null pointer", "bool": "a bool", "int": "an integer", "float": "a float"}
 _ARTICLES["complex"] = "a complex number"
+
+
+def _stride_axes(name: str, texts: Iterable[str]) -> set[int]:
+    found = (re.fullmatch(rf"stride\({name},(-?\d+)\)", "".join(text.split())) for text in texts)
+    return {int(each[1]) for each in found if each and -32 <= int(each[1]) < 32}
 
 
 def _number_type(kind: str, wanted: Type) -> str:

@@ -12,10 +12,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from pyffiops.build.launches import constants, images, triton_hints
+from pyffiops.build.launches import constants, images, memory, triton_hints
 from pyffiops.build.launches.images import Build
 from pyffiops.build.launches.parameters import Type
-from pyffiops.build.launches.sites import Site, Stored, Value
+from pyffiops.build.launches.sites import Code, Site, Stored, Value
 from pyffiops.build.launches.triton_hints import Hints
 from pyffiops.build.runner import job_limit
 from pyffiops.build.shim import triton_functions
@@ -87,6 +87,8 @@ class TritonKernels:
             with form.site.blamed():
                 if all(kernels.values()):
                     self._add_variant(form, kernels, portable)
+        for site in sites:  # Triton's pointers have no const that would tell
+            site.written &= set[str]().union(*map(memory.written, site.codes))
 
     def _names(self, site: Site) -> dict[str, Any]:
         """Return what a constexpr argument may name, besides the op's parameters."""
@@ -105,8 +107,7 @@ class TritonKernels:
                 "num_warps=, and its types from its arguments."
             )
         parameters = {each.name: each for each in function.params}
-        options = {name: node for name, node in launch.keywords.items() if name not in parameters}
-        self._check_options(options)
+        options = self._options(launch.keywords, parameters)
         named = {name: node for name, node in launch.keywords.items() if name in parameters}
         try:
             given = function.signature.bind(*launch.arguments, **named).arguments
@@ -146,13 +147,18 @@ class TritonKernels:
         # Hints may come to the same, as where the kernel asks not to be specialised.
         return list({(form.key(), form.hints.is_wide, *form.when): form for form in forms}.values())
 
-    def _check_options(self, options: Mapping[str, object]) -> None:
+    def _options(
+        self, keywords: Mapping[str, ast.expr], parameters: Mapping[str, Any]
+    ) -> dict[str, ast.expr]:
+        """As in Triton, a keyword such as num_warps may be an option and an argument at once."""
         backend = self._compiler.make_backend(self._target("cuda", 80, 32))
         known = {field.name for field in dataclasses.fields(backend.parse_options({}))}
-        for name in options.keys() - (known - {*_OUR_OPTIONS}):
+        known -= {*_OUR_OPTIONS, *(n for n, each in parameters.items() if not each.is_constexpr)}
+        for name in keywords.keys() - known - parameters.keys():
             raise BuildError(
                 f"{name} is neither a parameter of the kernel nor an option of Triton."
             )
+        return {name: node for name, node in keywords.items() if name in known}
 
     def _compile(self, form: _Form, number: int) -> Any:
         names = [each.name for each in form.function.params]
@@ -209,6 +215,7 @@ class TritonKernels:
             if form.is_needed:
                 entry = ptx.read(kernel.asm["ptx"], site.launch.name).entries[metadata.name]
                 site.refuse_stores(values, entry.stores() | _descriptor_stores(kernel.asm["ttir"]))
+                site.codes.append(Code(values, entry))
         codes.sort(key=lambda pair: images.best_first(pair[0]))
         ours: list[Stored] = [
             {"value": "its workspace", "type": "workspace"},
@@ -264,7 +271,7 @@ def _specialised(form: _Form, hints: Hints, certain: frozenset[str], is_needed: 
             continue
         is_free = not parameter.do_not_specialize
         stated = parameter.annotation_type
-        if value.text in hints.ones and is_free and not stated:
+        if value.kind == "int" and value.text in hints.ones and is_free and not stated:
             chosen[parameter.name] = 1
             when += [f"{value.text} == 1"] * (value.text not in certain)
             continue

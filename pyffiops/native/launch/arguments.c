@@ -61,14 +61,16 @@ static Misfit write_number(const LaunchArgument *argument, int64_t value, Number
     return FITS;
 }
 
-/* Returns an axis whose stride the kernel is not told, and which is not dense among such axes. */
+/* Returns an axis whose stride the kernel is not told, and which does not step over exactly the
+ * next axis, as it would in a row-major array. */
 static int sparse_axis(const LaunchArgument *argument, const PfoValue *array) {
     int64_t dense = 1;
     for (int axis = array->ndim - 1; axis >= 0 && array->count; axis--) {
         int from_end = array->ndim - 1 - axis;
         if ((argument->free_strides >> axis | argument->free_strides_from_end >> from_end) & 1)
-            continue;
-        if (array->shape[axis] > 1 && array->strides[axis] != dense) return axis;
+            dense = array->strides[axis];
+        else if (array->shape[axis] > 1 && array->strides[axis] != dense)
+            return axis;
         dense *= array->shape[axis];
     }
     return -1;

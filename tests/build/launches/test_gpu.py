@@ -180,6 +180,22 @@ def test_views_and_the_debug_mode(torch):
         op(x, 0.5, 10)
 
 
+def test_one_stride_serves_the_rows_of_a_batch(torch):
+    text = """
+    __global__ void rows(const float *x, int stride, float *y) {
+        y[blockIdx.x * blockDim.x + threadIdx.x] = x[blockIdx.x * stride + threadIdx.x];
+    }
+    """
+    signature = "(x: Strided[float32[*S, N]]) -> (y: float32[*S, N])"
+    op = plugin_of(text, signature, "rows<<<prod(S), N>>>(x, stride(x, -2), y)").load().op
+    x = random(torch, 4, 6, 20)
+    for view in (x, x[..., 1:9], x[:, ::2], x[:1, :3]):
+        torch.testing.assert_close(op(view), view)
+    for view in (x.transpose(0, 1), x[::2], x[..., ::2]):
+        with pytest.raises(ValueError, match="x is not dense"):
+            op(view)
+
+
 def test_ptx_a_cubin_and_a_fatbin(torch, tmp_path):
     x, given = random(torch, 1000), (launches.SCALE_SIGNATURE, launches.SCALE_LAUNCH)
     ptx, *binaries = launches.precompile(tmp_path, launches.SCALE, capability(torch))

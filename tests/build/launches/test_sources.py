@@ -150,6 +150,15 @@ def test_nvcc_takes_the_place_of_nvrtc(nvcc, monkeypatch, reason):
     assert image.title == "8.0" and b"pfo_kernel" not in image.data and b"_Z4axpy" in image.data
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("value", ["std::sqrt(2.0f)", "UINT8_MAX"])
+def test_nvcc_has_the_rest_of_the_standard_library(nvcc, value):
+    text = (
+        f"#include <cmath>\n#include <cstdint>\n__global__ void fill(float *y) {{ *y = {value}; }}"
+    )
+    assert passed(plugin_of(text, *FILL)) == ["pointer"]
+
+
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     text = f"""

@@ -37,12 +37,22 @@ def kernels(tmp_path, monkeypatch):
         ("add<<<1>>>(x, result, y, N)", "add writes to y, which is an input"),
         ("add<<<1>>>(x, N, result, N)", r"Triton cannot compile it for 9.0: .*tl.load\(y \+ i"),
         ("by_descriptor<<<1>>>(result, x, N, 32)", "by_descriptor writes to x"),
+        ("accumulate<<<1>>>(x, result, N, True)", "updates result, which is still uninitialised"),
+        ("accumulate<<<1>>>(x, result, N, False)", "updates result, which is still uninitialised"),
+        ("ignoring<<<1>>>(result, False)", "the output result is never written"),
         ("faulty<<<1>>>(result)", r"tl.arange\(0, 3\).*power of 2"),
     ],
 )
 def test_refusals(kernels, launch, complaint):
+    given = [
+        kernels.add,
+        kernels.accumulate,
+        kernels.by_descriptor,
+        kernels.faulty,
+        kernels.ignoring,
+    ]
     with pytest.raises(BuildError, match=f"(?s)^op op, cuda launch: .*{complaint}"):
-        plugin_of([kernels.add, kernels.by_descriptor, kernels.faulty], SIGNATURE, launch).load()
+        plugin_of(given, SIGNATURE, launch).load()
 
 
 def test_wrappers_that_run_python_are_refused(kernels):

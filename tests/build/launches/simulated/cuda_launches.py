@@ -231,6 +231,37 @@ def test_views_and_strides(driver):
     assert len(seen) == 3
 
 
+@pytest.mark.parametrize(
+    ("condition", "passed", "address_of"),
+    [
+        ("", "stride(x, -2)", lambda b, m, n, s: (3 * b + m) * s[1] + n),
+        ("", "stride(x, 0)", lambda b, m, n, s: b * s[0] + 4 * m + n),
+        ("", "stride(x, B - 2)", lambda b, m, n, s: 12 * b + 4 * m + n),
+        (
+            "where stride(x, 0) == 1 and stride(x, 1) == B",
+            "stride(x, 2)",
+            lambda b, m, n, s: b + 2 * m + n * s[2],
+        ),
+    ],
+)
+def test_a_layout_is_taken_if_the_strides_passed_describe_it(driver, condition, passed, address_of):
+    signature = f"(x: Strided[float32[B, 3, 4]]) -> () {condition}"
+    text = "__global__ void k(const float *, int) {}"
+    op, memory = (
+        plugin_of(text, signature, f"k<<<1, 1>>>(x, {passed})").load().op,
+        np.zeros(99, "f"),
+    )
+    layouts = (12, 4, 1), (15, 5, 1), (16, 4, 1), (4, 8, 1), (4, 0, 1), (24, 8, 2), (1, 2, 7)
+    for strides in layouts:
+        x, indices = lent(memory, shape=(2, 3, 4), strides=strides), np.ndindex(2, 3, 4)
+        if all(address_of(*index, strides) == np.dot(index, strides) for index in indices):
+            op(x)
+        else:
+            with pytest.raises(ValueError, match="not dense|stride"):
+                op(x)
+    assert driver.launches
+
+
 def test_limits_are_checked_before_anything_is_written(driver):
     signature = "(g: list[int], b: list[int], shared: int = 0) -> (y: Zeros[float32[2]])"
     launch = "k<<<1, 1>>>(y); k<<<(g[0], g[1], g[2]), dim3(b[0], b[1], b[2]), shared>>>(y)"

@@ -90,3 +90,11 @@ def test_annotations_defaults_and_functions_as_constants(driver):
     seen = driver.expect("P P i q e ? i")
     op(on_gpu(5))
     assert seen[0].arguments[2:] == [1, 5, 0.5, True, 3]
+
+
+def test_num_warps_may_be_an_argument_too_and_true_stays_a_bool(driver):
+    launch = "count_warps<<<1>>>(y, 1, True, num_warps=8)"
+    plugin = plugin_of(triton_kernels.count_warps, "() -> (y: int32[1])", launch, cuda_archs="9.0")
+    seen = driver.expect("P ?")
+    plugin.load().op(like=on_gpu(1))
+    assert (seen[0].block, seen[0].arguments[1]) == ((256, 1, 1), True)
