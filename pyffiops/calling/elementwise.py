@@ -87,6 +87,15 @@ def element(op: Op, parameter: str, number: Number, code: int) -> bytes:
         ) from None
 
 
+def rounded(number: Number, dtype: str) -> float:
+    """Return the value of `element` in a floating-point dtype that it fits."""
+    if dtype == "bfloat16":
+        (bits,) = struct.unpack("=H", _bfloat16(number))
+        return float(np.uint32(bits << 16).view("float32"))
+    numpy_dtype = dtype_names.numpy_dtype(DTYPES[dtype].code)
+    return float(np.frombuffer(_encoded(number, dtype), numpy_dtype)[0])
+
+
 def output_order(
     shape: Sequence[int], inputs: Iterable[tuple[Sequence[int], Sequence[int]]]
 ) -> tuple[int, ...]:

@@ -212,6 +212,10 @@ class Kernels:
             from pyffiops.frameworks.torch import onnx
 
             onnx.expect(self.op, self.overload, self._functional if self._writes else None)
+        if torch.compiler.is_exporting():
+            from pyffiops.frameworks.torch import constants
+
+            constants.fix_sizes_behind(values)
         return schema.as_result(fakes.outputs(self.op, values))
 
     def _under_vmap(self, /, *args: Any, **kwargs: Any) -> Any:

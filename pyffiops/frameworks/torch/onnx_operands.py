@@ -78,7 +78,7 @@ class Operands:
 
     def _from_number(self, node: Any) -> Any:
         example = node.meta["val"]
-        if example.shape not in ((), (1,)):
+        if [str(size) for size in example.shape] not in ([], ["1"]):  # comparing would add a guard
             return None
         source = node.args[0] if node.args else None
         if node.target in ALIASES:

@@ -57,7 +57,10 @@ def _numbers(op: Op, values: Values, device: torch.device) -> Values:
     values = values | {name: _STAND_INS[type(it)] for name, it in symbols.items()}
 
     def full(number: Any, dtype: str) -> torch.Tensor:
-        number = float(number) if isinstance(number, int) and "int" not in dtype else number
+        if "float" in dtype:  # torch would round it to a float32 first
+            number = elementwise.rounded(number, dtype)
+        elif "complex" in dtype and isinstance(number, int):
+            number = float(number)
         return torch.full((), number, dtype=schema.dtype(op, dtype), device=device)
 
     values = arguments.replace_numbers(op, values, fakes.device_names(op, device)[0], full)

@@ -48,10 +48,14 @@ def dispatch(op: Op, values: Values) -> Values:
         if not p.array and isinstance(values[p.name], torch.Tensor) and p not in in_tensors
     }
     floats = [values[p.name] for p in in_tensors]
-    varying = (torch.Tensor, torch.SymFloat) if exports_onnx() else torch.Tensor
+    varying = (torch.Tensor, torch.SymFloat, torch.SymInt) if exports_onnx() else torch.Tensor
     has_tensors = any(isinstance(it, varying) for it in private.pytree.tree_leaves(floats))
     if has_tensors:  # a gradient op may have floats of its own, which take their defaults
         values |= {p.name: schema.as_tensors(values[p.name]) for p in in_tensors}
+    if torch.compiler.is_exporting():
+        from pyffiops.frameworks.torch import constants
+
+        constants.refuse_floats_from_data(op, values)
     return kernels_of(op, tensor_floats=has_tensors).call(values)
 
 

@@ -413,6 +413,13 @@ def admits_new_sizes(size: torch.SymInt) -> bool:
 
 
 @_explained()
+def shape_environment() -> Any:
+    """Return what holds the symbolic sizes and guards of the present trace, or None."""
+    mode = torch._guards.detect_fake_mode()
+    return mode and mode.shape_env
+
+
+@_explained()
 def with_symbols_as(size: int | torch.SymInt, value: int) -> int:
     if isinstance(size, int):
         return size

@@ -18,6 +18,11 @@ def ops():
     return pyffiops.load("training", [ROOT / "tests/frameworks/training.cpp"])
 
 
+@pytest.fixture(scope="module")
+def echoes():
+    return pyffiops.load("echoes", [ROOT / "tests/export/echoes.cpp"])
+
+
 def exported(function):
     """Export at the first call, with the first axis of each argument free."""
     module = type("Model", (torch.nn.Module,), {"forward": lambda _, *args: function(*args)})
@@ -116,6 +121,35 @@ def test_sizes_from_data_are_broadcast(ops, traced):
         torch.testing.assert_close(*(torch.autograd.grad(it, (a, b)) for it in (found, wanted)))
     with pytest.raises(ValueError, match="broadcast"):
         run(torch.ones(2, requires_grad=True), torch.ones(3, requires_grad=True))
+
+
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_a_float_from_a_size_fixes_that_size_in_an_exported_program(echoes, wrap, is_strict):
+    """What runs the program without Python does not check its guards."""
+    numbers = wrap(echoes.numbers)
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return numbers(x, 1 / x.shape[0], x.shape[1])[0]
+
+    shapes = [dict.fromkeys((0, 1), torch.export.Dim.AUTO)]
+    program = torch.export.export(
+        Model(), (torch.ones(4, 3),), dynamic_shapes=shapes, strict=is_strict
+    )
+    rows, columns = next(iter(program.graph.nodes)).meta["val"].shape
+    assert str(rows) == "4" and not str(columns).isdigit()
+    assert program.module()(torch.ones(4, 5)).item() == 0.25
+
+
+def test_a_float_from_data_is_refused_by_export(echoes):
+    with pytest.raises(TypeError, match="real comes from a tensor's data"):
+        exported(lambda x: echoes.numbers(x, x[0].item(), 0))(torch.ones(2))
+
+
+def test_a_traced_number_is_rounded_once(echoes):
+    """As a float32, the first would be halfway between two float16s, and the second too large."""
+    run = exported(lambda x: [echoes.second(x, it) for it in (1 + 2**-11 + 2**-30, 65519.999)])
+    assert [it[0].item() for it in run(torch.ones(2).half())] == [1 + 2**-10, 65504]
 
 
 def test_a_numpy_scalar_keeps_its_dtype(ops, wrap):

@@ -1,0 +1,38 @@
+"""Keeps an exported program right when an operator's `float` was computed by the model.
+
+torch has no symbolic `float` argument. It stores the example's value, and a guard such as
+`1 / batch == 0.25`. AOTInductor and ONNX drop guards, and would use 0.25 for every batch.
+"""
+
+from __future__ import annotations
+
+import sympy
+import torch
+
+from pyffiops.calling.op import Op
+from pyffiops.frameworks.arguments import Values
+from pyffiops.frameworks.torch import private
+
+
+def fix_sizes_behind(values: Values) -> None:
+    """Make each size that one of the floats came from a constant of the program too."""
+    numbers = [it for it in private.pytree.tree_leaves(values) if isinstance(it, (float, complex))]
+    floats = {part for it in numbers for part in (it.real, it.imag)}
+    if not (floats and (shapes := private.shape_environment())):
+        return
+    for condition in [guard.expr for guard in shapes.guards]:
+        sides = condition.args if isinstance(condition, sympy.Eq) else ()
+        if any(isinstance(side, sympy.Float) and float(side) in floats for side in sides):
+            for size in sorted(condition.free_symbols, key=str):
+                shapes.evaluate_expr(size)
+
+
+def refuse_floats_from_data(op: Op, values: Values) -> None:
+    """Such a float has no value in the example for torch to store."""
+    for name, value in values.items():
+        for item in private.pytree.tree_leaves(value):
+            if isinstance(item, torch.SymFloat) and item.node.hint is None:
+                raise TypeError(
+                    f"{op.full_name}(): {name} comes from a tensor's data, but an exported program "
+                    "can hold it only as a constant. Declare the parameter as an array."
+                )
