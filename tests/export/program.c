@@ -117,6 +117,7 @@ static void made_outputs(void) {
     wide_ops_free_tensor(values, NULL);
 
     DLTensor *a = NULL, *b = NULL;
+    REFUSED(wide_ops_pair(&x, true, &a, &a, NULL), 2, wide, "b has the same place as another");
     REQUIRE(wide_ops_pair(&x, true, NULL, NULL, NULL) == PFO_STATUS_OK);
     REQUIRE(wide_ops_pair(&x, false, &a, &b, NULL) == PFO_STATUS_OK && a && !b);
     wide_ops_free_tensor(a, NULL);

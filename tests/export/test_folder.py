@@ -108,6 +108,32 @@ def test_a_program_runs_with_a_later_export_only_if_the_arguments_are_the_same(t
     assert "PYFFIOPS_FORMAT_1_ARGUMENTS_" in run_program(program, status=1)
 
 
+def test_a_program_does_not_start_with_an_output_that_it_would_misread(tmp_path):
+    def export_as(signature):
+        text = NUMBER.replace("() -> (n: int64[()])", signature)
+        assert export(numbered(tmp_path, "mine", 1, text=text), tmp_path / "deploy") == 0
+
+    export_as("() -> (n: int64[()])")
+    program = printer(tmp_path / "program", tmp_path / "deploy")
+    for output in ("float64[()]", "int64[2]"):
+        export_as(f"() -> (n: {output})")
+        assert "PYFFIOPS_FORMAT_1_ARGUMENTS_" in run_program(program, status=1)
+
+
+@pytest.mark.parametrize("name", ["mine_ops.h", "mine_ops.rs"])
+def test_an_edited_source_is_not_replaced(name, tmp_path, capsys):
+    plugin, folder = numbered(tmp_path, "mine", 1), tmp_path / "deploy"
+    assert export(plugin, folder) == 0
+    edited = (folder / name).read_text() + "// my helpers\n"
+    (folder / name).write_text(edited)
+    assert export(plugin, folder) == 1 and "has changed since its export" in capsys.readouterr().err
+    assert (folder / name).read_text() == edited
+    (folder / name).unlink()
+    (folder / "mine_ops.libs/plugin.so").write_bytes(b"damaged")
+    assert export(plugin, folder) == 0
+    assert run_program(printer(tmp_path / "program", folder)) == "1 "
+
+
 def test_only_an_earlier_export_s_files_are_replaced(tmp_path, capsys):
     helper = compile_text(tmp_path / "libhelper.so", "int help(void) { return 4; }", hidden=False)
     found = (f"-L{tmp_path}", f"-Wl,-rpath,{tmp_path}", "-lhelper")

@@ -10,7 +10,7 @@ from pyffiops.export import text
 from pyffiops.export.parts import FORMAT, Job
 from pyffiops.frameworks.torch_schemas import is_factory
 from pyffiops.loading.description import OpDescription
-from pyffiops.signature import Parameter
+from pyffiops.signature import Parameter, compatibility
 
 
 class Type(NamedTuple):
@@ -120,11 +120,21 @@ def _of_op(job: Job, op: OpDescription, name: str, classes: dict[str, str]) -> F
         f"{device}, a{len(arguments)});"
     )
     arguments.append(Argument("stream", _ADDRESS))
-    # A program that was built for other arguments must fail to start, not pass them wrongly.
-    prototype = ",".join(f"{each.type.c} {each.name}" for each in arguments)
-    version = f"PYFFIOPS_FORMAT_{FORMAT}_ARGUMENTS_{zlib.crc32(prototype.encode()):08x}"
     doc = "\n\n".join(filter(None, (op.doc, op.declaration)))
-    return Function(name, doc, arguments, _STATUS, body, version)
+    return Function(name, doc, arguments, _STATUS, body, _version(op, arguments))
+
+
+def _version(op: OpDescription, arguments: list[Argument]) -> str:
+    """A program that was built for another op, or other arguments or outputs, must fail to start.
+
+    C's types show neither an output's dtype and shape, nor that a list is written. The key does.
+    """
+    without_defaults = (
+        p._replace(has_default=False, default=None) for p in op.signature.parameters
+    )
+    key = compatibility.key(op.signature._replace(parameters=tuple(without_defaults)))
+    facts = ",".join([op.name, key, *(f"{each.type.c} {each.name}" for each in arguments)])
+    return f"PYFFIOPS_FORMAT_{FORMAT}_ARGUMENTS_{zlib.crc32(facts.encode()):08x}"
 
 
 _STREAM = Argument("stream", _ADDRESS)

@@ -196,6 +196,18 @@ static int finish(Call *call, void *const *places) {
     return PFO_OK;
 }
 
+/* Returns an output that would replace what an earlier one stored in the same place, or 0. */
+static int second_in_one_place(const Plan *plan, void *const *places) {
+    for (int i = plan->parameter_count + 1; i < plan->parameter_count + plan->output_count; i++) {
+        int kind = plan->parameters[i].kind;
+        if (!places[i] || kind == PFO_KIND_INT || kind == PFO_KIND_FLOAT || kind == PFO_KIND_BOOL)
+            continue;
+        for (int j = plan->parameter_count; j < i; j++)
+            if (places[j] == places[i]) return i;
+    }
+    return 0;
+}
+
 /* `memos` is NULL if the call is not to be remembered. */
 static NOINLINE int call_in_full(const Plan *plan, Memos *memos, void *const *places,
                                  const DLDevice *device, void *stream) {
@@ -220,6 +232,12 @@ static NOINLINE int call_in_full(const Plan *plan, Memos *memos, void *const *pl
 
 int call_from_c(const Plan *plan, Memos *memos, void *const *places, const DLDevice *device,
                 void *stream) {
+    int second = plan->output_count > 1 ? second_in_one_place(plan, places) : 0;
+    if (UNLIKELY(second)) {
+        set_error("%s(): %s has the same place as another output. Give each its own variable.",
+                  plan->name, plan->parameters[second].name);
+        return PFO_VALUE_ERROR;
+    }
     int status = device || stream ? NOT_REPEATED : repeat_call(plan, memos, places);
     if (LIKELY(status >= 0)) return status;
     return call_in_full(plan, status == NOT_SEEN ? memos : NULL, places, device, stream);
