@@ -136,6 +136,7 @@ def test_forms_of_signature(language, wide, deploy):
             wide.pair(x, True, out=(False, None)).b,
             wide.magnitude(z, x),
             *wide.nonzero(x - 2),
+            language.reverse(wide.nonzero(x - 2).values),
         )
 
     agree(calls, [deploy(language), deploy(wide)], X, X[:4], torch.full((8,), 2.0))
@@ -183,6 +184,7 @@ def test_numbers_keep_every_bit(echoes, deploy):
             *echoes.numbers(x, 0.0, 2**53 + 1),
             *echoes.numbers(x, math.inf, rows * 3),
             *echoes.numbers(x, 0.1 / rows - 1, 0),
+            *echoes.numbers(x, rows, 0),
             *echoes.numbers(x, wide[0].item() * 0.7, x.long()[1].item()),
             echoes.second(wide, 0.1),
             echoes.second(wide, 1 / rows),
@@ -192,6 +194,21 @@ def test_numbers_keep_every_bit(echoes, deploy):
         )
 
     agree(calls, [deploy(echoes)], X, X[3:])
+
+
+@pytest.mark.parametrize("is_exported_first", [False, True])
+@pytest.mark.parametrize("scale", [lambda rows: rows**-0.5, lambda rows: rows], ids=["root", "int"])
+def test_a_float_that_torch_has_fixed_is_not_used_at_other_sizes(
+    scale, is_exported_first, echoes, deploy
+):
+    operator, shapes = pyffiops.to_torch(echoes.numbers), [{0: torch.export.Dim.AUTO}]
+    model = Calls(lambda x: operator(x, scale(x.shape[0]), 0)[0]).eval()
+    if is_exported_first:
+        model = torch.export.export(model, (X,), dynamic_shapes=shapes)
+    session = session_of(to_onnx(model, X, dynamic_shapes=shapes), options_for(deploy(echoes)))
+    assert run(session, [X.numpy()])[0] == scale(6)
+    with pytest.raises(Exception, match="invalid dimensions for input"):
+        run(session, [X[:4].numpy()])
 
 
 def test_draws_are_neither_merged_nor_folded(echoes, deploy):

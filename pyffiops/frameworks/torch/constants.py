@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from pyffiops.calling.op import Op
 from pyffiops.frameworks.arguments import Values
@@ -20,9 +21,11 @@ def fix_sizes_behind(values: Values) -> None:
     floats = {part for it in numbers for part in (it.real, it.imag)}
     if not (floats and (shapes := private.shape_environment())):
         return
-    for condition in [guard.expr for guard in shapes.guards]:
+    assertions = [each for group in shapes.deferred_runtime_asserts.values() for each in group]
+    for condition in [each.expr for each in (*shapes.guards, *assertions)]:
         sides = condition.args if isinstance(condition, sympy.Eq) else ()
-        if any(isinstance(side, sympy.Float) and float(side) in floats for side in sides):
+        is_ours = any(isinstance(side, sympy.Float) and float(side) in floats for side in sides)
+        if is_ours and not free_unbacked_symbols(condition):
             for size in sorted(condition.free_symbols, key=str):
                 shapes.evaluate_expr(size)
 

@@ -60,7 +60,20 @@ def _translate_program(program: Any, **options: Any) -> Any:
     """The exporter knows nothing of the tokens that keep random ops in order."""
     if program.graph_signature.input_tokens:
         program = private.remove_effect_tokens(program)
-    return _translate_program_for_torch(program, **options)
+    translated = _translate_program_for_torch(program, **options)
+    graph = translated.model.graph
+    if any(node.domain.startswith(onnx_nodes.domain("")) for node in graph.all_nodes()):
+        _state_fixed_sizes(graph.inputs, program.range_constraints)
+    return translated
+
+
+def _state_fixed_sizes(inputs: Any, ranges: dict[Any, Any]) -> None:
+    """The exporter leaves an axis free even if tracing has fixed its size. See `constants.py`."""
+    fixed = {str(size): str(span.lower) for size, span in ranges.items() if span.is_singleton()}
+    for value in inputs:
+        for axis, size in enumerate(value.shape or ()):
+            if (text := fixed.get(str(size), str(size))).isdigit():
+                value.shape = ir.Shape([*value.shape[:axis], int(text), *value.shape[axis + 1 :]])
 
 
 def _translate(model: Any, node: Node, values: dict[str, Any], **options: Any) -> None:
