@@ -6,7 +6,7 @@ torch has no symbolic `float` argument. It stores the example's value, and a gua
 
 from __future__ import annotations
 
-import sympy
+import sympy  # type: ignore[import-untyped]
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
