@@ -27,7 +27,7 @@ _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     shared.add_plugin(parser)
-    add("--op", help="the op to time (default: the plugin's only one)")
+    add("--op", action="append", help="the op to time (default: the plugin's only one)")
     add(
         "--value",
         action="append",
@@ -49,12 +49,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if len(arguments.op or ()) > 1:
+        raise ValueError("bench times one op at a time, so give --op once.")
     if arguments.plot:
         _require_plottable(arguments.plot)
     reference = arguments.reference and shared.function(arguments.reference)
     library = register(library_of(arguments.library, debug=False))
     names = list(library.__description__.ops)
-    name = arguments.op or (names[0] if len(names) == 1 else "")
+    name = (arguments.op or (names if len(names) == 1 else [""]))[0]
     if name not in names:
         raise ValueError(f"--op must name one of {', '.join(names)}.")
     op: Op = getattr(library, name)

@@ -73,6 +73,21 @@ class Space:
             for condition, axes in parameter.array.forms or [(None, parameter.array.axes)]
         ]
 
+    def names_in(self, parameter: Parameter, form: int) -> set[str]:
+        return {leaf.value for leaf in self.arrays[parameter][form][1].leaves()}
+
+    def unused(self, choices: Choices) -> set[str]:
+        """Return the names that only absent arrays, and forms that were not picked, have."""
+        named, used = set(), set()
+        for parameter, forms in self.arrays.items():
+            is_there = parameter.is_list or self._has_array(parameter, choices)
+            for index, (condition, _) in enumerate(forms):
+                named |= self.names_in(parameter, index)
+                is_picked = index == choices.get(f"{parameter.name}|", 0)
+                if is_there and (is_picked or condition or any(c for c, _ in forms)):
+                    used |= self.names_in(parameter, index)
+        return named - used
+
     def accepts(self, name: str, value: object) -> bool:
         """Return whether a value that the user gave for a name is of its type."""
         parameter = {p.name: p for p in (*self._names.parameters, *self.attributes)}[name]

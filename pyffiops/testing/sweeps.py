@@ -67,7 +67,8 @@ class Sweep:
 
     def _sizes(self, fixed: Choices, kernel: Kernel) -> list[Choices]:
         """Give all free axes one size, the largest power of two that keeps arrays small enough."""
-        options = [self._choices(fixed, 1 << power) for power in range(25 if self.free else 1)]
+        grows = set(self.free) - self.space.unused(self._choices(fixed, 1))
+        options = [self._choices(fixed, 1 << power) for power in range(25 if grows else 1)]
         found = []
         for most in _ELEMENTS:
             fitting = [each for each in options if not self._refusal(kernel, each, most)]
@@ -93,10 +94,21 @@ class Sweep:
                 choices[parameter.name] = 2
             elif parameter.optional and not parameter.number:
                 choices[parameter.name] = not parameter.has_default
+        for parameter, forms in space.arrays.items():
+            self._use_given_axes(parameter, len(forms), choices)
         choices |= {p.name: self._default(p) for p in space.attributes if p.name not in fixed}
         choices |= fixed
         space.repair(choices, None)  # which keeps what was given
         return choices
+
+    def _use_given_axes(self, parameter: Parameter, forms: int, choices: Choices) -> None:
+        """Pass the array, and in the right form, if it has a given axis that nothing else uses."""
+        space = self.space
+        wanted = space.unused(choices) & self.given.keys() & {*space.axes, *space.runs}
+        form = max(range(forms), key=lambda index: len(wanted & space.names_in(parameter, index)))
+        if wanted & space.names_in(parameter, form):
+            choices[f"{parameter.name}|"] = form
+            choices[f"{parameter.name}?" if parameter.number else parameter.name] = True
 
     def _default(self, parameter: Parameter) -> Any:
         if parameter.has_default or parameter.choices:
@@ -124,7 +136,8 @@ class Sweep:
         if kernel.device != "cpu":
             given["like"] = to_device(np.zeros(1, np.uint8), kernel.device)
         measured = bench(self.op, *in_order, reference=reference, **given)
-        shown = [*self.space.axes, *self.space.runs]
+        unused = self.space.unused(choices)
+        shown = [name for name in (*self.space.axes, *self.space.runs) if name not in unused]
         shown += [
             p.name
             for p in self.space.attributes

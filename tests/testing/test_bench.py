@@ -34,6 +34,10 @@ static void take(pfo::List<Array<const float>> xs, Array<const int64_t> at, int6
     for (float &value : y.allocate({k})) value = 0;
 }
 PFO_KERNELS(take, cpu, take);
+
+PFO_OP(touch, "(x: float32[N] | float32[B, N], bias: float32[K] | None = None)");
+static void touch(Array<const float>, std::optional<Array<const float>>) {}
+PFO_KERNELS(touch, cpu, touch);
 """
 X = np.ones((10, 100), "float32")
 
@@ -141,9 +145,20 @@ def test_sizes_that_are_not_given_are_swept_and_indices_are_valid(ops, capsys, m
 
 
 @pytest.mark.parametrize(
+    ("sizes", "elements"), [({"N": 5}, 5), ({"N": 5, "B": 3}, 15), ({"N": 5, "K": 2}, 7)]
+)
+def test_a_row_shows_the_axes_that_its_arrays_have(ops, capsys, sizes, elements):
+    values = [f"--value={name}={size}" for name, size in sizes.items()]
+    assert main(["bench", ops.__file__, "--op", "touch", *values, "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)
+    assert row["values"] == sizes and row["bytes"] == 4 * elements
+
+
+@pytest.mark.parametrize(
     ("options", "words"),
     [
         ([], "--op must name one of add, count_down, take"),
+        (["--op", "take", "--op", "add"], "give --op once"),
         (["--op", "take"], "needs --value k=VALUE"),
         (["--op", "add", "--value", "N=3"], "no axis or attribute N"),
         (["--op", "add", "--value", "A=3", "--value", "B=4"], "Give its sizes"),
