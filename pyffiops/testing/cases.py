@@ -58,6 +58,8 @@ class Outcome(NamedTuple):
     """A part of the check that could not be made."""
     was_compared: bool = False
     """Whether some number agreed with the reference."""
+    seconds: float = 0.0
+    """The time of the kernel's quickest run."""
 
 
 def items(parameter: Parameter, value: Any) -> Iterator[tuple[str, Any]]:

@@ -123,6 +123,23 @@ class Generator:
         return tuple(random.choices(pool, k=random.randint(0, 3)))
 
 
+def growing(space: Space, choices: Choices) -> Iterator[tuple[int, Choices]]:
+    """Yield a limit that doubles, with the choices cut down to it, until it would cut nothing."""
+    free = {name: value for name, value in choices.items() if name not in space.given}
+    for limit in (8 << power for power in range(16)):
+        changed = choices | {name: _capped(value, limit) for name, value in free.items()}
+        if changed == choices:
+            return
+        space.repair(changed, None, search=False)
+        yield limit, changed
+
+
+def _capped(value: Any, limit: int) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_capped(item, limit) for item in value)
+    return min(value, limit) if type(value) is int else value
+
+
 def smaller(space: Space, choices: Choices) -> Iterator[Choices]:
     """Yield choices that are simpler than these in one respect, the boldest first."""
     defaults = {p.name: p.default for p in space.attributes if p.has_default}

@@ -31,6 +31,10 @@ class Layout(NamedTuple):
     fortran: bool = False
     padded: bool = False
     """If it is strided: row-major instead, with gaps only between its rows."""
+    step: int = 1
+    """What the stride of `axis` is multiplied by: -1 reverses it, and 0 broadcasts along it."""
+    axis: int = 0
+    """Taken modulo the number of axes."""
 
 
 @functools.cache
@@ -58,12 +62,21 @@ class Guarded:
         self._view: Array = np.ndarray(
             values.shape, values.dtype, self._image, self._start, strides
         )
+        if layout.step != 1 and values.size and values.ndim:
+            self._view = self._stepped(layout.axis % values.ndim, layout.step)
         self._view[...] = self._values = values
         self._before = self._image.tobytes()
         self._on_gpu = None if device == "cpu" else to_device(self._image, device)
         self.array: Any = (
             self._view if self._on_gpu is None else self._within(self._on_gpu, strides)
         )
+
+    def _stepped(self, axis: int, step: int) -> Array:
+        view = self._view
+        if step < 0:
+            return np.flip(view, axis)
+        strides = (*view.strides[:axis], 0, *view.strides[axis + 1 :])
+        return np.ndarray(view.shape, view.dtype, self._image, self._start, strides)
 
     def _within(self, image: DeviceArray, strides: tuple[int, ...] | None) -> Any:
         shape, dtype = self._view.shape, self._view.dtype

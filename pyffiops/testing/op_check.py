@@ -6,6 +6,7 @@ import importlib.util
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from random import Random
@@ -27,6 +28,10 @@ _PATIENCE = 6
 """How many calls in a row may find no valid draw."""
 _SHRINK_STEPS = 40
 _SHRINK_STEPS_FOR_HANGS = 3  # each costs the whole timeout
+_SLOW_SHARE, _SLOW_SECONDS = 0.01, 0.02
+"""A kernel that takes this share of the timeout, and at least this long, is slow at that size."""
+_FORM_REFUSALS = 10
+"""A form that is refused so often, and never accepted, is one that the kernel does not handle."""
 
 
 @dataclass
@@ -51,6 +56,9 @@ class OpCheck:
     """How many calls the kernel has refused."""
     refusal: str = ""
     """Why the latest draw was no valid call."""
+    forms: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    """How often the kernel accepted, and how often it refused, each alternative of an input."""
+    form_refusals: dict[str, str] = field(default_factory=dict)
 
     def run(self, devices: list[str], unusable: Mapping[str, str]) -> None:
         for kernel in self.op.kernels:  # the CPU's come first
@@ -126,17 +134,25 @@ class OpCheck:
             self.report.unchecked[self.op.name] = "it takes an object, so give it examples."
             return False
         self.refused, before = 0, self.report.calls
+        self.forms, self.form_refusals, largest = Counter(), {}, math.inf
         kinds: set[str] = set()
         skips: list[str] = []
         had_data, misses, self.refusal = False, 0, "every array was empty."
         for focus in itertools.islice(generator.plan(), self.calls):
             if misses >= _PATIENCE or kinds & {"crash", "hang", FAILED}:
                 break
+            if focus.size > largest:
+                continue
             accepted = self._valid_call(generator, focus, blank)
             misses = 0 if accepted else misses + 1
             if accepted is None:
                 continue
             case, choices, outcome = accepted
+            is_late = outcome.fault and outcome.fault.kind == "hang"
+            if is_late and (limit := self._slow_from(case, choices)):
+                largest = limit
+                self.skip("large calls, which are too slow (raise the timeout)")
+                continue
             self._count(label, case, outcome)
             shapes = cases.input_shapes(self.op.signature, case).values()
             had_data |= not self.space.arrays or any(map(math.prod, shapes))
@@ -155,7 +171,39 @@ class OpCheck:
                 f"or examples. One refusal: {self.refusal}"
             )
             self.report.unchecked.setdefault(self.op.name, reason)
+        for form, refusal in self.form_refusals.items() if not kinds else ():
+            if self.forms[form, False] >= _FORM_REFUSALS and not self.forms[form, True]:
+                reason = f"[{label}] refused every call in which {form}: {refusal}"
+                self.report.unchecked.setdefault(self.op.name, reason)
         return had_data
+
+    def _slow_from(self, case: Case, choices: Choices) -> int | None:
+        """Return the size at which smaller calls show that one that timed out was only slow."""
+        for limit, smaller in generating.growing(self.space, choices):
+            try:
+                outcome = self.ask(self._case(case, smaller), self.timeout)
+            except ValueError:
+                continue
+            if outcome.fault:
+                return None
+            if outcome.seconds > max(_SLOW_SHARE * self.timeout, _SLOW_SECONDS):
+                return limit
+        return None
+
+    def _count_forms(self, case: Case, outcome: Outcome) -> None:
+        for parameter, forms in self.space.arrays.items():
+            value = case.arguments[parameter.name]
+            if value is None or not (parameter.number or len(forms) > 1):
+                continue
+            if cases.is_number(parameter, value):
+                form = f"{parameter.name} is a number"
+            elif len(forms) > 1:
+                form = f"{parameter.name} has {len(value)} {'axis' if len(value) == 1 else 'axes'}"
+            else:
+                form = f"{parameter.name} is an array"
+            self.forms[form, outcome.refusal is None] += 1
+            if outcome.refusal:
+                self.form_refusals[form] = outcome.refusal
 
     def _check_examples(self, label: str, blank: Case, random: Random) -> bool:
         for _ in range(self.calls):
@@ -185,6 +233,7 @@ class OpCheck:
                 self.refusal = str(error)
                 continue
             outcome = self.ask(case, self.timeout)
+            self._count_forms(case, outcome)
             if outcome.refusal is None:
                 return case, choices, outcome
             self.refusal, self.refused = outcome.refusal, self.refused + 1

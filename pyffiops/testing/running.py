@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+import math
+import time
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +57,7 @@ class Runner:
             announce(PLAIN_CRASH)
             case, inputs = examples.unpack(op, case)
         self.op, self.case, self.announce = op, case, announce
+        self.seconds = math.inf
         self.signature = signature = op.description.signature
         self.inputs = cases.inputs(signature, case) if inputs is None else inputs
         announce(PLAIN_CRASH)
@@ -85,10 +88,16 @@ class Runner:
         inputs: Mapping[str, Array] | None = None,
         device: str | None = None,
         crash: Fault = PLAIN_CRASH,
+        without: Collection[str] = (),
     ) -> dict[str, Array]:
-        """Return the outputs and `Mut` arrays. Raises `FaultError` if anything else changed."""
+        """Return the outputs and `Mut` arrays. Raises `FaultError` if anything else changed.
+
+        `without` names the optional outputs to leave out.
+        """
         device, given = device or self.case.device, self.inputs | dict(inputs or {})
         for label, (shape, dtype) in self.outputs.items():
+            if label in without:
+                continue
             blank = np.full((*shape, dtype.itemsize), poison.outputs, np.uint8)
             given[label] = blank.view(dtype).reshape(shape)
         self.announce(crash)
@@ -98,10 +107,12 @@ class Runner:
             place = "cpu" if self.types[label].host else device
             placed[label] = Guarded(values, index, place, self._layout(label, layout), guard)
         lib.pfo_guard_scratch(_NO_GUARDS if asan.runtime() else poison.scratch)
+        start = time.perf_counter()
         try:
             for each in placed.values():
                 each.set_poison(True)
-            results = self._call({label: each.array for label, each in placed.items()}, device)
+            arrays = {label: each.array for label, each in placed.items()}
+            results = self._call(arrays, device, without)
         finally:
             lib.pfo_guard_scratch(_USUAL_GUARDS)
             for each in placed.values():
@@ -117,6 +128,7 @@ class Runner:
                 results[label] = values
             elif values.tobytes() != given[label].tobytes():
                 raise FaultError("changed input", f"it writes to {label}, which is not Mut")
+        self.seconds = min(self.seconds, time.perf_counter() - start)
         return results
 
     def run_unguarded(self) -> None:
@@ -151,14 +163,26 @@ class Runner:
         fence = layout.fence if self.case.fenced in (None, label) else None
         declared = self.types[label]
         strided = layout.strided and declared.strided
-        return layout._replace(strided=strided, fence=fence, fortran=declared.fortran)
+        takes_step = self.may_broadcast(label) if layout.step == 0 else declared.strided
+        step = layout.step if takes_step else 1
+        return layout._replace(strided=strided, fence=fence, fortran=declared.fortran, step=step)
 
-    def _call(self, arrays: dict[str, Any], device: str) -> dict[str, Array]:
+    def may_broadcast(self, label: str) -> bool:
+        declared = self.types[label]
+        return label in self.inputs and declared.strided and not declared.mutable
+
+    def _call(
+        self, arrays: dict[str, Any], device: str, without: Collection[str]
+    ) -> dict[str, Array]:
         """Return the scalars, text and Dynamic arrays, which the kernel makes where it likes."""
         keywords, outputs = self.arguments(arrays) | self._like(device), self.signature.outputs
         made = [o for o in outputs if not o.array or o.array.dynamic]
+        unsupplied = dict.fromkeys(o.name for o in made) | dict.fromkeys(without, False)
         out = [
-            None if o in made else cases.regroup(o, self.shapes[o.name], arrays) for o in outputs
+            unsupplied[o.name]
+            if o.name in unsupplied
+            else cases.regroup(o, self.shapes[o.name], arrays)
+            for o in outputs
         ]
         if out:
             keywords["out"] = tuple(out) if len(out) > 1 else out[0]

@@ -1,5 +1,7 @@
 #include "made.h"
 
+#include "../runtime/debugging.h"
+
 static Check *check_running(Invocation *invocation) {
     return (Check *)((char *)invocation - offsetof(Check, invocation));
 }
@@ -150,6 +152,8 @@ static Array *new_output(Check *check, const Made *made, int64_t item, const Pfo
                                                       dtype_of(check, output), ndim, shape, NULL);
     if (!array)
         invocation_fail(&check->invocation, PFO_MEMORY_ERROR, "an output could not be made.");
+    else
+        poison_output(&check->invocation, array->value.data, array->high - array->low);
     return array && (!output->zeros || zero_array(check, array) == PFO_OK) ? array : NULL;
 }
 

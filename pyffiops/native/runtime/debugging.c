@@ -195,6 +195,11 @@ static COLD void *guarded_scratch(Invocation *invocation, size_t bytes, int insi
     return data;
 }
 
+void poison_output(const Invocation *invocation, void *data, size_t bytes) {
+    int byte = scratch_fill;
+    if (byte >= 0 && bytes && !invocation->device) memset(data, byte, bytes);
+}
+
 void *kernel_scratch(Invocation *invocation, size_t bytes) {
     int byte = scratch_fill;
     bool is_wanted = byte >= 0 || (byte == IN_DEBUG_BUILDS && invocation->epilogue);

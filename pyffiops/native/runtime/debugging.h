@@ -12,6 +12,9 @@ int report_bad_index(const PfoCall *call, const PfoBadIndex *bad);
 /* pfo_scratch, with guard bytes around the memory where those are wanted. */
 void *kernel_scratch(Invocation *invocation, size_t bytes);
 
+/* Fills an output that a kernel has just allocated on the CPU, if pfo_guard_scratch has a byte. */
+void poison_output(const Invocation *invocation, void *data, size_t bytes);
+
 /* Given a byte, fills and surrounds the scratch memory of every kernel with it. A sanitizer must
  * see the memory's true bounds, so -1 turns guards off even in debug builds. With -2, as at
  * first, only those have guards. */
