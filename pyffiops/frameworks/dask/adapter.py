@@ -185,12 +185,15 @@ def _add_tasks(
         axes = task.split.axes[place]
         return tuple(f"{place}:{i}" if axis is None else f"{axis}" for i, axis in enumerate(axes))
 
+    def operand(place: Place) -> Any:
+        """The elements of a `Shape` argument need not be computed."""
+        array = _gathered(arrays[place], task.split.axes[place])
+        return da.empty_like(array) if place.name in unread else array
+
+    parameters = task.op.description.signature.parameters
+    unread = {p.name for p in parameters if p.array and p.array.shape_only}
     batch = tuple(map(str, range(len(task.split.sizes))))
-    indexed = [
-        part
-        for place, array in arrays.items()
-        for part in (_gathered(array, task.split.axes[place]), index(place))
-    ]
+    indexed = [part for place in arrays for part in (operand(place), index(place))]
     nothing = np.empty((0,) * len(batch), object)
     name = task.op.full_name
     tuples = da.blockwise(task, batch, *indexed, concatenate=True, meta=nothing, token=name)

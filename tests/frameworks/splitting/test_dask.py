@@ -139,3 +139,8 @@ def test_drawn_programs_agree_with_numpy(ops):
         found = program.run(vars(ops), move, *map(move, program.inputs(), program.layouts))
         wanted = program.run(sharded.references(np), lambda it, _: it, *program.inputs())
         sharded.compare(program, da.compute(*found, scheduler="synchronous"), wanted)
+
+
+def test_a_shape_argument_is_not_computed(ops, x):
+    unreadable = x.map_blocks(lambda chunk: 1 // 0, meta=x._meta)
+    assert_allclose(ops.shift_backward(x, unreadable).d_by.compute(), X.sum(1))
