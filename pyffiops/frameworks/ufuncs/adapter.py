@@ -162,7 +162,7 @@ def _refuse_lossy(subject: str, array: Any, is_joined: bool) -> None:
     for column in columns:
         if not isinstance(column, pandas.api.extensions.ExtensionArray):
             continue
-        is_nullable = column.dtype.na_value is pandas.NA
+        is_nullable = getattr(column.dtype, "na_value", None) is pandas.NA
         if is_nullable and not isinstance(column, kept) and column.isna().any():
             raise TypeError(
                 f"{subject} is {column.dtype} with missing values, which pandas would turn into "

@@ -99,3 +99,10 @@ def test_nothing_is_written_through_labels(ops):
         ops.times(a, a, out=np.ones(2))
     with pytest.raises(TypeError, match="must be an array"):
         ops.scale_(a, 2)
+
+
+@pytest.mark.parametrize("kind", [pd.Series, pd.Index])
+@pytest.mark.parametrize("dtype", ["timedelta64[s]", "datetime64[s]"])
+def test_times_are_refused_by_name(ops, kind, dtype):
+    with pytest.raises(TypeError, match=r"times.*(timedelta|datetime)64"):
+        ops.times(kind(np.array([1, 2], dtype)), 2)
