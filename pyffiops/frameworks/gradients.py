@@ -278,8 +278,21 @@ def require_tangent(
     elif tangent:
         lack = f"the gradient op {tangent.op.__name__} returns no d_{place.name}"
     if reason := _why_lost(op, place, FORWARD, lack, fix, values):
-        raise TypeError(f"{subject}, but {reason}")
+        raise TypeError(f"{subject}, but {reason}{'' if tangent else _as_derivative(op)}")
     return None
+
+
+def _as_derivative(op: Op) -> str:
+    """Explain an error from an op that the user may never have called, as under `hessian`."""
+    for other in op.library.__description__.ops.values():
+        for mode in (REVERSE, FORWARD):
+            if other.derivative(mode.macro)[0] == op.__name__ != other.name:
+                macro = "PFO_GRAD or PFO_JVP" if op.description.is_elementwise else "PFO_JVP"
+                return (
+                    f" It is the {mode.noun} op of {other.name}, so a second derivative of that op "
+                    f"needs {macro} on {op.__name__}."
+                )
+    return ""
 
 
 def _why_lost(

@@ -105,7 +105,8 @@ class Push:
             primals = [private.unpack_dual(it)[0] if _has_tangent(it) else it for it in tensors]
             known = map_arrays(self._slots(), self.values, primals.__getitem__)
             pairs = zip(arrays(signature.parameters, known), given, strict=True)
-            moving = {place: it for (place, _), it in pairs if it is not None}
+            # torch lets a tangent's dtype differ from its primal's, and makes such ones itself.
+            moving = {at: it.to(primal.dtype) for (at, primal), it in pairs if it is not None}
             saved = {slot.name: known[slot.name] for slot in tangent.saved}
             found = tangents.push(self.op, tangent, saved, known, moving, framework)
         return [found.get(place) for place, _ in arrays(signature.outputs, known)]

@@ -245,3 +245,15 @@ def test_export(derived):
 
 def test_a_traced_linearization(ops):
     assert_close(torch.func.linearize(lambda x: ops.cross(x, x), X)[1](X), 2 * X * X.flip(0))
+
+
+def test_a_tangent_may_have_another_dtype_than_its_primal(ops):
+    x, tangent = X.new_tensor([1, 2]), torch.tensor([3.0, 4.0])
+    index = torch.tensor([1, 0], dtype=torch.int32)
+    assert dual_tangent(lambda x: ops.gather(x, index), x, tangent).tolist() == [4, 3]
+    assert dual_tangent(lambda x: ops.times(x, 2), x, tangent).tolist() == [6, 8]
+
+
+def test_a_hessian_names_the_declaration_that_it_lacks(ops):
+    with pytest.raises(TypeError, match=r"gradient op of times.*PFO_GRAD or PFO_JVP on times_1"):
+        hessian(lambda x: ops.times(x, x).sum())(X)
