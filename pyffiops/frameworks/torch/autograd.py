@@ -143,7 +143,8 @@ def _apply_of(op: Op) -> Any:
 def make_function(op: Op, **methods: Callable[..., Any]) -> Any:
     """Return an autograd function that is named for the op, since `grad_fn` shows that name."""
     members = {name: staticmethod(method) for name, method in methods.items()}
-    return type(op.__name__, (private.SingleLevelFunction,), members)
+    private.require("SingleLevelFunction")
+    return type(op.__name__, (private.function_base(),), members)
 
 
 def _compute(record: RecordedCall, is_transformed: bool) -> Values:

@@ -169,12 +169,33 @@ def require(*names: str) -> None:
         getattr(_self, name)
 
 
+@functools.cache
 def function_base() -> Any:
-    """Return `SingleLevelFunction`, or a base class that fails only once it is applied."""
+    """Return a kind of `SingleLevelFunction`, or a class that fails only once it is applied."""
     try:
-        return _self.SingleLevelFunction
+        base = _self.SingleLevelFunction
     except ImportError:
         return type("Missing", (), {"apply": lambda *_: _self.SingleLevelFunction})
+    hide_from_dynamo(_join_compiled_pass)  # a compiled function may start the backward pass
+    return type("Function", (base,), {"_compiled_autograd_key": classmethod(_join_compiled_pass)})
+
+
+def _join_compiled_pass(function: Any, node: Any) -> tuple[int]:
+    """Compiled autograd asks for this key before it traces `backward`, which must run eagerly.
+
+    `torch.compiler.disable` imports Dynamo, so it waits until now.
+    """
+    if "runs_eagerly" not in vars(function):
+        eager = torch.compiler.disable(function.backward)  # type: ignore[no-untyped-call]
+        function.backward = staticmethod(eager)
+        function.runs_eagerly = True
+    with _explained("compiled autograd"):
+        return (node._autograd_function_id,)
+
+
+def in_compiled_autograd() -> bool:
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return getattr(module, "in_compiled_autograd_region", False)
 
 
 def shorten_backward(function: Any, backward: Callable[..., Any], **defaults: Any) -> None:

@@ -319,7 +319,13 @@ def _after_backward(bases: list[weakref.ref[torch.Tensor]], *_: Any) -> None:
             if (base := reference()) is not None:
                 unmark(base)
 
-    if not private.backward_keeps_graph():  # checkpointing may yet mark them again in this pass
+    if torch.compiler.is_dynamo_compiling():  # compiled autograd traces hooks
+        torch.compiler.disable(_after_backward)(bases)  # type: ignore[no-untyped-call]
+    elif private.backward_keeps_graph():
+        return
+    elif private.in_compiled_autograd():  # which calls nothing after its pass
+        unmark_all()
+    else:  # checkpointing may yet mark them again in this pass
         private.after_backward_pass(unmark_all)
 
 
