@@ -64,7 +64,7 @@ static const Plan plan = {
     .nodes = nodes,
     .axes = (Axis[]){{0, M, 1}, {1, K, 1}, {0, M, 1}},
     .conditions = &(Condition){5, -1, "K % 2 == 0"},
-    .kernels = &(Kernel){PFO_CPU, "cpu", scale, NULL, (const char[]){PFO_FLOAT32}},
+    .kernels = &(Kernel){PFO_CPU, "cpu", scale, NULL, (const char[]){PFO_FLOAT32}, NULL},
     .names = (const char *[]){"M", "K"},
 };
 
