@@ -117,6 +117,28 @@ def test_writes_lists_seeds_and_sizes_from_data(runner, language, wide, deploy, 
     assert results(runner, path, "cpu", 4, *libraries) == expected(Model(), 4)
 
 
+@pytest.mark.slow
+def test_an_empty_list_is_refused(language, tmp_path):
+    """The runtime would pass None, which for `ints` means its default."""
+
+    class Model(torch.nn.Module):
+        def __init__(self, call):
+            super().__init__()
+            self.call = call
+
+        def forward(self, x):
+            return x + 1, self.call(x)
+
+    calls = {
+        "ints": lambda x: language.echo(1, 0.5, False, "", ints=[], like=x),
+        "shape": lambda x: language.iota([], like=x),
+        "xs": lambda x: language.add_each([], [], like=x).sizes,
+    }
+    for name, call in calls.items():
+        with pytest.raises(Exception, match=f"{name} is empty, which AOTInductor cannot pass on"):
+            package(Model(call), 4, tmp_path / "model.pt2")
+
+
 @pytest.mark.gpu
 def test_on_a_gpu(quant_folder, deploy, built, tmp_path):
     with ThreadPoolExecutor() as pool:

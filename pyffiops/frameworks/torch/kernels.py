@@ -216,6 +216,10 @@ class Kernels:
             from pyffiops.frameworks.torch import constants
 
             constants.fix_sizes_behind(values)
+        if private.compiles_ahead_of_time():
+            from pyffiops.frameworks.torch import constants
+
+            constants.refuse_empty_lists(self.op, values)
         return schema.as_result(fakes.outputs(self.op, values))
 
     def _under_vmap(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -434,6 +434,13 @@ def admits_new_sizes(size: torch.SymInt) -> bool:
 
 
 @_explained()
+def compiles_ahead_of_time() -> bool:
+    """Whether AOTInductor is at work."""
+    state = getattr(sys.modules.get("torch._inductor.virtualized"), "V", None)
+    return state is not None and state.aot_compilation is True
+
+
+@_explained()
 def shape_environment() -> Any:
     """Return what holds the symbolic sizes and guards of the present trace, or None."""
     mode = torch._guards.detect_fake_mode()
