@@ -46,7 +46,7 @@ SWITCHES = """\
 | macro | meaning |
 |---|---|
 | `PFO_WITH_CUDA`, `PFO_WITH_ROCM` | pyffiops' builder defines these when it uses that toolkit |
-| `PFO_DEBUG` | checks indices, as `debug=True` does; define it for all of a plugin's files or none |
+| `PFO_DEBUG` | checks indices, as `debug=True` does; define it in all of a plugin's files or none |
 | `PFO_NO_DISPATCH` | compiles elementwise loops once, and not for each instruction set |
 | `PFO_UNALIGNED_MOVES` | tells the headers that MinGW has `-Wa,-muse-unaligned-vector-move` |
 | `PFO_NO_RETAIN` | keeps declarations from the linker's removal without the `retain` attribute |"""
