@@ -16,7 +16,7 @@ torch = pytest.importorskip("torch")
 
 def build_runner(target, *options):
     home = Path(torch.__file__).parent
-    libraries = ["-ltorch_cpu", "-lc10", *["-ltorch_cuda"] * bool(torch.version.cuda)]
+    libraries = ["-ltorch", "-ltorch_cpu", "-lc10", *["-ltorch_cuda"] * bool(torch.version.cuda)]
     source = Path(__file__).with_name("run_package.cpp")
     if not (compiled := target.with_name("run_package.o")).exists():
         run_tool("g++", "-std=c++20", f"-I{home}/include", "-c", source, "-o", compiled)
