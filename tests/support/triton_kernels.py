@@ -70,3 +70,14 @@ def count_warps(y, one, flag, num_warps: tl.constexpr):
 def ignoring(y, STORE: tl.constexpr):
     if STORE:
         tl.store(y, 1)
+
+
+@triton.jit
+def corner(x, y, rows, columns):
+    source = tl.make_tensor_descriptor(x, [rows, columns], [columns, 1], [8, 8])
+    tl.store(y, tl.sum(source.load([0, 0])))
+
+
+@triton.jit
+def hashed(y, factor, seed):
+    tl.store(y, factor * factor + seed)

@@ -22,6 +22,8 @@ class Hints(NamedTuple):
     ones: frozenset[str] = frozenset()
     is_wide: bool = False
     """Whether integers have 64 bits."""
+    large: str = ""
+    """An `int` parameter that alone has 64 bits, such as a seed."""
 
 
 class _Axis(NamedTuple):
@@ -85,8 +87,11 @@ def variants(site: Site, values: Sequence[Value]) -> tuple[list[Hints], frozense
         found += [Hints(True, fixed | groups[key], ones) for key in sorted(groups)]
     plainest = Hints(False, fixed, certain)
     found += [Hints(True, fixed, ones), Hints(False, fixed, ones), plainest]
+    general = [Hints(True, inner | fixed, ones), plainest]
+    for name in sorted(varying & site.slots.keys()) if len(integers) > 1 else ():
+        found += [each._replace(large=name) for each in general]
     if integers:
-        found += [Hints(True, inner | fixed, ones, True), plainest._replace(is_wide=True)]
+        found += [each._replace(is_wide=True) for each in general]
     return list(dict.fromkeys(found)), certain, plainest
 
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ast
-import collections
 import copy
 import dataclasses
 import importlib
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from pyffiops.build.launches import constants, images, memory, triton_hints
+from pyffiops.build.launches import constants, images, memory, triton_descriptors, triton_hints
 from pyffiops.build.launches.images import Build
 from pyffiops.build.launches.parameters import Type
 from pyffiops.build.launches.sites import Code, Site, Stored, Value
@@ -212,9 +210,12 @@ class TritonKernels:
             needs = {"symbol": metadata.name, "threads": 32 * metadata.num_warps}
             needs |= {"shared": metadata.shared, "workspace": metadata.global_scratch_size}
             codes += [(image, needs) for image in made]
+            intermediate = kernel.asm["ttir"]
+            for place, multiple in triton_descriptors.multiples(intermediate):
+                arguments[place]["multiple"] = max(arguments[place]["multiple"], multiple)
             if form.is_needed:
                 entry = ptx.read(kernel.asm["ptx"], site.launch.name).entries[metadata.name]
-                site.refuse_stores(values, entry.stores() | _descriptor_stores(kernel.asm["ttir"]))
+                site.refuse_stores(values, entry.stores() | triton_descriptors.stores(intermediate))
                 site.codes.append(Code(values, entry))
         codes.sort(key=lambda pair: images.best_first(pair[0]))
         ours: list[Stored] = [
@@ -235,16 +236,6 @@ class TritonKernels:
                 "codes": [{"image": self._build.add(image), **needs} for image, needs in codes],
             }
         )
-
-
-def _descriptor_stores(code: str) -> set[frozenset[int]]:
-    """Return what `ptx.Entry.stores` cannot see in PTX, from Triton's own intermediate code."""
-    header = re.search(r"tt\.func public .*", code)
-    uses = collections.defaultdict(list)
-    for made, pointer in re.findall(r"(%\w+) = tt\.(?:addptr|make_tensor_descriptor) (%\w+)", code):
-        uses[pointer].append(made)
-    written = re.findall(r"tt\.descriptor_(?:store|scatter|reduce \w+,) (%\w+)", code)
-    return ptx.origins(written, re.findall(r"(%\w+):", header[0] if header else ""), uses)
 
 
 def _renewed(function: Any) -> Any:
@@ -298,7 +289,7 @@ def _specialised(form: _Form, hints: Hints, certain: frozenset[str], is_needed: 
 def _usual_dtype(value: Value, hints: Hints, floats: set[str]) -> str:
     if value.kind == "int":
         is_large = value.text.lstrip("-").isdecimal() and not -(2**31) <= int(value.text) < 2**31
-        return "int64" if hints.is_wide or is_large else "int32"
+        return "int64" if hints.is_wide or is_large or value.text == hints.large else "int32"
     if value.kind == "float":  # Triton's own float32 would spoil the precision of float64 arrays
         return "float64" if floats == {"float64"} else "float32"
     return value.dtype or value.kind

@@ -134,14 +134,17 @@ static COLD int refuse_argument(Launcher *launcher, const LaunchArgument *argume
                                 const Number *written) {
     const PfoValue *array = argument->slot < 0 ? NULL : launcher->check.values[argument->slot];
     char reason[300];
-    if (!array)
+    if (!array && misfit == NO_MULTIPLE)
+        snprintf(reason, sizeof reason,
+                 "is %lld, but as the stride of a tensor descriptor it must be a multiple of %lld",
+                 (long long)written->integer, argument->multiple);
+    else if (!array)
         snprintf(reason, sizeof reason, "is %lld, which does not fit the kernel's %s parameter",
                  (long long)written->integer, dtype_names[argument->type]);
     else if (misfit == NO_MULTIPLE)
-        snprintf(
-            reason, sizeof reason,
-            "must be aligned to %lld bytes for the type of the kernel's parameter. Give a copy",
-            argument->multiple);
+        snprintf(reason, sizeof reason,
+                 "must be aligned to %lld bytes for the way that the kernel takes it. Give a copy",
+                 argument->multiple);
     else if (misfit == TOO_LARGE)
         snprintf(reason, sizeof reason,
                  "spans 2**31 elements or more, and the kernel does not compile with 64-bit "

@@ -1,6 +1,7 @@
 """What launches of Triton's kernels give the driver. test_simulated.py runs this file."""
 
 import ctypes
+import re
 
 import numpy as np
 import pytest
@@ -98,3 +99,27 @@ def test_num_warps_may_be_an_argument_too_and_true_stays_a_bool(driver):
     seen = driver.expect("P ?")
     plugin.load().op(like=on_gpu(1))
     assert (seen[0].block, seen[0].arguments[1]) == ((256, 1, 1), True)
+
+
+def test_a_descriptors_address_and_strides_are_checked(driver):
+    signature, launch = "(x: float32[M, N]) -> (y: float32[1])", "corner<<<1>>>(x, y, M, N)"
+    op = plugin_of(triton_kernels.corner, signature, launch, cuda_archs="9.0").load().op
+    op(on_gpu((9, 32))), op(on_gpu((9, 36)))
+    with pytest.raises(ValueError, match="N is 34, but as the stride .* a multiple of 4"):
+        op(on_gpu((9, 34)))
+    x = on_gpu(100)
+    with pytest.raises(ValueError, match="x must be aligned to 16 bytes"):
+        op(shifted(x, 1, shape=(8, 8)))
+    assert len(driver.launches) == 2
+
+
+def test_a_large_seed_leaves_the_other_integers_narrow(driver):
+    signature, launch = (
+        "(factor: int, seed: int) -> (y: int64[1])",
+        "hashed<<<1>>>(y, factor, seed)",
+    )
+    op = plugin_of(triton_kernels.hashed, signature, launch, cuda_archs="8.0+PTX").load().op
+    seen = driver.expect("P i q")
+    op(12345, 2**40 + 1, like=on_gpu(1))
+    assert seen[0].arguments[1:] == [12345, 2**40 + 1]
+    assert re.search(r"32 hashed_param_1,\s*.param .\w64 hashed_param_2", seen[0].ptx)
