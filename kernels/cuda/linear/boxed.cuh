@@ -18,6 +18,14 @@ namespace {
 // one, which spreads their reads over the banks.
 template <class Format> constexpr bool takes_block = Format::values == 32;
 
+// The formats whose largest tiles were measured to gain by reading ahead.
+template <class Format> constexpr bool gains_by_reading_ahead = false;
+template <> constexpr bool gains_by_reading_ahead<Q4_0> = true;
+template <> constexpr bool gains_by_reading_ahead<Q4_1> = true;
+template <> constexpr bool gains_by_reading_ahead<Q4_K> = true;
+template <> constexpr bool gains_by_reading_ahead<Nf4> = true;
+template <> constexpr bool gains_by_reading_ahead<Fp8> = true;
+
 // The column of W for an output. In q6_k, groups that are 64 apart share their bytes, so they
 // become neighbours.
 template <class Format> QUANT_DEVICE unsigned column_of(unsigned output) {
@@ -99,8 +107,9 @@ template <class F> class Eights<Fp8, F> {
 };
 
 // Each four warps take 64 columns of the windows. They decode a step between the wgmma of the one
-// before, each of which would otherwise hold them up until the last has ended.
-template <class Format, class F, int RowTiles>
+// before, each of which would otherwise hold them up until the last has ended. With `ReadsAhead`
+// they also read the step after that, which spreads their work more evenly between the wgmma.
+template <class Format, class F, bool ReadsAhead, int RowTiles>
 QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
                                    float (&sums)[RowTiles][4]) {
     unsigned lane = threadIdx.x % 32, row = warp % 4 * 16 + lane / 16 * 8 + lane % 8,
@@ -126,19 +135,23 @@ QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
     int scaled_row = share.first_stage * box_columns + row;
     float next_scale = is_fp8<Format> ? scale_of_row(job, scaled_row) : 0;
 
-    auto decode = [&](int to, auto before_eight) {
+    // Past the last stage, it reads a slot that nothing is filling, and the result goes unused.
+    auto read = [&](bool has_stage) {
         if constexpr (is_fp8<Format>) {
             start.scale = next_scale;
             next_scale = scale_of_row(job, scaled_row += share.stride * box_columns);
         }
-        share.weights.await_data();
+        if (has_stage) share.weights.await_data();
         int window = share.weights.data();
         keep_in_register(window); // so that no read comes before the wait
-        Eights<Format, F> eights(window, start, run, half);
+        return Eights<Format, F>(window, start, run, half);
+    };
+    auto decode = [&](const Eights<Format, F> &eights, uint4 first, int to, auto before_eight) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             before_eight(i);
-            *shared<uint4>(to + (place ^ (takes_block<Format> ? 16 : 32) * i)) = eights[i];
+            *shared<uint4>(to + (place ^ (takes_block<Format> ? 16 : 32) * i)) =
+                i ? eights[i] : first;
         }
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     };
@@ -149,19 +162,38 @@ QUANT_DEVICE void take_boxed_steps(const Job &job, Share share, unsigned warp,
     };
     auto multiply = [&](int quarter) {
         if (quarter == 0) share.in.await_data();
-        if (quarter < 2) begin_wgmma_group();
+        if (quarter == 0 || quarter == (ReadsAhead ? 3 : 1)) begin_wgmma_group();
         transposing_wgmma<F>(sums, box, share.in.data(), quarter);
         if (quarter == 3) end_wgmma_group();
     };
-    decode(box, [](int) {});
-    meet(), release(share.weights, job.copies);
     int stages = opaque_for_warp((job.length - 1) / box_columns - share.first_stage);
+    Eights<Format, F> eights = read(true);
+    uint4 first = eights[0];
+    decode(eights, first, box, [](int) {});
+    meet(), release(share.weights, job.copies);
+    if constexpr (ReadsAhead) {
+        eights = read(stages >= share.stride);
+        meet(), release(share.weights, job.copies);
+        first = eights[0];
+    }
 #pragma unroll 1
     while ((stages -= share.stride) >= 0) {
         multiply(0);
-        decode(other_box, [&](int i) {
-            if (i) multiply(i);
-        });
+        if constexpr (ReadsAhead) {
+            decode(eights, first, other_box, [&](int i) {
+                if (i == 3) multiply(1);
+            });
+            multiply(2);
+            eights = read(stages >= share.stride);
+            multiply(3);
+            first = eights[0];
+            for (uint32_t *pair : {&first.x, &first.y, &first.z, &first.w}) keep_in_register(*pair);
+        } else {
+            eights = read(true);
+            decode(eights, eights[0], other_box, [&](int i) {
+                if (i) multiply(i);
+            });
+        }
         await_wgmma<0>();
         meet(), release(share.in, false), release(share.weights, job.copies);
         int used = box;

@@ -152,6 +152,10 @@ template <class Format> QUANT_DEVICE unsigned skipped_runs(unsigned groups) {
 template <class F> constexpr float shrinkage = std::is_same_v<F, bfloat16> ? 0x1p-14f : 1;
 template <class F>
 constexpr uint32_t shrunk_ones = std::is_same_v<F, bfloat16> ? 0x38803880 : ones<F>;
+// So are those of q4_0 that mma's lanes decode for any product, since that takes fewer
+// instructions.
+template <class Format, class F>
+constexpr bool always_shrinks = std::is_same_v<Format, Q4_0> && std::is_same_v<F, bfloat16>;
 constexpr uint32_t nothing = 0x80008000; // a pair whose addition changes no bit
 
 // A quad's weights before their scaling, as two pairs of F.
@@ -183,8 +187,13 @@ template <class Format> struct Decoder : Runs<Format> {
     template <class F>
     QUANT_DEVICE static void decode(Row row, unsigned run, Scaling s,
                                     uint32_t (&pairs)[2][part_count<F>]) {
-        uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run, LaneQuad());
-        for (int i = 0; i < 2; ++i) decode_pair<F, LaneQuad>(codes, i, s, pairs[i]);
+        if constexpr (always_shrinks<Format, F>) {
+            for (int i = 0; i < 2; ++i)
+                pairs[i][0] = times_float16(shrunk_nibbles(row, run, i), s.scale);
+        } else {
+            uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run, LaneQuad());
+            for (int i = 0; i < 2; ++i) decode_pair<F, LaneQuad>(codes, i, s, pairs[i]);
+        }
     }
 
     // The first or the second of them.
@@ -196,11 +205,7 @@ template <class Format> struct Decoder : Runs<Format> {
             pair[0] = fma_pairs<F>(centred<F, false>(codes, places, Base::zero), twice<F>(s.scale),
                                    nothing);
         } else if constexpr (std::is_same_v<F, bfloat16> && Base::top < 32 && !Base::has_offset) {
-            // A float16 scale has three bits more, whose product with a code is exact.
-            float leading = __uint_as_float(__float_as_uint(s.scale) & 0xffff0000);
-            uint32_t levels = centred<F, false>(codes, places, Base::zero);
-            pair[0] = fma_pairs<F>(levels, top_twice(s.scale),
-                                   fma_pairs<F>(levels, top_twice(s.scale - leading), nothing));
+            pair[0] = times_float16(centred<F, false>(codes, places, Base::zero), s.scale);
         } else if constexpr (Base::has_offset) { // codes are read as subnormal float16
             float weights[2];
             Pack<float16, 2>{__byte_perm(codes, 0, places)}.widen_to(weights);
@@ -215,6 +220,8 @@ template <class Format> struct Decoder : Runs<Format> {
 
     // These are integers, which F holds exactly.
     template <class F> QUANT_DEVICE static Unscaled unscaled(Row row, unsigned run, Scaling s) {
+        if constexpr (always_shrinks<Format, F>)
+            return {{shrunk_nibbles(row, run, 0), shrunk_nibbles(row, run, 1)}};
         uint32_t codes = Base::codes(shared<uint8_t>(row.codes), run, LaneQuad());
         uint32_t zero = Base::has_offset ? s.zero : Base::zero;
         return {{centred<F, true>(codes, places_of<LaneQuad>(0), zero),
@@ -234,6 +241,26 @@ template <class Format> struct Decoder : Runs<Format> {
             : "=r"(pair)
             : "r"(__float_as_uint(value)));
         return pair;
+    }
+
+    // For a pair of small integers in bfloat16. The scale has three bits more, whose product with
+    // those is exact.
+    QUANT_DEVICE static uint32_t times_float16(uint32_t levels, float scale) {
+        float leading = __uint_as_float(__float_as_uint(scale) & 0xffff0000);
+        return fma_pairs<bfloat16>(
+            levels, top_twice(scale),
+            fma_pairs<bfloat16>(levels, top_twice(scale - leading), nothing));
+    }
+
+    // As centred(), for q4_0. Any byte is a bfloat16 that counts in units of 2^-133, so either of
+    // its nibbles needs only a mask.
+    QUANT_DEVICE static uint32_t shrunk_nibbles(Row row, unsigned run, int which) {
+        constexpr uint32_t low_gain = 0x7b007b00, high_gain = 0x79007900; // 2^119 and 2^115
+        constexpr uint32_t less = 0xba00ba00;                             // -8 * 2^-14
+        auto block = even(shared<uint8_t>(row.codes) + run / 2 * Q4_0::bytes);
+        uint32_t bytes = LaneQuad::read(block, Q4_0::nibbles_at) >> 8 * which;
+        return fma_pairs<bfloat16>(bytes & 0x000f000f << run % 2 * 4,
+                                   run % 2 ? high_gain : low_gain, less);
     }
 
     // For __byte_perm(): a pair's codes, each under the low byte of the second operand.

@@ -165,9 +165,11 @@ QUANT_DEVICE void fill_stages(const Job &job, Share &share, unsigned warp, bool 
     Copiers copiers(job, variant);
     unsigned thread = 32 * warp + threadIdx.x % 32;
     int last_step = (job.length - 1) / variant.step_length();
+    // A window that is read a stage early must not wait for room for the stage before's `in`.
+    int lag = Kernel::reads_ahead() ? share.stride : 0;
 #pragma unroll 1
-    for (int stage = share.first_stage; stage * steps <= last_step; stage += share.stride) {
-        if (Copies || maps) {
+    for (int stage = share.first_stage; (stage - lag) * steps <= last_step; stage += share.stride) {
+        if ((Copies || maps) && stage * steps <= last_step) {
             Corner corner(job, share, variant.is_backward, stage);
             Ring &ring = share.weights;
             ring.await_room();
@@ -181,9 +183,11 @@ QUANT_DEVICE void fill_stages(const Job &job, Share &share, unsigned warp, bool 
             if (Copies) ring.filled().arrive_after_copies(), __syncwarp();
             ring.advance();
         }
-        if (QUANT_HOPPER && warp) continue;
+        if ((QUANT_HOPPER && warp) || (Kernel::reads_ahead() && stage == share.first_stage))
+            continue;
+        int first = (stage - lag) * steps;
 #pragma unroll 1
-        for (int step = stage * steps; step < stage * steps + steps && step <= last_step; ++step)
+        for (int step = first; step < first + steps && step <= last_step; ++step)
             fill_in<variant.rows, variant.boxes()>(job, share, step, thread);
     }
 }

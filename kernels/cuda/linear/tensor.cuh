@@ -19,6 +19,10 @@ struct TensorKernel {
 #if QUANT_TENSOR_CORES
     using Sums = float[variant().tiles()][Rows / 8][4];
 
+    QUANT_DEVICE static constexpr bool reads_ahead() {
+        return variant().is_boxed() && Rows == 256 && gains_by_reading_ahead<Format>;
+    }
+
     QUANT_DEVICE static Share share_of(const Job &job, int team) {
         constexpr int in_bytes = variant().in_slot_bytes();
         unsigned tile = blockIdx.x / job.cluster, rank = blockIdx.x % job.cluster;
@@ -111,13 +115,16 @@ struct TensorKernel {
                                       Barrier &last_slot) {
         if (share.first_stage * variant().stage_length() >= job.length) return;
         if constexpr (variant().is_boxed())
-            take_boxed_steps<Format, F>(job, share, warp, sums[0]);
+            take_boxed_steps<Format, F, reads_ahead()>(job, share, warp, sums[0]);
         else
             take_steps(job, share, warp, sums, last_slot);
         if constexpr (variant().uses_wgmma()) finish_wgmma(sums[0]);
+        if constexpr (variant().is_exact() ||
+                      (always_shrinks<Format, F> && !variant().is_boxed())) {
 #pragma unroll
-        for (int i = 0; i < Rows; ++i) // every sum
-            if constexpr (variant().is_exact()) sums[i % 2][i / 8][i / 2 % 4] *= 1 / shrinkage<F>;
+            for (int i = 0; i < variant().tiles() * Rows / 2; ++i) // every sum
+                sums[i / (Rows / 2)][i % (Rows / 2) / 4][i % 4] *= 1 / shrinkage<F>;
+        }
     }
 
     QUANT_DEVICE static void add_and_write(const Job &job, const Share &share, int team, int warp,
