@@ -131,7 +131,10 @@ struct Candidate : Tiling {
                          by_warps / greater(copying_warps - variant.uses_wgmma(), 1);
         bool outruns_copies =
             variant.uses_wgmma() && !variant.is_backward && format.decoding == Decoding::quick;
-        double waiting = in_slots >= 3 ? 1 : outruns_copies ? 1.35 : 1.17;
+        double waiting = in_slots >= 3          ? 1
+                         : outruns_copies       ? 1.35
+                         : variant.uses_wgmma() ? 1.11
+                                                : 1.17;
         double stage = hypot(multiplying_cycles(), copying) * waiting;
 
         double starting = 280 * teams * (warps + copying_warps);

@@ -42,7 +42,14 @@ QUANT_DEVICE void sync_teams(const Job &job) {
 QUANT_DEVICE void sync_cluster(const Job &job) {
 #if QUANT_HOPPER
     if (job.cluster > 1) {
-        asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+#if QUANT_TOOLKIT >= 1208 // a fence for shared memory alone is quicker
+        asm volatile("fence.release.sync_restrict::shared::cta.cluster; "
+                     "barrier.cluster.arrive.relaxed.aligned;" ::
+                         : "memory");
+#else
+        asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
+#endif
+        asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
         return;
     }
 #endif
@@ -72,17 +79,20 @@ template <class F> QUANT_DEVICE void write_d_bias(const Job &job) {
     }
 }
 
-// Sets four sums from each of `Count` places in a thread block of the cluster.
+// Sets four sums from each of `Count` places in a thread block of the cluster. Another block's
+// memory is slow, so there it reads only the first `wanted`.
 template <int Count>
-QUANT_DEVICE void load_sums(float4 (&sums)[Count], const int (&at)[Count], int block, int rank) {
+QUANT_DEVICE void load_sums(float4 (&sums)[Count], const int (&at)[Count], int wanted, int block,
+                            int rank) {
 #if QUANT_HOPPER
     if (block != rank) {
 #pragma unroll
         for (int i = 0; i < Count; ++i)
-            asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %4, %5; "
-                         "ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
-                         : "=f"(sums[i].x), "=f"(sums[i].y), "=f"(sums[i].z), "=f"(sums[i].w)
-                         : "r"(at[i]), "r"(block));
+            if (i == 0 || i < wanted)
+                asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %4, %5; "
+                             "ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [at]; }"
+                             : "=f"(sums[i].x), "=f"(sums[i].y), "=f"(sums[i].z), "=f"(sums[i].w)
+                             : "r"(at[i]), "r"(block));
         return;
     }
 #endif
@@ -114,16 +124,19 @@ QUANT_DEVICE void write_tile(const Job &job, int first_row, int first_output, in
 #pragma unroll 1
     for (; row < rows; row += batch * stride) {
         float totals[batch][4];
+        int wanted = 0;
+#pragma unroll
+        for (int i = 0; i < batch; ++i) wanted += row + i * stride < rows;
 #pragma unroll
         for (int i = 0; i < 4 * batch; ++i) totals[i / 4][i % 4] = bias[i % 4];
 #pragma unroll(in_turn ? 1 : 4)
         for (int part = 0, team = 0, block = 0; part < job.cluster * teams; ++part) {
             int at[batch];
-            float4 sums[batch];
+            float4 sums[batch] = {};
 #pragma unroll
             for (int i = 0; i < batch; ++i)
                 at[i] = sums_at(job, Rows, team, lesser(row + i * stride, Rows - 1), output);
-            load_sums(sums, at, block, in_turn || job.cluster == 1 ? rank : -1);
+            load_sums(sums, at, wanted, block, in_turn || job.cluster == 1 ? rank : -1);
 #pragma unroll
             for (int i = 0; i < batch; ++i) {
                 totals[i][0] += sums[i].x, totals[i][1] += sums[i].y;
