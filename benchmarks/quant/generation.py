@@ -46,9 +46,9 @@ def main() -> None:
         if name != "dense":
             model = quant.quantize_(copy.deepcopy(dense), name, skip=["lm_head"])
         graphed = partial(quant.generate, model)
-        timed(model.generate, 2), timed(graphed, 4)
-        theirs, slow = timed(model.generate, options.plain_tokens)
-        ours, fast = timed(graphed, options.tokens)
+        for _ in range(2):  # cuDNN plans attention for each length when it first meets it
+            theirs, slow = timed(model.generate, options.plain_tokens)
+            ours, fast = timed(graphed, options.tokens)
         same = int((ours[: len(theirs)] == theirs).cumprod(0).sum())
         cells = f"{slow:.1f} | {fast:.1f} | {fast / slow:.2f} | {same} of {len(theirs)}"
         print(f"| {name} | {cells} |", flush=True)

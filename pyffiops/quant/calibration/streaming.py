@@ -33,7 +33,7 @@ class StreamedModel:
                     self.sources.setdefault(key, self.sources[other])
 
     def run(self, tokens: torch.Tensor) -> None:
-        """Pass all the rows through the model together, except for its head, or through its encoder."""
+        """Pass all the rows together through the model's body, or through its encoder."""
         for name, buffer in list(self.model.named_buffers(remove_duplicate=False)):
             owner, _, leaf = name.rpartition(".")
             values = self._read(name) if name in self.sources else buffer.to(self.device)
