@@ -242,6 +242,6 @@ def test_the_manual_and_the_example(tmp_path, monkeypatch):
         [*map(float, re.search(rf"^{row} +(\S+) +(\S+) +(\S+)$", printed, re.M).groups())]
         for row in ("bfloat16", name)
     )
-    assert after[0] < 0.45 * before[0] and before[2] < after[2] < 1.5 * before[2]
+    assert after[0] < 0.45 * before[0] and 0 < abs(after[2] / before[2] - 1) < 0.1
     assert "Paris" in printed
     exec("".join(code("docs/models.md", "python")), {})
