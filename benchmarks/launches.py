@@ -20,7 +20,7 @@ import numpy as np
 import pyffiops
 from pyffiops.build import Plugin
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "triton"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "triton_tiles"
 AXPY = """
 extern "C" __global__ void axpy(const float *x, const float *y, float alpha, float *z, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -251,9 +251,9 @@ if os.fork() != 0:
 
 @needs_triton
 def test_tritons_kernels_from_a_wheel(project):
-    shutil.copytree(ROOT / "examples/triton", project.root, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples/triton_tiles", project.root, dirs_exist_ok=True)
     zipfile.ZipFile(backend(project, "build_wheel")[0]).extractall("installed")
-    (example,) = code("examples/triton/README.md", "python")
+    (example,) = code("examples/triton_tiles/README.md", "python")
     unaligned = """
 for dtype in (torch.float32, torch.bfloat16):
     for rows, n, start in ((1, 1, 0), (5, 1024, 0), (5, 1024, 1), (3, 1025, 0), (2, 8192, 3)):

@@ -102,7 +102,7 @@ def test_a_change_to_anything_that_a_kernel_uses_rebuilds(project, kernels, monk
 
 def test_the_examples_wheel_needs_no_triton(project, kernels, monkeypatch):
     monkeypatch.setenv("PYFFIOPS_CUDA_ARCH_LIST", "9.0")
-    shutil.copytree(ROOT / "examples" / "triton", project.root, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples" / "triton_tiles", project.root, dirs_exist_ok=True)
     wheel, _ = backend(project, "build_wheel")
     zipfile.ZipFile(wheel).extractall("installed")
     code = """
