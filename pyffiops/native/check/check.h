@@ -2,8 +2,8 @@
  *
  * A host begins a check, gives each parameter a value, and takes the steps below in their order.
  * A step returns 0, or -1 (or NULL) with a PfoStatus and a message in `invocation`. The message
- * names the argument, and is meant to follow "<plan->name>(): ". tests/native/plain_host.c is such a
- * host. */
+ * names the argument, and is meant to follow "<plan->name>(): ". tests/native/plain_host.c is such
+ * a host. */
 #ifndef PFO_CHECK_H
 #define PFO_CHECK_H
 
