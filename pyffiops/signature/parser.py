@@ -170,7 +170,7 @@ def _output_fault(output: Parameter) -> str | None:
         nearest = {"str": "str", "complex": "complex128[()]", "type": "str"}[output.kind]
         return f"an output cannot be {output.annotation}. Return {nearest}"
     if output.optional and output.kind != "array":
-        return "of outputs, only one array may be None. Return an empty list, or a bool beside it"
+        return "an output may be None only if it is an array. Return an empty list, or a bool too"
     if output.number or (array and len({c for c, _ in array.forms}) < len(array.forms)):
         return (
             "a call must tell what an output will be, so it is no union. Write X if CONDITION else "

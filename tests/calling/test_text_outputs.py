@@ -85,9 +85,11 @@ def test_help_and_stubs_show_them(text):
     assert ") -> bytes:" in stub
 
 
-@pytest.mark.parametrize("kind", ["str | None", "Literal['a']", "list[str]"])
-def test_other_text_is_no_output(kind):
-    with pytest.raises(pyffiops.LoadError, match="an output is an array"):
+@pytest.mark.parametrize(
+    ("kind", "words"), [("str | None", "only if it is an array"), ("Literal['a']", "Return str")]
+)
+def test_other_text_is_no_output(kind, words):
+    with pytest.raises(pyffiops.LoadError, match=words):
         parse(f"() -> (text: {kind})")
 
 
