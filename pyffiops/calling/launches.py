@@ -67,7 +67,7 @@ class _Layout:
             "names": tables.new("int[]", [self.scope.slots[name] for name, _ in tables.names]),
             "scratch": tables.new("LaunchScratch[]", scratch),
             "nodes": tables.new("Node[]", tables.nodes),
-            "slot_names": tables.new("char *[]", [tables.text(p.name) for p in signature.slots]),
+            "slot_names": tables.new("char *[]", [tables.text(name) for name in self.scope.slots]),
             "uninitialized": self._bits(outputs),
         }
         return tables.new("Launches *", row)
@@ -93,16 +93,15 @@ class _Layout:
         }
 
     def _launch(self, stored: Row) -> Row:
-        variants = list(map(self._variant, stored["variants"]))
+        variants = [self._variant(each, stored["written"]) for each in stored["variants"]]
         return {
             "name": self.tables.text(stored["name"]),
             "grid": list(map(self._node, stored["grid"])),
             "variant_count": len(variants),
             "variants": self.tables.new("Variant[]", variants),
-            "written": self._bits(stored["written"]),
         }
 
-    def _variant(self, stored: Row) -> Row:
+    def _variant(self, stored: Row, written: list[str]) -> Row:
         arguments = list(map(self._argument, stored["arguments"]))
         codes = list(map(self._code, stored["codes"]))
         return {
@@ -113,6 +112,8 @@ class _Layout:
             "is_cooperative": stored.get("cooperative", False),
             "may_overlap": stored.get("overlap", False),
             "is_narrow": stored.get("narrow", False),
+            "fills": self._bits(stored.get("fills", written)),
+            "needs": self._bits(stored.get("needs", [])),
             "argument_count": len(arguments),
             "code_count": len(codes),
             "arguments": self.tables.new("LaunchArgument[]", arguments),

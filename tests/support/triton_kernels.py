@@ -79,5 +79,17 @@ def corner(x, y, rows, columns):
 
 
 @triton.jit
-def hashed(y, factor, seed):
-    tl.store(y, factor * factor + seed)
+def mixed(y, a, b, c, d):
+    tl.store(y, a * a + b * b + c * c + d * d)
+
+
+@triton.jit
+def heads(x, y, count, size, LOADED: tl.constexpr):
+    stride = tl.load(x).to(tl.int32) if LOADED else count * size
+    source = tl.make_tensor_descriptor(x, [8, 8], [stride, 1], [8, 8])
+    tl.store(y, tl.sum(source.load([0, 0])))
+
+
+@triton.jit
+def plain_warps(y, num_warps):
+    tl.store(y, num_warps)

@@ -46,7 +46,7 @@ class Instance(NamedTuple):
 
     def add_variant(self, arguments: list[Stored], codes: list[Stored], known: list[Code]) -> None:
         site = self.site
-        site.codes += known
+        site.variant_codes.append(known)
         block, *shared = site.launch.configuration[1:]
         site.variants.append(
             {

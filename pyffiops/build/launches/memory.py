@@ -11,6 +11,7 @@ from pyffiops.errors import BuildError
 
 _DYNAMIC_SHARED = r"\.extern\s+\.shared\b[^;]*?([\w$]+)\s*\[\s*\]"
 _ZERO_VARIABLE = r"\.(const|global)\s+\.(?:align|attribute|[bsuf]\d)[^;=]*?([\w$]+)[\[\]\d ]*;"
+_MOST_SLOTS = 64
 _WITHOUT_VALUE = r"__(?:constant|device|managed)__([^;{}=]*);"
 
 
@@ -22,6 +23,10 @@ def check(sites: Sequence[Site]) -> None:
         for each in (*op.signature.outputs, *op.scratch)
         if each.array and not each.array.zeros
     }
+    if op.scratch and len(sites[0].slots) > _MOST_SLOTS:
+        raise sites[0].error(f"it has over {_MOST_SLOTS} parameters, outputs and scratch arrays.")
+    if len(sites) > 1 or len(sites[0].codes) > 1:
+        _note_order(sites, unfilled)
     for site in sites:
         with site.blamed():
             for code in site.codes:
@@ -31,7 +36,38 @@ def check(sites: Sequence[Site]) -> None:
         unfilled -= set[str]().union(*filled) if filled else site.written
 
 
+def _note_order(sites: Sequence[Site], unfilled: set[str]) -> None:
+    """Say what each variant fills and needs, since a call may skip the launch that fills an array."""
+    uses = [_uses(site, unfilled) for site in sites]
+    seen = set[str]().union(*(fills for each in uses for fills, _ in each))
+    earlier: set[str] = set()
+    for site, own in zip(sites, uses, strict=True):
+        for variant, (fills, reads) in zip(site.variants, own, strict=True):
+            variant["fills"] = sorted(fills | (site.written & unfilled) - seen)
+            variant["needs"] = sorted(reads & earlier)
+        earlier.update(*(fills for fills, _ in own))
+
+
+def _uses(site: Site, unfilled: set[str]) -> list[tuple[set[str], set[str]]]:
+    """Return, for each variant, which of these arrays it may fill, and which it may first read."""
+    passed = unfilled & {each["value"] for v in site.variants for each in v["arguments"]}
+    found: dict[int, tuple[set[str], set[str]]] = {}
+    for codes in site.variant_codes:
+        if id(codes) in found:
+            continue
+        fills, reads = (set(), set()) if codes else (set(passed), set(passed))
+        for code in codes if passed else ():
+            arrays = _arrays(code)
+            accesses = ptx_accesses.find(code.entry, [parameter for _, parameter in arrays])
+            fills |= {arrays[place][0] for place in accesses.filled}
+            reads |= {arrays[place][0] for place in accesses.read_first}
+        found[id(codes)] = fills & passed & site.written, reads & passed
+    return [found[id(codes)] for codes in site.variant_codes]
+
+
 def _count(text: str, symbol: str) -> int:
+    if symbol not in text:  # which saves compiling a pattern
+        return 0
     return len(re.findall(rf"{re.escape(symbol)}(?<![\w$%]{re.escape(symbol)})(?![\w$])", text))
 
 

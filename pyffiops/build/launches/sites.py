@@ -57,10 +57,15 @@ class Site:
         self.written: set[str] = set()
         """The arrays that the kernel can write to, once its arguments have been matched."""
         self.variants: list[Stored] = []
-        self.codes: list[Code] = []
+        self.variant_codes: list[list[Code]] = []
+        """For each variant. Those that differ only in speed or range share one list."""
         with self.blamed():
             self.launch = syntax.parse(text, kernel.dtypes)
             self.grid = self.sizes(self.launch.configuration[0], "grid")
+
+    @property
+    def codes(self) -> list[Code]:
+        return list({id(code): code for each in self.variant_codes for code in each}.values())
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:

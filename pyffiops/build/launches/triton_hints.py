@@ -7,12 +7,16 @@ combination. So it holds those that decide the speed, and one that assumes nothi
 
 from __future__ import annotations
 
+import ast
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pyffiops.build.launches.sites import Site, Value
+
+_MOST_COMBINED = 3
+"""With more integers than this that may be large, only one at a time may be."""
 
 
 class Hints(NamedTuple):
@@ -21,9 +25,9 @@ class Hints(NamedTuple):
     """The arguments that are multiples of 16."""
     ones: frozenset[str] = frozenset()
     is_wide: bool = False
-    """Whether integers have 64 bits."""
-    large: str = ""
-    """An `int` parameter that alone has 64 bits, such as a seed."""
+    """Whether the arrays' sizes and strides have 64 bits."""
+    large: frozenset[str] = frozenset()
+    """The other integers that need 64 bits, such as a seed."""
 
 
 class _Axis(NamedTuple):
@@ -57,8 +61,21 @@ def _row_length(site: Site, name: str) -> str:
     return array.axes[0 if array.fortran else -1].text if array.axes else ""
 
 
-def variants(site: Site, values: Sequence[Value]) -> tuple[list[Hints], frozenset[str], Hints]:
-    """Return the hints from the fastest on, the ones that are always 1, and the plainest hints."""
+def is_size(site: Site, text: str) -> bool:
+    """Return whether an integer follows from the layouts of arrays alone."""
+    nodes = list(ast.walk(ast.parse(text)))
+    functions = [node.func for node in nodes if isinstance(node, ast.Call)]
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions}
+    return bool(names) and all(site.slots[name].array for name in names & site.slots.keys())
+
+
+def variants(
+    site: Site, values: Sequence[Value], untyped: set[str]
+) -> tuple[list[Hints], frozenset[str], Hints]:
+    """Return the hints from the fastest on, the ones that are always 1, and the plainest hints.
+
+    `untyped` are the integers whose parameters have no annotation.
+    """
     integers = [each.text for each in values if each.kind == "int"]
     strides = {t: axis for t in integers if (axis := _axis(site, t, r"stride\((\w+), (-?\d+)\)"))}
     is_strided = {t: site.slots[a.array].array.strided for t, a in strides.items()}  # type: ignore[union-attr]
@@ -88,10 +105,15 @@ def variants(site: Site, values: Sequence[Value]) -> tuple[list[Hints], frozense
     plainest = Hints(False, fixed, certain)
     found += [Hints(True, fixed, ones), Hints(False, fixed, ones), plainest]
     general = [Hints(True, inner | fixed, ones), plainest]
-    for name in sorted(varying & site.slots.keys()) if len(integers) > 1 else ():
-        found += [each._replace(large=name) for each in general]
-    if integers:
+    sizes = {text for text in untyped if is_size(site, text)}
+    others = sorted(text for text in untyped - sizes if not text.lstrip("-").isdecimal())
+    found += [each._replace(large=frozenset([text])) for text in others for each in general]
+    for count in range(2, len(others) + 1) if len(others) <= _MOST_COMBINED else ():
+        subsets = itertools.combinations(others, count)
+        found += [plainest._replace(large=frozenset(each)) for each in subsets]
+    if sizes:
         found += [each._replace(is_wide=True) for each in general]
+        found += [plainest._replace(is_wide=True, large=frozenset([text])) for text in others]
     return list(dict.fromkeys(found)), certain, plainest
 
 

@@ -17,7 +17,7 @@ from pyffiops.build.launches.sites import Code, Site, Stored, Value
 from pyffiops.build.launches.triton_hints import Hints
 from pyffiops.build.runner import job_limit
 from pyffiops.build.shim import triton_functions
-from pyffiops.devices.cuda import architectures, cubin, ptx
+from pyffiops.devices.cuda import architectures, cubin, ptx, ptx_accesses
 from pyffiops.devices.cuda.architectures import Architecture
 from pyffiops.dtypes import DTYPES
 from pyffiops.errors import BuildError
@@ -46,6 +46,17 @@ class _Form(NamedTuple):
     hints: Hints
     is_needed: bool
     """The others only add speed or range, and are left out if they do not compile."""
+    codes: list[Code]
+    """Those of the needed form, shared by all that differ from it only in their hints."""
+
+    def untyped(self) -> dict[str, str]:
+        """Return the text of each integer whose width no annotation decides, by parameter."""
+        stated = {each.name for each in self.function.params if each.annotation_type}
+        return {n: v.text for n, v in self.values.items() if v.kind == "int" and n not in stated}
+
+    def sizes(self) -> set[str]:
+        """Return the parameters that get 64 bits when an array is large."""
+        return {n for n, text in self.untyped().items() if triton_hints.is_size(self.site, text)}
 
     def key(self) -> str:
         chosen = {k: v.__name__ if hasattr(v, "src") else v for k, v in self.constants.items()}
@@ -83,7 +94,7 @@ class TritonKernels:
         for form in forms:
             kernels = {number: compiled[form.key(), number] for number in reversed(numbers)}
             with form.site.blamed():
-                if all(kernels.values()):
+                if all(kernels.values()) and not _widening_shows(form, kernels):
                     self._add_variant(form, kernels, portable)
         for site in sites:  # Triton's pointers have no const that would tell
             site.written &= set[str]().union(*map(memory.written, site.codes))
@@ -138,9 +149,10 @@ class TritonKernels:
             chosen |= {name: None for name, value in values.items() if value.kind == "None"}
             passed = {name: value for name, value in values.items() if name not in chosen}
             start = _Form(
-                site, function, case.conditions, chosen, settings, passed, {}, Hints(), True
+                site, function, case.conditions, chosen, settings, passed, {}, Hints(), True, []
             )
-            listed, certain, plainest = triton_hints.variants(site, list(passed.values()))
+            untyped = set(start.untyped().values())
+            listed, certain, plainest = triton_hints.variants(site, [*passed.values()], untyped)
             forms += [_specialised(start, each, certain, each == plainest) for each in listed]
         # Hints may come to the same, as where the kernel asks not to be specialised.
         return list({(form.key(), form.hints.is_wide, *form.when): form for form in forms}.values())
@@ -148,10 +160,10 @@ class TritonKernels:
     def _options(
         self, keywords: Mapping[str, ast.expr], parameters: Mapping[str, Any]
     ) -> dict[str, ast.expr]:
-        """As in Triton, a keyword such as num_warps may be an option and an argument at once."""
+        """As in Triton, only a keyword sets an option, and it may be an argument as well."""
         backend = self._compiler.make_backend(self._target("cuda", 80, 32))
         known = {field.name for field in dataclasses.fields(backend.parse_options({}))}
-        known -= {*_OUR_OPTIONS, *(n for n, each in parameters.items() if not each.is_constexpr)}
+        known -= set(_OUR_OPTIONS)
         for name in keywords.keys() - known - parameters.keys():
             raise BuildError(
                 f"{name} is neither a parameter of the kernel nor an option of Triton."
@@ -185,6 +197,7 @@ class TritonKernels:
 
     def _add_variant(self, form: _Form, kernels: dict[int, Any], portable: int) -> None:
         site, codes = form.site, []
+        strides: dict[tuple[str, int], None] = {}
         values = [form.values[name] for name in form.types]
         arguments = site.match(values, list(form.types.values()))
         for argument, wanted in zip(arguments, form.types.values(), strict=True):
@@ -211,17 +224,21 @@ class TritonKernels:
             needs |= {"shared": metadata.shared, "workspace": metadata.global_scratch_size}
             codes += [(image, needs) for image in made]
             intermediate = kernel.asm["ttir"]
-            for place, multiple in triton_descriptors.multiples(intermediate):
-                arguments[place]["multiple"] = max(arguments[place]["multiple"], multiple)
+            for place in triton_descriptors.addresses(intermediate):
+                arguments[place]["multiple"] = triton_descriptors.ALIGNMENT
+            texts = [value.text for value in values]
+            strides |= dict.fromkeys(triton_descriptors.strides(intermediate, texts))
             if form.is_needed:
                 entry = ptx.read(kernel.asm["ptx"], site.launch.name).entries[metadata.name]
                 site.refuse_stores(values, entry.stores() | triton_descriptors.stores(intermediate))
-                site.codes.append(Code(values, entry))
+                form.codes.append(Code(values, entry))
         codes.sort(key=lambda pair: images.best_first(pair[0]))
         ours: list[Stored] = [
             {"value": "its workspace", "type": "workspace"},
             {"value": "0", "type": "int64"},
         ]
+        checked = [{"value": text, "type": "int64", "multiple": n} for text, n in strides]
+        site.variant_codes.append(form.codes)
         site.variants.append(
             {
                 "when": site.condition(form.when),
@@ -230,12 +247,21 @@ class TritonKernels:
                 "cluster": metadata.num_ctas if metadata.num_ctas > 1 else 0,
                 "cooperative": metadata.launch_cooperative_grid,
                 "overlap": metadata.launch_pdl,
-                "narrow": not form.hints.is_wide
-                and any(v.kind == "int" for v in form.values.values()),
-                "arguments": arguments + ours[: len(hidden)],
+                "narrow": not form.hints.is_wide and bool(form.sizes()),
+                "arguments": arguments + ours[: len(hidden)] + checked,
                 "codes": [{"image": self._build.add(image), **needs} for image, needs in codes],
             }
         )
+
+
+def _widening_shows(form: _Form, kernels: dict[int, Any]) -> bool:
+    """Triton's JIT keeps a small size at 32 bits. Widening it may change only addresses."""
+    if not form.hints.is_wide:
+        return False
+    kernel, sizes = next(iter(kernels.values())), form.sizes()
+    entry = ptx.read(kernel.asm["ptx"], form.site.launch.name).entries[kernel.metadata.name]
+    pairs = zip(form.types, entry.parameters, strict=False)
+    return ptx_accesses.stores_products(entry, [each.name for n, each in pairs if n in sizes])
 
 
 def _renewed(function: Any) -> Any:
@@ -256,6 +282,8 @@ def _spelled(wanted: Type) -> str:
 def _specialised(form: _Form, hints: Hints, certain: frozenset[str], is_needed: bool) -> _Form:
     """Give each argument its type. For Triton, a type's alignment is also that of an integer."""
     when, chosen, types = list(form.when), dict(form.constants), {}
+    when += [f"(({text}) < {-(2**31)} or ({text}) >= {2**31})" for text in sorted(hints.large)]
+    wide = hints.large | {form.values[name].text for name in form.sizes() if hints.is_wide}
     floats = {v.dtype for v in form.values.values() if v.dtype and DTYPES[v.dtype].is_inexact}
     for parameter in form.function.params:
         if (value := form.values.get(parameter.name)) is None:
@@ -266,7 +294,7 @@ def _specialised(form: _Form, hints: Hints, certain: frozenset[str], is_needed: 
             chosen[parameter.name] = 1
             when += [f"{value.text} == 1"] * (value.text not in certain)
             continue
-        dtype = _DTYPES.get(stated.lstrip("*k")) or _usual_dtype(value, hints, floats)
+        dtype = _DTYPES.get(stated.lstrip("*k")) or _usual_dtype(value, wide, floats)
         if dtype not in _TYPES or value.cast:
             raise BuildError(
                 f"Triton cannot take {value.text}, which is {'cast' if value.cast else dtype}."
@@ -286,10 +314,10 @@ def _specialised(form: _Form, hints: Hints, certain: frozenset[str], is_needed: 
     return form._replace(when=when, constants=chosen, types=types, hints=hints, is_needed=is_needed)
 
 
-def _usual_dtype(value: Value, hints: Hints, floats: set[str]) -> str:
+def _usual_dtype(value: Value, wide: frozenset[str], floats: set[str]) -> str:
     if value.kind == "int":
         is_large = value.text.lstrip("-").isdecimal() and not -(2**31) <= int(value.text) < 2**31
-        return "int64" if hints.is_wide or is_large or value.text == hints.large else "int32"
+        return "int64" if is_large or value.text in wide else "int32"
     if value.kind == "float":  # Triton's own float32 would spoil the precision of float64 arrays
         return "float64" if floats == {"float64"} else "float32"
     return value.dtype or value.kind

@@ -64,12 +64,12 @@ def origins(
     values: Iterable[str], parameters: Sequence[str], uses: Mapping[str, list[str]]
 ) -> set[frozenset[int]]:
     """Return the parameters that each value is made of. `uses` has what is made of each name."""
-    reached = [set(_reachable(name, uses)) for name in parameters]
+    reached = [set(reachable([name], uses)) for name in parameters]
     return {frozenset(i for i, each in enumerate(reached) if value in each) for value in values}
 
 
-def _reachable(start: str, uses: Mapping[str, list[str]]) -> Iterator[str]:
-    seen, pending = {start}, [start]
+def reachable(starts: Sequence[str], uses: Mapping[str, list[str]]) -> Iterator[str]:
+    seen, pending = set(starts), list(starts)
     while pending:
         yield (register := pending.pop())
         pending += (fresh := set(uses.get(register, ())) - seen)

@@ -27,6 +27,7 @@ typedef struct Configuration {
     X(find, "cuModuleGetFunction", (void **, void *, const char *))                                \
     X(attribute, "cuFuncGetAttribute", (int *, int, void *))                                       \
     X(set_attribute, "cuFuncSetAttribute", (void *, int, int))                                     \
+    X(occupancy, "cuOccupancyMaxActiveBlocksPerMultiprocessor", (int *, void *, int, size_t))      \
     X(launch, "cuLaunchKernel",                                                                    \
       (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *,       \
        void **, void **))
@@ -52,6 +53,7 @@ static int start(void) {
 
 enum { MAX_BLOCK_X = 2, MAX_GRID_X = 5, MAJOR = 75, MINOR = 76, MAX_SHARED_ON_REQUEST = 97 };
 enum { MAX_THREADS = 0, STATIC_SHARED = 1, DYNAMIC_SHARED = 8, LARGE_CLUSTERS = 14 };
+enum { PROCESSORS = 16 /* of a device */, CLUSTER_X = 11 /* of a kernel */ };
 
 static int device_attribute(int index, int attribute, int *value) {
     int device, error = api.device_get(&device, index);
@@ -83,7 +85,10 @@ static int find_function(int index, void *module, const char *symbol, CudaFuncti
     if (!error) error = api.attribute(&fixed, STATIC_SHARED, function->handle);
     if (!error) error = api.attribute(&allowed, DYNAMIC_SHARED, function->handle);
     if (!error) error = device_attribute(index, MAX_SHARED_ON_REQUEST, &function->max_shared);
+    if (!error) error = device_attribute(index, PROCESSORS, &function->processors);
     for (int axis = 0; axis < 3 && !error; axis++) {
+        int *size = &function->cluster[axis]; /* which a driver before 11.8 does not know */
+        if (api.attribute(size, CLUSTER_X + axis, function->handle)) *size = 0;
         error = device_attribute(index, MAX_BLOCK_X + axis, &function->max_block[axis]);
         if (!error) error = device_attribute(index, MAX_GRID_X + axis, &function->max_grid[axis]);
     }
@@ -105,10 +110,17 @@ static COLD int allow_more_shared(CudaFunction *function) {
     return error;
 }
 
+int cuda_resident_blocks(CudaFunction *function, const CudaLaunch *launch) {
+    int each, threads = (int)(launch->block[0] * launch->block[1] * launch->block[2]);
+    if ((int)launch->shared > atomic_load(&function->allowed_shared) && allow_more_shared(function))
+        return 0;
+    int error = api.occupancy(&each, function->handle, threads, launch->shared);
+    return error ? 0 : each * function->processors;
+}
+
 static int launch_specially(void *handle, const CudaLaunch *launch, void *stream,
                             void **parameters) {
     enum { COOPERATIVE = 2, CLUSTER = 4, CLUSTER_POLICY = 5, MAY_OVERLAP = 6, SPREAD = 1 };
-    enum { LARGEST_PORTABLE_CLUSTER = 8 };
     Attribute attributes[4], *next = attributes;
     if (launch->is_cooperative) *next++ = (Attribute){COOPERATIVE, 0, {1}};
     if (launch->may_overlap) *next++ = (Attribute){MAY_OVERLAP, 0, {1}};

@@ -133,22 +133,24 @@ static int write_argument(Launcher *launcher, const Variant *variant,
 static COLD int refuse_argument(Launcher *launcher, const LaunchArgument *argument, Misfit misfit,
                                 const Number *written) {
     const PfoValue *array = argument->slot < 0 ? NULL : launcher->check.values[argument->slot];
+    bool is_triton = launcher->launch->variants->codes->threads > 0;
     char reason[300];
     if (!array && misfit == NO_MULTIPLE)
         snprintf(reason, sizeof reason,
                  "is %lld, but as the stride of a tensor descriptor it must be a multiple of %lld",
                  (long long)written->integer, argument->multiple);
     else if (!array)
-        snprintf(reason, sizeof reason, "is %lld, which does not fit the kernel's %s parameter",
-                 (long long)written->integer, dtype_names[argument->type]);
+        snprintf(reason, sizeof reason, "is %lld, which does not fit the kernel's %s parameter%s",
+                 (long long)written->integer, dtype_names[argument->type],
+                 is_triton ? ". Annotate it as tl.int64 in the kernel" : "");
     else if (misfit == NO_MULTIPLE)
         snprintf(reason, sizeof reason,
                  "must be aligned to %lld bytes for the way that the kernel takes it. Give a copy",
                  argument->multiple);
     else if (misfit == TOO_LARGE)
         snprintf(reason, sizeof reason,
-                 "spans 2**31 elements or more, and the kernel does not compile with 64-bit "
-                 "integers");
+                 "spans 2**31 elements or more, and the kernel does not compile, or may give other "
+                 "values, if its sizes have 64 bits. Annotate each as tl.int32 or tl.int64");
     else if (misfit == NOT_DENSE)
         snprintf(reason, sizeof reason,
                  "is not dense along axis %d, whose stride the kernel is not given. Give a "

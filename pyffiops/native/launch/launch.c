@@ -4,6 +4,7 @@
 
 typedef struct Prepared {
     Loaded *loaded; /* NULL if it has no threads, and is skipped */
+    const Variant *variant;
     CudaLaunch shape;
     void **parameters;
 } Prepared;
@@ -72,11 +73,32 @@ static inline int evaluate_sizes(Launcher *launcher, const int *nodes, int count
     return PFO_OK;
 }
 
+static COLD int fit_together(Launcher *launcher, CudaFunction *function, const CudaLaunch *shape) {
+    int64_t blocks = 1, in_cluster = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        int size = function->cluster[axis] > 0 ? function->cluster[axis] : 1;
+        if (shape->grid[axis] % size)
+            return invocation_fail(launcher->invocation, PFO_VALUE_ERROR,
+                                   "the launch of %s: its grid has %u blocks along %c, which is no "
+                                   "multiple of its cluster's %d.",
+                                   launcher->launch->name, shape->grid[axis], "xyz"[axis], size);
+        blocks *= shape->grid[axis], in_cluster *= size;
+    }
+    int most = shape->cluster ? LARGEST_CLUSTER : LARGEST_PORTABLE_CLUSTER;
+    if (shape->cluster) in_cluster = shape->cluster;
+    if (in_cluster > most)
+        return refuse_size(launcher, "its cluster has", "blocks", in_cluster, most);
+    most = shape->is_cooperative ? cuda_resident_blocks(function, shape) : 0;
+    if (most && blocks > most)
+        return refuse_size(launcher, "its cooperative grid has", "blocks", blocks, most);
+    return PFO_OK;
+}
+
 static int fit_to_gpu(Launcher *launcher, const Variant *variant, const int64_t *grid,
                       int64_t *block, int64_t shared, Prepared *prepared) {
     static const char *const blocks[] = {"blocks along x", "blocks along y", "blocks along z"};
     static const char *const threads[] = {"threads along x", "threads along y", "threads along z"};
-    const CudaFunction *function = &prepared->loaded->function;
+    CudaFunction *function = &prepared->loaded->function;
     const GpuCode *code = prepared->loaded->code;
     CudaLaunch *shape = &prepared->shape;
     if (code->threads) block[0] = code->threads, shared = code->shared_bytes;
@@ -99,6 +121,8 @@ static int fit_to_gpu(Launcher *launcher, const Variant *variant, const int64_t 
                            function->max_shared);
     shape->shared = (unsigned)shared, shape->cluster = variant->cluster;
     shape->is_cooperative = variant->is_cooperative, shape->may_overlap = variant->may_overlap;
+    if (UNLIKELY(shape->cluster || shape->is_cooperative || function->cluster[0]))
+        return fit_together(launcher, function, shape);
     return PFO_OK;
 }
 
@@ -123,6 +147,7 @@ static int prepare(Launcher *launcher, Prepared *prepared, bool is_trial) {
     if (status != PFO_OK || is_empty) return status;
     if ((status = choose_variant(launcher, &variant, &prepared->parameters)) != PFO_OK)
         return status;
+    prepared->variant = variant;
     status = evaluate_sizes(launcher, variant->block, 3, "its block", block, &is_empty);
     if (status != PFO_OK || is_empty) return status;
     status = evaluate_sizes(launcher, &variant->shared, 1, "its shared memory", &shared, NULL);
@@ -140,21 +165,40 @@ static COLD int refuse_unwritten(Launcher *launcher, uint64_t unwritten) {
             return invocation_fail(
                 launcher->invocation, PFO_VALUE_ERROR,
                 "nothing would write the output %s, since these arguments give its launches no "
-                "threads. If it should then hold zeros, declare it Zeros.",
+                "threads, or no code that writes it. If it should then hold zeros, declare it "
+                "Zeros.",
                 launcher->launches->slot_names[slot]);
+    return PFO_OK;
+}
+
+static COLD int refuse_unfilled(Launcher *launcher, uint64_t unfilled) {
+    for (int slot = 0; slot < PFO_MAX_SLOTS; slot++)
+        if (unfilled >> slot & 1 && launcher->check.values[slot]->count > 0)
+            return invocation_fail(
+                launcher->invocation, PFO_VALUE_ERROR,
+                "the launch of %s: it may read %s, which is still uninitialised, since these "
+                "arguments skip what would fill it. %s.",
+                launcher->launch->name, launcher->launches->slot_names[slot],
+                slot < launcher->invocation->call.slot_count
+                    ? "If it should then hold zeros, declare it Zeros"
+                    : "Fill it in another launch, or give it no elements when it is not used");
     return PFO_OK;
 }
 
 static int prepare_and_queue(Launcher *launcher, bool is_trial) {
     const Launches *launches = launcher->launches;
     Prepared *prepared = check_take(&launcher->check, launches->launch_count * sizeof *prepared);
-    uint64_t unwritten = launches->uninitialized;
+    uint64_t filled = 0;
     int status = prepared ? read_call(launcher, is_trial) : out_of_memory(launcher);
     for (int i = 0; i < launches->launch_count && status == PFO_OK; i++) {
         launcher->launch = &launches->launches[i];
         status = prepare(launcher, &prepared[i], is_trial);
-        if (prepared[i].loaded) unwritten &= ~launcher->launch->written;
+        if (status != PFO_OK || !prepared[i].loaded) continue;
+        uint64_t unfilled = prepared[i].variant->needs & ~filled;
+        if (UNLIKELY(unfilled)) status = refuse_unfilled(launcher, unfilled);
+        filled |= prepared[i].variant->fills;
     }
+    uint64_t unwritten = launches->uninitialized & ~filled;
     if (status == PFO_OK && UNLIKELY(unwritten)) status = refuse_unwritten(launcher, unwritten);
     for (int i = 0; i < launches->launch_count && status == PFO_OK && !is_trial; i++) {
         if (!prepared[i].loaded) continue;

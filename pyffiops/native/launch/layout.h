@@ -47,6 +47,8 @@ typedef struct Variant {
     int block[3], shared;
     int cluster, is_cooperative, may_overlap;
     int is_narrow; /* whether it is only for arrays that span less than 2^31 elements */
+    /* A bit for each slot that it may fill, and for each that an earlier launch must have. */
+    unsigned long long fills, needs;
     int argument_count, code_count;
     LaunchArgument *arguments;
     GpuCode *codes;               /* the best first */
@@ -58,7 +60,6 @@ typedef struct Launch {
     int grid[3];
     int variant_count;
     Variant *variants;
-    unsigned long long written; /* a bit for each of the op's slots that it may write */
 } Launch;
 
 typedef struct LaunchScratch {

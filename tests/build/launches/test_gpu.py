@@ -347,7 +347,7 @@ def test_whole_grids_and_clusters_can_wait_for_each_other(torch):
         plugin_of(text, signature, "flip<<<N, 1>>>(x, work, y)", scratch).load().op,
         random(torch, 50),
     )
-    with pytest.raises(pyffiops.KernelError, match="the launch of flip failed: too many blocks"):
+    with pytest.raises(ValueError, match="flip: its cooperative grid has 1000000 blocks"):
         op(random(torch, 10**6))
     torch.testing.assert_close(op(x), x.flip(0))
     if int(capability(torch)) >= 90:

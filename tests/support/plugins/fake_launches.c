@@ -43,7 +43,8 @@ int cuDeviceGetName(char *name, int size, int device) {
 }
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    static const int limits[] = {[2] = 1024, 1024, 64, INT32_MAX, 65535, 65535, [97] = MOST_SHARED};
+    static const int limits[] = {[2] = 1024, 1024,  64,        INT32_MAX,
+                                 65535,      65535, [16] = 10, [97] = MOST_SHARED};
     *value = attribute == 75 ? (device ? 8 : 9) : attribute == 76 ? 6 * device : limits[attribute];
     return 0;
 }
@@ -74,7 +75,18 @@ int cuModuleGetFunction(Function **function, Module *module, const char *symbol)
     return snprintf((*function)->symbol, sizeof(*function)->symbol, "%s", symbol), 0;
 }
 
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Function *function, int threads,
+                                                size_t shared) {
+    return *blocks = shared > (size_t)function->allowed_shared ? 0 : shared ? 1 : 2048 / threads, 0;
+}
+
 int cuFuncGetAttribute(int *value, int attribute, Function *function) {
+    if (attribute >= 11 && attribute <= 13) {
+        int sizes[3] = {0};
+        const char *ptx = function->module->ptx, *found = ptx ? strstr(ptx, ".reqnctaperc") : NULL;
+        if (found) sscanf(found, "%*s %d, %d, %d", sizes, sizes + 1, sizes + 2);
+        return *value = sizes[attribute - 11], 0;
+    }
     *value = attribute == 0 ? 768 : attribute == 1 ? STATIC_SHARED : function->allowed_shared;
     return 0;
 }

@@ -1,5 +1,6 @@
 """What launches of CUDA kernels give the driver. test_simulated.py runs this file."""
 
+import contextlib
 import ctypes
 import math
 import pickle
@@ -297,6 +298,73 @@ def test_a_grid_with_no_blocks_is_skipped_unless_that_leaves_an_output_unwritten
     with pytest.raises(ValueError, match="nothing would write the output y"):
         op(on_gpu(3))
     assert driver.launches == []
+
+
+STEPS = """
+template <bool On> __global__ void fill(float *y) { if (On) y[threadIdx.x] = 1; }
+__global__ void copy(const float *x, float *y) { y[threadIdx.x] = x[threadIdx.x]; }
+__global__ void add(float *y) { atomicAdd(y, 1); }
+__global__ void root(float *y) { y[threadIdx.x] = sqrtf(y[threadIdx.x]); }
+__global__ void own(float *y) { y[threadIdx.x] = 1; __syncthreads(); atomicAdd(y, 1); }
+"""
+MAYBE = "fill<true><<<1 if on else 0, 4>>>"
+
+
+@pytest.mark.parametrize(
+    ("launch", "complaint"),
+    [
+        (f"{MAYBE}(work); copy<<<1, 4>>>(work, y)", "copy: it may read work, which is still unin"),
+        ("fill<on><<<1, 4>>>(work); copy<<<1, 4>>>(work, y)", "copy: it may read work"),
+        (f"{MAYBE}(y); add<<<1, 4>>>(y)", "add: it may read y.* declare it Zeros"),
+        (f"{MAYBE}(y); root<<<1, 4>>>(y)", "root: it may read y"),
+        ("fill<on><<<1, 4>>>(y)", "nothing would write the output y"),
+        (f"{MAYBE}(y); own<<<0 if on else 1, 4>>>(y)", None),
+        (f"{MAYBE}(fitted); copy<<<1, 4>>>(fitted, y)", None),
+    ],
+)
+def test_what_a_skipped_launch_would_fill_is_not_read(driver, launch, complaint):
+    scratch = {"work": "float32[4]", "fitted": "float32[4 if on else 0]"}
+    signature, like = "(on: bool) -> (y: float32[4])", on_gpu(1)
+    op = plugin_of(STEPS, signature, launch, scratch, cuda_archs="9.0").load().op
+    op(True, like=like)
+    seen = driver.expect()
+    with pytest.raises(ValueError, match=complaint) if complaint else contextlib.nullcontext():
+        op(False, like=like)
+    assert len(seen) == (complaint is None)
+
+
+def test_a_cubin_is_taken_to_read_what_it_is_given(driver):
+    given = "(on: bool) -> (y: float32[4])", f"{MAYBE}(y); add<<<1, 4>>>(y)"
+    images = plugin_of(STEPS, *given, cuda_archs="9.0").load().op.description.gpu_images
+    op = plugin_of(images[0].data, *given).load().op
+    with pytest.raises(ValueError, match="add: it may read y"):
+        op(False, like=on_gpu(1))
+    op(True, like=on_gpu(1))
+    assert len(driver.launches) == 2
+
+
+def test_clusters_and_cooperative_grids_are_checked_before_any_launch(driver):
+    def op_of(declaration, body):
+        text = f"__global__ void {declaration} k(float *y) {{ {body} }}"
+        launch = "first<<<1, 1>>>(y); k<<<(a, b), 256, shared>>>(y)"
+        signature = "(y: Mut[float32[1]], a: int, b: int, shared: int = 0) -> ()"
+        given = [text, "__global__ void first(float *) {}"]
+        return plugin_of(given, signature, launch, extra_cuda_cflags=["-arch=compute_90"]).load().op
+
+    clustered, huge = op_of("__cluster_dims__(2, 3)", ""), op_of("__cluster_dims__(4, 4)", "")
+    waiting = op_of("", 'int r; asm volatile("mov.u32 %0, %%envreg1;" : "=r"(r)); *y = r;')
+    for op, sizes, complaint in (
+        (clustered, (3, 3), "3 blocks along x, which is no multiple of its cluster's 2"),
+        (clustered, (4, 4), "4 blocks along y, which is no multiple of its cluster's 3"),
+        (huge, (4, 4), "cluster has 16 blocks, but the limit .* is 8"),
+        (waiting, (9, 9), "cooperative grid has 81 blocks, but the limit .* is 80"),
+        (waiting, (11, 1, 90000), "cooperative grid has 11 blocks, but the limit .* is 10"),
+    ):
+        with pytest.raises(ValueError, match=complaint):
+            op(on_gpu(1), *sizes)
+    assert driver.launches == []
+    clustered(on_gpu(1), 4, 6), waiting(on_gpu(1), 8, 10)
+    assert [each.grid for each in driver.launches[1::2]] == [(4, 6, 1), (8, 10, 1)]
 
 
 def test_template_arguments_may_depend_on_the_call(driver):

@@ -1,6 +1,7 @@
 """What launches of Triton's kernels give the driver. test_simulated.py runs this file."""
 
 import ctypes
+import itertools
 import re
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from support import triton_kernels
 from support.launches import plugin_of
 from support.producers import Forged
+from triton.runtime.jit import mangle_type
 
 import pyffiops
 
@@ -113,13 +115,54 @@ def test_a_descriptors_address_and_strides_are_checked(driver):
     assert len(driver.launches) == 2
 
 
-def test_a_large_seed_leaves_the_other_integers_narrow(driver):
-    signature, launch = (
-        "(factor: int, seed: int) -> (y: int64[1])",
-        "hashed<<<1>>>(y, factor, seed)",
-    )
-    op = plugin_of(triton_kernels.hashed, signature, launch, cuda_archs="8.0+PTX").load().op
-    seen = driver.expect("P i q")
-    op(12345, 2**40 + 1, like=on_gpu(1))
-    assert seen[0].arguments[1:] == [12345, 2**40 + 1]
-    assert re.search(r"32 hashed_param_1,\s*.param .\w64 hashed_param_2", seen[0].ptx)
+def test_a_stride_that_the_kernel_computes_is_checked(driver):
+    signature = "(x: float32[8, H, D]) -> (y: float32[1])"
+    given = triton_kernels.heads, signature
+    op = plugin_of(*given, "heads<<<1>>>(x, y, H, D, False)", cuda_archs="9.0").load().op
+    op(on_gpu((8, 2, 6)))
+    with pytest.raises(ValueError, match=r"H \* D is 18, but as the stride .* a multiple of 4"):
+        op(on_gpu((8, 3, 6)))
+    assert len(driver.launches) == 1
+    with pytest.raises(pyffiops.BuildError, match="stride .* does not follow from the arguments"):
+        plugin_of(*given, "heads<<<1>>>(x, y, H, D, True)", cuda_archs="9.0").load()
+
+
+def test_only_a_keyword_sets_an_option_as_in_tritons_jit(driver):
+    kernels = [triton_kernels.count_warps, triton_kernels.plain_warps]
+    launch = "count_warps<<<1>>>(y, 1, True, 8); plain_warps<<<1>>>(y, 8);"
+    launch += "plain_warps<<<1>>>(y, num_warps=8)"
+    plugin_of(kernels, "() -> (y: int32[1])", launch, cuda_archs="9.0").load().op(like=on_gpu(1))
+    assert [each.block[0] for each in driver.launches] == [128, 128, 256]
+
+
+def widths(launch):
+    return re.findall(r"\.param \.\w(\d+) mixed_param_[1-4]", launch.ptx)
+
+
+def test_each_integer_has_the_width_that_tritons_jit_gives_it(driver):
+    signature, launch = "(a: int, ks: list[int]) -> (y: int64[1])", "mixed<<<1>>>(y, a, {}, 7)"
+    given = triton_kernels.mixed, signature, launch.format("ks[0], a + ks[1]")
+    op = plugin_of(*given, cuda_archs="8.0+PTX").load().op
+    for a, b, c in itertools.product((2**31 - 1, 2**31), (-(2**31), -(2**31) - 1), (5, 2**40)):
+        op(a, [b, c - a], like=on_gpu(1))
+        assert widths(driver.launches[-1]) == [mangle_type(each)[1:] for each in (a, b, c, 7)]
+
+
+def test_widths_that_were_not_compiled_are_refused(driver):
+    signature = "(a: int, b: int, c: int, d: int) -> (y: int64[1])"
+    given = triton_kernels.mixed, signature, "mixed<<<1>>>(y, a, b, c, d)"
+    op = plugin_of(*given, cuda_archs="8.0+PTX").load().op
+    op(2, 2, 2**40, 2, like=on_gpu(1))
+    with pytest.raises(ValueError, match="does not fit .* Annotate it as tl.int64"):
+        op(2**40, 2, 2**40, 2, like=on_gpu(1))
+    assert list(map(widths, driver.launches)) == [["32", "32", "64", "32"]]
+
+
+def test_a_large_array_does_not_change_what_wraps(driver):
+    large = shifted(on_gpu(8), shape=(2**16, 2**16))
+    given = triton_kernels.mixed, "(y: Mut[float32[M, N]], a: int) -> ()"
+    plugin_of(*given, "mixed<<<1>>>(y, a, 3, 5, 7)", cuda_archs="8.0+PTX").load().op(large, 9)
+    op = plugin_of(*given, "mixed<<<1>>>(y, N, 3, 5, 7)", cuda_archs="8.0+PTX").load().op
+    with pytest.raises(ValueError, match="may give other values, if its sizes have 64 bits"):
+        op(large, 9)
+    assert list(map(widths, driver.launches)) == [["32"] * 4]
