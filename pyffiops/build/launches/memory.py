@@ -37,7 +37,7 @@ def check(sites: Sequence[Site]) -> None:
 
 
 def _note_order(sites: Sequence[Site], unfilled: set[str]) -> None:
-    """Say what each variant fills and needs, since a call may skip the launch that fills an array."""
+    """Say what each variant fills and needs, since a call may skip some launches."""
     uses = [_uses(site, unfilled) for site in sites]
     seen = set[str]().union(*(fills for each in uses for fills, _ in each))
     earlier: set[str] = set()

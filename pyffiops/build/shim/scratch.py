@@ -17,6 +17,9 @@ _FORMS = {
     "cdiv": "cdiv({}, {})",
     "min": "min({}, {})",
     "max": "max({}, {})",
+    "if": "({} ? {} : {})",
+    "not": "(!{})",
+    **{sign: f"({{}} {sign} {{}})" for sign in ("==", "!=", "<", "<=", ">", ">=")},
 }
 _OF_RUNS = {"prod": "prod({})", "len": "len({})", "index": "{}[{}]"}
 
@@ -59,13 +62,16 @@ def sizes(array: ArrayType) -> list[str]:
 
 
 def _size(size: Expr) -> str:
-    if size.operator in ("const", "axis"):
+    if size.operator in ("const", "axis", "bool"):
         return f"({size.value})"
+    if size.operator == "present":
+        return f"present({size.value})"
     if size.operator in _FORMS:
         return _FORMS[size.operator].format(*map(_size, size.operands))
     if size.operator in _OF_RUNS and size.operands[0].operator == "run":
         run, *rest = size.operands
         return _OF_RUNS[size.operator].format(run.value, *map(_size, rest))
     raise BuildError(
-        f"its axes may use names, arithmetic, *S, prod(S), len(S) and S[i], but not {size.text}."
+        "its axes may use names, arithmetic, `if` with one condition, *S, prod(S), len(S) and "
+        f"S[i], but not {size.text}."
     )

@@ -333,6 +333,21 @@ def test_what_a_skipped_launch_would_fill_is_not_read(driver, launch, complaint)
     assert len(seen) == (complaint is None)
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a host compiler")
+def test_a_call_on_the_cpu_shares_scratch_whose_size_is_a_choice():
+    plugin = Plugin("choosing")
+    plugin.op(
+        "op",
+        "(on: bool, x: float32[N] | None, n: int) -> (y: int64[1])",
+        cpu="{ y[0] = 7; }",
+        scratch={"work": "int8[n if on else 0, 1 if x is not None else 2, 1 if n != 5 else 0]"},
+    )
+    op = plugin.load().op
+    assert op(False, None, 2**61).tolist() == [7]
+    with pytest.raises(MemoryError):
+        op(True, None, 2**61)
+
+
 def test_a_cubin_is_taken_to_read_what_it_is_given(driver):
     given = "(on: bool) -> (y: float32[4])", f"{MAYBE}(y); add<<<1, 4>>>(y)"
     images = plugin_of(STEPS, *given, cuda_archs="9.0").load().op.description.gpu_images
@@ -349,7 +364,9 @@ def test_clusters_and_cooperative_grids_are_checked_before_any_launch(driver):
         launch = "first<<<1, 1>>>(y); k<<<(a, b), 256, shared>>>(y)"
         signature = "(y: Mut[float32[1]], a: int, b: int, shared: int = 0) -> ()"
         given = [text, "__global__ void first(float *) {}"]
-        return plugin_of(given, signature, launch, extra_cuda_cflags=["-arch=compute_90"]).load().op
+        built = plugin_of(given, signature, launch, cuda_archs="9.0+PTX").load().op.description
+        texts = [each.data.decode() for each in built.gpu_images.values() if "PTX" in each.title]
+        return plugin_of(texts, signature, launch).load().op
 
     clustered, huge = op_of("__cluster_dims__(2, 3)", ""), op_of("__cluster_dims__(4, 4)", "")
     waiting = op_of("", 'int r; asm volatile("mov.u32 %0, %%envreg1;" : "=r"(r)); *y = r;')
