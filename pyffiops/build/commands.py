@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import pyffiops
 from pyffiops.build.cache.snapshots import is_within
 from pyffiops.build.recipe import LANGUAGES
+from pyffiops.build.steps import survives
 from pyffiops.build.toolchain import Toolchain
 from pyffiops.platforms import linker, system
 from pyffiops.toolchains.host import KEEP_LINKS, Compiler
 from pyffiops.toolchains.variables import from_environment
 
-_PLAIN = re.compile(r"[\w./+=@-]*", re.ASCII)
 _X_NAMES = {"cuda": "cu", "rocm": "hip"}
 # These would leave the headers of -isystem folders out of the list that the cache watches.
 _LISTING_ALL = dict.fromkeys(
@@ -38,15 +37,6 @@ class Source(NamedTuple):
     adapt_flags: Callable[[Sequence[str]], list[str]] = list
     explain: Callable[[str], str | None] | None = None
     """Gives a message in place of the compiler's complaints about generated code."""
-
-
-def _survives(text: str) -> bool:
-    """Return whether text survives GPU compilers, which split at commas and use a shell."""
-    return _PLAIN.fullmatch(text) is not None
-
-
-def is_plain(path: str) -> bool:
-    return _survives(path.translate(dict.fromkeys(map(ord, system.PLAIN_IN_PATHS))))
 
 
 def flags_for(language: str, flags: Sequence[str]) -> list[str]:
@@ -111,7 +101,7 @@ class Commands:
         if source.language not in self.toolkits:
             return ""
         macros = self.macros(source)
-        return "".join(f"#define {n} {body}\n" for n, body in macros if not _survives(n + body))
+        return "".join(f"#define {n} {body}\n" for n, body in macros if not survives(n + body))
 
     def compile(self, source: Source, spell: Spelling) -> list[str]:
         """Return a command, less its input and outputs."""
@@ -143,6 +133,6 @@ class Commands:
             flags += ["-x", _X_NAMES.get(language, language)]
         if on_host:
             flags += [f"-isystem{spell(folder)}" for folder in self.toolkit_include_dirs()]
-        flags += [f"-D{n}={b}" for n, b in self.macros(source) if on_host or _survives(n + b)]
+        flags += [f"-D{n}={b}" for n, b in self.macros(source) if on_host or survives(n + b)]
         command = [*compiler.command, *_for(compiler, [*flags, *user_flags], language)]
         return [_LISTING_ALL.get(word, word) for word in command]

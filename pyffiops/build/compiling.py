@@ -13,9 +13,9 @@ from pyffiops.build import inputs
 from pyffiops.build.cache import requests
 from pyffiops.build.cache.snapshots import Snapshot
 from pyffiops.build.cache.store import key_of
-from pyffiops.build.commands import Commands, Source, is_plain
+from pyffiops.build.commands import Commands, Source
 from pyffiops.build.runner import Outcome, job_limit
-from pyffiops.build.steps import BuildContext, Links, Product, Step
+from pyffiops.build.steps import BuildContext, Links, Product, Step, is_plain
 from pyffiops.devices.gpus import gpus
 from pyffiops.errors import BuildError
 from pyffiops.platforms import binary, files, system

@@ -8,21 +8,11 @@ from typing import NamedTuple
 
 from pyffiops.build import inputs
 from pyffiops.build.cache.snapshots import is_within
+from pyffiops.build.targets import Placement
 from pyffiops.build.toolchain import Toolchain
 from pyffiops.devices.gpus import gpus
 from pyffiops.platforms import binary, libraries, linker, system
 from pyffiops.toolchains.variables import from_environment
-
-
-class Placement(NamedTuple):
-    """Where a library will live."""
-
-    vendored: str | None = None
-    """The folder for copies of its shared objects, from `$ORIGIN`. None leaves them in place."""
-    project: str | None = None
-    """For a package, its root. Libraries inside it travel with the plugin."""
-    site: str | None = None
-    """For a wheel, the way from `$ORIGIN` to site-packages. It gets no path of this machine."""
 
 
 class Dependencies(NamedTuple):

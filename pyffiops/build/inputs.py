@@ -14,15 +14,15 @@ from pyffiops.platforms.files import read
 from pyffiops.toolchains import variables
 from pyffiops.toolchains.compiler import decode
 
-_DIRECTIVE = re.compile(rb'(?i)\.inc(?:bin|lude)\b(?:\s|\\t)*(?:\\?"([^"\\]+))?')
-_MAY_EMBED = re.compile(rb"(?i)incbin|\.include\b(?!\()")  # every cffi module says ffi.include()
-_RESPONSE = re.compile("(^|[,=])@|^-optf=|^--options-file=")
-_COMPILER_INPUT = re.compile(r"--?(specs|config|f(pass-)?plugin|fauto-profile|f[\w-]+(use|list))=")
-_HAS_INCLUDE = re.compile(rb'__has_(?:include(?:_next)?|embed)\s*\(\s*["<]([^">\r\n]+)')
-_HAS_INCLUDE_OF_MACRO = re.compile(rb"__has_(?:include(?:_next)?|embed)\s*\(\s*\w")
-_NAME_IN_MACRO = re.compile(rb'(?m)^[ \t]*#[ \t]*define\b[^"<\n]*["<]([^">\r\n\0]+)')
-_QUOTED = re.compile(rb'#[ \t]*include[ \t]*"([^"\r\n\0]+)')
-_PASSED_ON = re.compile(r"-W[alp],|(?:-Xcompiler|--compiler-options)=")
+_DIRECTIVE = rb'(?i)\.inc(?:bin|lude)\b(?:\s|\\t)*(?:\\?"([^"\\]+))?'
+_MAY_EMBED = rb"(?i)incbin|\.include\b(?!\()"  # every cffi module says ffi.include()
+_RESPONSE = "(^|[,=])@|^-optf=|^--options-file="
+_COMPILER_INPUT = r"--?(specs|config|f(pass-)?plugin|fauto-profile|f[\w-]+(use|list))="
+_HAS_INCLUDE = rb'__has_(?:include(?:_next)?|embed)\s*\(\s*["<]([^">\r\n]+)'
+_HAS_INCLUDE_OF_MACRO = rb"__has_(?:include(?:_next)?|embed)\s*\(\s*\w"
+_NAME_IN_MACRO = rb'(?m)^[ \t]*#[ \t]*define\b[^"<\n]*["<]([^">\r\n\0]+)'
+_QUOTED = rb'#[ \t]*include[ \t]*"([^"\r\n\0]+)'
+_PASSED_ON = r"-W[alp],|(?:-Xcompiler|--compiler-options)="
 _INCLUDE_FLAGS = r"[-/]I|-isystem|-iquote|-idirafter|--include-path|--include-directory(?:-after)?"
 
 
@@ -82,9 +82,9 @@ def _expand(flags: Sequence[str], within: tuple[str, ...]) -> Iterator[str]:
     for before, flag in itertools.pairwise(("", *flags)):
         if flag in ("-Xcompiler", "--compiler-options", "-Xlinker", "-Xpreprocessor", "-Xclang"):
             continue
-        if (prefix := _PASSED_ON.match(flag)) or before in ("-Xcompiler", "--compiler-options"):
+        if (prefix := re.match(_PASSED_ON, flag)) or before in ("-Xcompiler", "--compiler-options"):
             yield from _expand(flag[prefix.end() if prefix else 0 :].split(","), within)
-        elif _RESPONSE.search(flag) or before in ("-optf", "--options-file"):
+        elif re.search(_RESPONSE, flag) or before in ("-optf", "--options-file"):
             names = (flag.removeprefix("@"), *re.split("[,=@]", flag))
             paths = [path for path in dict.fromkeys(names) if os.path.isfile(path)]
             yield from (f"@{path}" for path in paths) if paths else [flag]
@@ -130,7 +130,7 @@ def named_by(flags: Sequence[str], *, for_compiler: bool = False) -> list[str]:
     names: list[str] = []
     for before, flag in itertools.pairwise(("", *expanded(flags))):
         is_input = flag.startswith("@") or before in ("-include-pch", "-specs", "--config")
-        if is_input or not for_compiler or _COMPILER_INPUT.match(flag):
+        if is_input or not for_compiler or re.match(_COMPILER_INPUT, flag):
             names += (flag.removeprefix("@"), *re.split("[,=@]", flag))
             names += [flag[2:]] * flag.startswith("-T")
     return list(dict.fromkeys(map(anchored, filter(os.path.isfile, names))))
@@ -144,21 +144,21 @@ def for_one_processor(command: Sequence[str]) -> list[str]:
 
 def may_embed(text: bytes) -> bool:
     """Return whether a source may have the assembler read a file."""
-    return _MAY_EMBED.search(text) is not None
+    return re.search(_MAY_EMBED, text) is not None
 
 
 def probed(text: bytes, folders: Sequence[str], macros: Iterable[bytes]) -> list[str]:
     """Return the paths that `__has_include` may try, given the texts that may define macros."""
-    names = _HAS_INCLUDE.findall(text)
-    if _HAS_INCLUDE_OF_MACRO.search(text):
-        names += [name for each in macros for name in _NAME_IN_MACRO.findall(each)]
+    names = re.findall(_HAS_INCLUDE, text)
+    if re.search(_HAS_INCLUDE_OF_MACRO, text):
+        names += [name for each in macros for name in re.findall(_NAME_IN_MACRO, each)]
     return _candidates(names, folders)
 
 
 def quoted(text: bytes, folder: str, read: Sequence[str]) -> list[str]:
     """Return the paths that `#include "name"` tried first, in a file in that folder, for the
     names under which a file was read."""
-    endings = {name: system.tidy("/" + os.fsdecode(name)) for name in _QUOTED.findall(text)}
+    endings = {name: system.tidy("/" + os.fsdecode(name)) for name in re.findall(_QUOTED, text)}
     names = [
         name
         for name, ending in endings.items()
@@ -177,7 +177,7 @@ def embedded(text: bytes, folders: Sequence[str]) -> list[str]:
     """Return the paths that `.incbin` and `.include` may try, in a preprocessed source."""
     texts, tried = [re.sub(rb'(?<!\\)"\s*"', b"", text)], []  # C joins adjacent strings
     for each in texts:
-        names = [match[1] for match in _DIRECTIVE.finditer(each)]
+        names = [match[1] for match in re.finditer(_DIRECTIVE, each)]
         paths = [path for path in _candidates(names, folders) if path not in tried]
         tried += paths
         texts += [data for data in map(read, paths) if b"\0" not in data]

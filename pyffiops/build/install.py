@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pyffiops.build import pipeline
 from pyffiops.build.cache.store import Store
-from pyffiops.build.dependencies import Placement
 from pyffiops.build.outputs import Output, place
 from pyffiops.build.recipe import Recipe
+from pyffiops.build.targets import Placement, Target
 from pyffiops.errors import BuildError, LoadError
 from pyffiops.loading.description import Description, describe
 from pyffiops.platforms import libraries
@@ -18,7 +18,7 @@ from pyffiops.platforms import libraries
 if TYPE_CHECKING:
     from pyffiops.build.shim.generator import Shim
 
-BESIDE = pipeline.Target(Placement(vendored="$ORIGIN"))
+BESIDE = Target(Placement(vendored="$ORIGIN"))
 
 
 class Installed(NamedTuple):
@@ -31,7 +31,7 @@ class Installed(NamedTuple):
 def build_at(
     recipe: Recipe,
     path: str,
-    target: pipeline.Target = BESIDE,
+    target: Target = BESIDE,
     shim: Shim | None = None,
     store: Store | None = None,
 ) -> Installed:

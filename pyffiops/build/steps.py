@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from pyffiops.build.cache.snapshots import FileTracker, Snapshot
 from pyffiops.build.cache.store import Store, key_of
-from pyffiops.build.commands import is_plain
 from pyffiops.build.runner import Runner
 from pyffiops.platforms import binary, system
+
+_PLAIN = re.compile(r"[\w./+=@-]*", re.ASCII)
 
 
 class Step(NamedTuple):
@@ -126,3 +128,12 @@ class Links:
         for path, link in self._links.items():
             text = text.replace(link, path)
         return text
+
+
+def survives(text: str) -> bool:
+    """Return whether text survives GPU compilers, which split at commas and use a shell."""
+    return _PLAIN.fullmatch(text) is not None
+
+
+def is_plain(path: str) -> bool:
+    return survives(path.translate(dict.fromkeys(map(ord, system.PLAIN_IN_PATHS))))

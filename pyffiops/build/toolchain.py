@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyffiops.build.options import Options
 from pyffiops.devices.gpus import Gpu
-from pyffiops.devices.toolkit import Toolkit, toolkit_class
 from pyffiops.errors import BuildError
-from pyffiops.platforms import libraries
-from pyffiops.toolchains import discovery, host
-from pyffiops.toolchains.host import Compiler
+from pyffiops.toolchains import discovery
+
+if TYPE_CHECKING:  # a plugin of only launches needs neither
+    from pyffiops.devices.toolkit import Toolkit
+    from pyffiops.toolchains.host import Compiler
 
 _SWITCH = {"0": False, "false": False, "off": False, "1": True, "true": True, "on": True, "": None}
 
@@ -38,6 +39,8 @@ class Toolchain:
 
     def host(self, language: str) -> Compiler:
         """Return the compiler for `c`, `c++` or `fortran`."""
+        from pyffiops.toolchains import host
+
         if language not in self._hosts:
             self._hosts[language] = compiler = host.find(language)
             self._consult(language, discovery.locate(language), compiler)
@@ -54,6 +57,8 @@ class Toolchain:
 
     def toolkit_for(self, gpu: Gpu, command: list[str]) -> Toolkit:
         """Return the toolkit of a GPU's compiler, without linking the plugin to its runtime."""
+        from pyffiops.devices.toolkit import toolkit_class
+
         options = self.options.for_gpu(gpu)
         toolkit = toolkit_class(gpu)(command[0], options, self.host("c++"), self.notes)
         self._consult(gpu.name, command, toolkit.compiler, toolkit.host)
@@ -78,6 +83,8 @@ class Toolchain:
 
     def _find_packages(self, toolkit: Toolkit) -> None:
         """Look for the libraries, such as cuDNN, that neither the user nor the toolkit has."""
+        from pyffiops.platforms import libraries
+
         flags = [flag[2:] for flag in self.options.extra_ldflags if flag.startswith("-l")]
         chosen = [*self.options.library_dirs, *toolkit.compiler.library_dirs]
         for name in (*self.options.libraries, *flags):

@@ -19,6 +19,7 @@ from pyffiops.build import options, pipeline, runner
 from pyffiops.build.cache import cleanup
 from pyffiops.build.cache.store import Store
 from pyffiops.build.recipe import Recipe
+from pyffiops.build.targets import Target
 from pyffiops.devices.cuda import nvrtc
 from pyffiops.devices.gpus import Gpu, GpuOptions, gpus
 from pyffiops.devices.toolkit import Finding, toolkit_class
@@ -104,11 +105,9 @@ def _trial(suffix: str, given: dict[str, object]) -> Iterator[Finding]:
     recipe = Recipe("trial", (), (), options.read(given), ((f"trial{suffix}", text),))
     with tempfile.TemporaryDirectory() as folder:
         store = Store(folder)
-        with pipeline.build_context(
-            recipe, store, pipeline.lock_key(recipe), pipeline.Target()
-        ) as context:
+        with pipeline.build_context(recipe, store, pipeline.lock_key(recipe), Target()) as context:
             try:
-                toolchain = pipeline.build(recipe, context, pipeline.Target()).toolchain
+                toolchain = pipeline.build(recipe, context, Target()).toolchain
             except pyffiops.BuildError as error:
                 yield "fault", f"it cannot build a small plugin: {error}"
                 return

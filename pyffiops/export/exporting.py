@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 from pyffiops.build import options, pipeline
 from pyffiops.build.cache.store import Store, key_of
 from pyffiops.build.recipe import Recipe
+from pyffiops.build.targets import Target
 from pyffiops.errors import BuildError
 from pyffiops.export import bundling, folder, hosts, plans, text
 from pyffiops.export.parts import Host, Job, Parts
@@ -135,7 +136,7 @@ def _compile(stem: str, texts: dict[str, str], folders: list[Path], symbols: lis
     sources = [_NATIVE / "platforms" / name for name in TARGET.native]
     sources += [path for layer in layers for path in sorted(layer.glob("*.c"))]
     recipe, store = Recipe(stem, tuple(map(str, sources)), (), options.read({})), Store()
-    target = pipeline.Target(is_plugin=False)
+    target = Target(is_plugin=False)
     with pipeline.build_context(recipe, store, key_of("export", stem), target) as context:
         script = store.path(context.keep("exports.map", _version_script(symbols).encode()))
         settings = {

@@ -12,7 +12,7 @@ from pyffiops.build.launches.images import Build
 from pyffiops.build.launches.parameters import Type
 from pyffiops.build.launches.sites import Code, Site
 from pyffiops.build.shim.gpu_sources import GpuSource
-from pyffiops.devices.cuda import cubin, fatbin, ptx
+from pyffiops.devices.cuda import ptx
 from pyffiops.devices.cuda.architectures import Architecture
 from pyffiops.errors import BuildError, LoadError
 from pyffiops.loading.launches import GpuImage
@@ -27,6 +27,8 @@ class Kernel(NamedTuple):
 
 class Precompiled:
     def __init__(self, source: GpuSource, build: Build) -> None:
+        from pyffiops.devices.cuda import fatbin  # which a plugin of source does not need
+
         self.label = source.label
         self.kernels: dict[str, Kernel] = {}
         """By symbol."""
@@ -61,6 +63,8 @@ class Precompiled:
         return images.ptx_image(text, _architecture(module.architecture))
 
     def _read_cubin(self, data: bytes) -> GpuImage:
+        from pyffiops.devices.cuda import cubin
+
         found = cubin.read(data, self.label)
         for symbol, sizes in found.kernels.items():
             self._add(symbol, Kernel([Type("unknown", size) for size in sizes]))
@@ -68,6 +72,8 @@ class Precompiled:
 
     def _read_fatbin(self, data: bytes) -> GpuImage:
         """The driver chooses among its images."""
+        from pyffiops.devices.cuda import fatbin
+
         check_span(data, self.label, 0, size := fatbin.stated_size(data))
         if data[size:].strip(b"\0"):
             raise BuildError(f"{self.label} holds more than one fatbin. Give each by itself.")

@@ -14,12 +14,11 @@ import pyffiops
 from pyffiops.build import install
 from pyffiops.build import options as build_options
 from pyffiops.build.cache.store import Store
-from pyffiops.build.dependencies import Placement
 from pyffiops.build.options import Options
-from pyffiops.build.pipeline import PythonGlue, Target
 from pyffiops.build.recipe import Recipe
 from pyffiops.build.shim import prelude
 from pyffiops.build.shim.generator import Shim
+from pyffiops.build.targets import Placement, PythonGlue, Target
 from pyffiops.errors import BuildError
 from pyffiops.platforms import binary, linker
 from pyffiops.toolchains import host
