@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def quant():
 
 
 def test_no_file_holds_a_path_of_the_machine_that_made_it(files):
-    for path in files.iterdir():
+    for path in filter(Path.is_file, files.rglob("*")):
         assert not any(top in path.read_bytes() for top in (b"/tmp/", b"/home/", b"/root/")), path
 
 
