@@ -14,6 +14,7 @@ from pyffiops.calling import attributes, elementwise, messages
 from pyffiops.calling.op import Op
 from pyffiops.dtypes import DTYPES, NAMES_BY_CODE
 from pyffiops.signature import Parameter, Signature
+from pyffiops.signature.arithmetic import UNKNOWN
 
 Values = dict[str, Any]
 """Arguments or outputs, by name. A dtype is given by its name, and a list attribute as a tuple.
@@ -22,7 +23,7 @@ What is absent is None, as is a `type[Q] = T` that follows `T`. Arguments may al
 tuple with False for each output to leave out, and None for the others.
 """
 
-_SYMBOLS = ("SymInt", "SymFloat", "SymBool")
+_SYMBOLS = ("SymInt", "SymFloat", "SymBool", "TensorFloat")
 
 
 class Place(NamedTuple):
@@ -52,7 +53,9 @@ class _StandIn:
 def is_number(parameter: Parameter, value: Any) -> bool:
     """Whether a parameter such as `k: int | int32[B]` has been given its number."""
     return bool(parameter.number) and (
-        isinstance(value, (numbers.Number, np.generic)) or type(value).__name__ in _SYMBOLS
+        isinstance(value, (numbers.Number, np.generic))
+        or type(value).__name__ in _SYMBOLS
+        or value is UNKNOWN
     )
 
 

@@ -162,6 +162,9 @@ def output_layouts(
 
 
 def refuse_non_array(op: Op, place: Place, given: object, wanted: str, fix: str) -> TypeError:
+    for parameter in op.description.signature.parameters:
+        if parameter.name == place.name and parameter.number:
+            wanted = f"{'an' if parameter.number == 'int' else 'a'} {parameter.number} or {wanted}"
     return TypeError(
         f"{op.full_name}(): {place} must be {wanted} here, not {type(given).__name__}. "
         f"Convert it first: {fix}({place})."

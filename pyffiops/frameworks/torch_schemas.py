@@ -136,7 +136,9 @@ def write(signature: Signature, *, tensor_floats: bool, functional: bool = False
             declared += f" {name}"
         (keywords if parameter.keyword_only else positional).append(declared)
     numbers = [parameter for parameter in signature.parameters if parameter.number]
-    keywords += [f"{_TYPES[str(p.number)]}? {number_keyword(p)}=None" for p in numbers]
+    for parameter in numbers:
+        kind = "array" if parameter in in_tensors else str(parameter.number)
+        keywords.append(f"{_TYPES[kind]}? {number_keyword(parameter)}=None")
     if is_factory(signature):
         keywords.append("Device? device=None")
     if takes_absent(signature):
@@ -180,11 +182,16 @@ def has_none_for_default(parameter: Parameter) -> bool:
 def floats(signature: Signature) -> list[Parameter]:
     """Return the floats that may be given as tensors: a fake kernel does not need their values."""
     candidates = [
-        p for p in signature.parameters if p.item_kind == "float" and not (p.is_list and p.optional)
+        p
+        for p in signature.parameters
+        if "float" in (p.item_kind, p.number) and not (p.is_list and p.optional)
     ]
     if not candidates:
         return candidates
     needed = {part.value for whole in signature.shaping for part in whole.walk()}
     parts = (part for condition in signature.conditions for part in condition.walk())
     needed |= {part.value for part in parts if part.operator == "present"}
-    return [p for p in candidates if p.name not in needed]
+    read = {
+        it.value for whole in signature.shaping for it in whole.walk() if it.operator == "float"
+    }
+    return [p for p in candidates if p.name not in (read if p.number else needed)]

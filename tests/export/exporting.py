@@ -51,5 +51,5 @@ def run_program(*command, status=0, **environment):
         errors="replace",
         timeout=300,
     )
-    assert done.returncode == status, (done.returncode, done.stdout, done.stderr)
+    assert done.returncode == status, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done.stdout if status == 0 else done.stderr

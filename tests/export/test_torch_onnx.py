@@ -276,3 +276,41 @@ def test_a_model_exported_from_cuda_runs_on_the_cpu(deploy):
     model = to_onnx(Calls(layer).eval(), x.cuda())
     session = session_of(model, options_for(deploy("quant", "--op=linear_q4_0")))
     assert run(session, [x.numpy()])[0].tolist() == layer.cpu()(x).tolist()
+
+
+CHOICES = {  # each with the sizes that choose as the example's 6 does, and some that do not
+    "bool": (lambda n: {"b": n > 1}, (2, 9), (1,)),
+    "remainder": (lambda n: {"b": n % 3 == 0}, (3, 9), (4,)),
+    "text": (lambda n: {"s": "long" if n // 2 > 2 else ""}, (7, 9), (5,)),
+    "list": (lambda n: {"ints": [1, 2] if n * n % 4 == 0 else [3]}, (2, 8), (7,)),
+    "by a float": (lambda n: {"i": 1 if n**0.5 > 2.1 else 2}, (6,), (4,)),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "is_exported_first"), [*((it, False) for it in CHOICES), ("remainder", True)]
+)
+def test_a_choice_is_not_used_at_sizes_that_choose_otherwise(
+    name, is_exported_first, language, deploy
+):
+    choose, alike, others = CHOICES[name]
+    model = calls = Calls(lambda x: language.echo(**choose(x.shape[0]), like=x)).eval()
+    if is_exported_first:
+        operator = pyffiops.to_torch(language.echo)
+        calls = Calls(lambda x: operator(**choose(x.shape[0]), device=x.device))
+        model = torch.export.export(calls, (X,), dynamic_shapes=[BATCH])
+    session = session_of(to_onnx(model, X), options_for(deploy(language)))
+    for x in map(torch.ones, alike):
+        wanted = torch.utils._pytree.tree_leaves(calls(x))
+        np.testing.assert_equal(run(session, [x.numpy()]), [np.asarray(it) for it in wanted])
+    for x in map(torch.ones, others):
+        with pytest.raises(Exception, match="the model was exported only for"):
+            run(session, [x.numpy()])
+
+
+def test_a_computed_number_is_exact_in_float16_and_beside_an_array(echoes, forms, deploy):
+    def calls(x):
+        above_a_tie = 1 + 2**-11 + 2**-30 * x.shape[0]
+        return echoes.second(x.half(), above_a_tie), forms.times(1 / x.shape[0], x)
+
+    agree(calls, [deploy(echoes), deploy(forms)], X, X[:3])

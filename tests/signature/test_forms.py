@@ -85,7 +85,8 @@ def test_a_parameter_is_a_number_or_an_array(forms):
         (-1, ValueError, "k >= 0 fails"),
         (1.0, TypeError, "k must be an int"),
         (True, TypeError, "k must be an int"),
-        (None, TypeError, "k"),
+        (None, TypeError, "k must be an int or an array, not None"),
+        ([1, 2], TypeError, "k must be an int or an array, not list"),
         (np.zeros(2), TypeError, "must be int32"),
         (np.zeros(3, "int32"), ValueError, "3 should be 2"),
     ]:

@@ -31,6 +31,14 @@ def fix_sizes_behind(values: Values) -> None:
                 shapes.evaluate_expr(size)
 
 
+def fix_sizes_behind_bools(values: Values) -> None:
+    """A `bool` is stored likewise. For `batch > 1`, torch does not even make a guard."""
+    for value in values.values():
+        if isinstance(value, torch.SymBool) and not free_unbacked_symbols(value):
+            for size in sorted(value.node.expr.free_symbols, key=str):
+                value.node.shape_env.evaluate_expr(size)
+
+
 def refuse_floats_from_data(op: Op, values: Values) -> None:
     """Such a float has no value in the example for torch to store."""
     for name, value in values.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections.abc import Container
 from typing import Any
 
@@ -21,7 +22,7 @@ from pyffiops.signature.arithmetic import UNKNOWN, UndecidedError, is_unknown
 from pyffiops.signature.shapes import Arithmetic, Bindings, Size
 
 _GPU = "rocm" if torch.version.hip else "cuda"
-_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.Tensor)
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool, torch.Tensor, schema.TensorFloat)
 
 
 class _Symbolic(Arithmetic):
@@ -151,11 +152,8 @@ def _order(
 
 def bind_sizes(op: Op, values: Values, arithmetic: Arithmetic | None = None) -> Bindings:
     """Check the shapes. A condition on a float that is in a tensor waits for the real call."""
-    floats = (p.name for p in op.description.signature.parameters if p.item_kind == "float")
-    hidden = {
-        name: private.pytree.tree_map_only(torch.Tensor, lambda _: UNKNOWN, values[name])
-        for name in floats
-    }
+    floats = (p for p in op.description.signature.parameters if "float" in (p.item_kind, p.number))
+    hidden = {p.name: schema.map_held(p, values[p.name], lambda _: UNKNOWN) for p in floats}
     return inference.bind_sizes(op, values | hidden, arithmetic or _Symbolic())
 
 
@@ -225,13 +223,29 @@ def note_call(node: Any, build: str, arrays: Container[Any]) -> None:
         torch.compiler.config.cache_key_tag += tag
 
     def fixed(key: Any, value: Any) -> Any:
-        return value if key in arrays else torch.fx.node.map_arg(value, _fix_float)
+        return torch.fx.node.map_arg(value, _fix_zero if key in arrays else _fix_float)
 
     node.args = tuple(itertools.starmap(fixed, enumerate(node.args)))
     node.kwargs = {key: fixed(key, value) for key, value in node.kwargs.items()}
+    if _has_zero((node.args, node.kwargs)):  # Dynamo's guards take -0.0 for 0.0
+        private.guard_spelling(_has_zero)
+
+
+def _has_zero(value: Any) -> bool:
+    numbers = (it for it in private.pytree.tree_leaves(value) if type(it) in (float, complex))
+    return any(it.real == 0 or (type(it) is complex and it.imag == 0) for it in numbers)
+
+
+def _fix_zero(node: torch.fx.Node) -> Any:
+    """torch may yet make a constant of the float, and would lose the sign of a zero."""
+    value = node.meta.get("example_value")
+    is_zero = isinstance(value, torch.SymFloat) and private.example_of(value) == 0
+    return _fix_float(node) if is_zero else node
 
 
 def _fix_float(node: torch.fx.Node) -> Any:
     """A float reaches the operator as a constant, but AOTAutograd's cache key would miss that."""
     value = node.meta.get("example_value")
-    return float(value) if isinstance(value, torch.SymFloat) else node
+    if not isinstance(value, torch.SymFloat):
+        return node
+    return math.copysign(float(value), private.example_of(value))  # sympy has only one zero

@@ -23,6 +23,7 @@ from pyffiops.frameworks.torch import (
     stored,
     watching,
 )
+from pyffiops.signature import Parameter
 
 _DEFAULT_KEYS = private.key_set("BackendSelect", "ADInplaceOrView")
 
@@ -58,7 +59,7 @@ class Kernels:
         # Recomputed, a call would draw anew, or find its `Mut` arrays as it left them.
         self._must_save = self._is_random or bool(self._writes and self.signature.outputs)
         self._is_ordered = self._knows_dtensors = False
-        self._tensor_floats: list[str] = []
+        self._tensor_floats: list[Parameter] = []
         self._has_scalars = any(not output.array for output in self.signature.outputs)
         # torch can write in place only for an operator that returns tensors of known sizes.
         self._is_regular = not any(
@@ -79,7 +80,7 @@ class Kernels:
 
     def register(self, library: Any, name: str, *, tensor_floats: bool) -> None:
         if tensor_floats:
-            self._tensor_floats = [p.name for p in schema.floats(self.signature)]
+            self._tensor_floats = schema.floats(self.signature)
         library.impl(name, self._entry(self._backend), "CompositeExplicitAutograd")
         library.impl(name, self._entry(self._autograd, self.op), "Autograd")
         for key in private.AUTOCAST_KEYS if self.op.description.autocast else ():
@@ -162,10 +163,8 @@ class Kernels:
         """Run the kernel. Autograd, modes and transforms have all had their turn."""
         device = values.pop("device", None)
         with private.force_keys(_DEFAULT_KEYS, private.excluded_keys()):
-            for name in self._tensor_floats:
-                values[name] = private.pytree.tree_map_only(
-                    torch.Tensor, torch.Tensor.item, values[name]
-                )
+            for p in self._tensor_floats:
+                values[p.name] = schema.map_held(p, values[p.name], torch.Tensor.item)
             if device is not None and torch.device(device).type == "meta":
                 return self._fake_result({**values, "device": device})
             if device is not None or not any(schema.placed(self.op, values)):

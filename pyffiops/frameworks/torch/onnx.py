@@ -18,7 +18,7 @@ from pyffiops.arrays import dtype_names
 from pyffiops.calling.op import Op
 from pyffiops.frameworks import arguments, onnx_nodes
 from pyffiops.frameworks.arguments import Values
-from pyffiops.frameworks.torch import overlap, private, schema
+from pyffiops.frameworks.torch import onnx_sizes, overlap, private, schema
 from pyffiops.frameworks.torch.onnx_operands import (
     ALIASES,
     Operands,
@@ -62,8 +62,9 @@ def _translate_program(program: Any, **options: Any) -> Any:
         program = private.remove_effect_tokens(program)
     translated = _translate_program_for_torch(program, **options)
     graph = translated.model.graph
-    if any(node.domain.startswith(onnx_nodes.domain("")) for node in graph.all_nodes()):
+    if nodes := [it for it in graph.all_nodes() if it.domain.startswith(onnx_nodes.domain(""))]:
         _state_fixed_sizes(graph.inputs, program.range_constraints)
+        onnx_sizes.check_before(nodes, graph, program, options["registry"].opset_version)
     return translated
 
 
@@ -159,24 +160,28 @@ class _Writer:
             *self.absent
         }:
             self.attributes["_draw"] = next(_draws)  # or the optimizer merges calls that look alike
-        self.operands.graph.append(
-            ir.Node(
-                onnx_nodes.domain(self.op.library.__name__),
-                self.op.__name__,
-                [value for _, value in self.inputs],
-                [_attribute(*pair) for pair in self.attributes.items()],
-                outputs=[value for _, value in self.outputs],
-                version=1,
-                name=f"node_{self.node.name}",
-            )
+        node = ir.Node(
+            onnx_nodes.domain(self.op.library.__name__),
+            self.op.__name__,
+            [value for _, value in self.inputs],
+            [_attribute(*pair) for pair in self.attributes.items()],
+            outputs=[value for _, value in self.outputs],
+            version=1,
+            name=f"node_{self.node.name}",
         )
+        node.meta["pyffiops.has_choice"] = any(
+            p.name in self.attributes and (p.number or p.item_kind) in ("bool", "str", "type")
+            for p in description.signature.parameters
+        )
+        self.operands.graph.append(node)
         return results
 
     def _argument(self, parameter: Parameter, value: Any) -> None:
         name, items = parameter.name, value if parameter.is_list else [value]
+        is_number = self.node.kwargs.get(schema.number_keyword(parameter)) is not None
         if value is None or (parameter.array and parameter.array.seed and is_drawn_for(value)):
             self.absent.append(name)
-        elif parameter.array and items and is_tensor(items[0]):
+        elif parameter.array and items and is_tensor(items[0]) and not is_number:
             self.inputs += [self._array(name, item) for item in items]
         elif any(isinstance(item, Node) for item in items):
             label = f"{name}:number" if parameter.number else name

@@ -34,6 +34,18 @@ _ARITHMETIC = {
     torch.sym_max: "Max",
     torch.sym_sqrt: "Sqrt",
 }
+_ROUNDING_STEPS = {
+    aten.abs.default: "Abs",
+    aten.log.default: "Log",
+    aten.mul.Tensor: "Mul",
+    aten.sub.Tensor: "Sub",
+    aten.div.Tensor: "Div",
+    aten.round.default: "Round",
+    aten.clamp.default: "Clip",
+    aten.clamp.Tensor: "Clip",
+    aten.pow.Scalar: "Pow",
+}
+"""The operators with which `operands.py` rounds a number to a float16."""
 _FILLS = {aten.full.default: 1, aten.scalar_tensor.default: 0}
 """Each operator that makes a tensor of a number, with the place of that among its arguments."""
 
@@ -60,6 +72,7 @@ class Operands:
 
     def __init__(self, values: dict[str, Any], graph: Any) -> None:
         self.values, self.graph = values, graph
+        self._remade: dict[Node, Any] = {}
 
     def tensor(self, node: Node) -> Any:
         """A number that stands for an array has become a tensor, which is made again here."""
@@ -74,7 +87,7 @@ class Operands:
         if not parameter.is_list:
             return scalars[0]
         shape = self.constant(torch.tensor([1]))
-        return self._apply("Concat", *(self._apply("Reshape", it, shape) for it in scalars), axis=0)
+        return self.apply("Concat", *(self.apply("Reshape", it, shape) for it in scalars), axis=0)
 
     def _from_number(self, node: Any) -> Any:
         example = node.meta["val"]
@@ -96,6 +109,8 @@ class Operands:
             return (
                 self._from_number(factor) if is_tensor(factor) else self._number(factor, "float64")
             )
+        if node.target in _ROUNDING_STEPS and example.dtype == torch.float64 and not node.kwargs:
+            return self._step(node)
         if node.target not in _FILLS:
             return None
         number = node.args[_FILLS[node.target]]
@@ -104,6 +119,25 @@ class Operands:
         if example.shape or not isinstance(number.meta["val"], torch.SymFloat):
             return None
         return self._cast(self._number(number, "float64"), dtype_of(node))
+
+    def _step(self, node: Node) -> Any:
+        """Return None unless each tensor that it takes was a number."""
+        tensors = node.all_input_nodes
+        if None in node.args or not all(
+            is_tensor(it) and dtype_of(it) == "float64" for it in tensors
+        ):
+            return None
+        for each in tensors:
+            if each not in self._remade:
+                self._remade[each] = self._from_number(each)
+            if self._remade[each] is None:
+                return None
+        inputs = [
+            self._remade[it] if is_tensor(it) else self._number(it, "float64") for it in node.args
+        ]
+        result = self.apply(_ROUNDING_STEPS[node.target], *inputs)
+        result.dtype = ir.DataType.DOUBLE
+        return result
 
     def _number(self, number: Any, dtype: str) -> Any:
         if not isinstance(number, Node):
@@ -121,27 +155,27 @@ class Operands:
                 "which would be worked out in float32. Compute it with float64 tensors, and pass "
                 "their .item()."
             )
-        return self._apply(
+        return self.apply(
             _ARITHMETIC[number.target], *(self._number(it, dtype) for it in number.args)
         )
 
     def _scalar(self, value: Any, dtype: str) -> Any:
         no_axes = self.constant(torch.zeros(0, dtype=torch.int64))
-        return self._cast(self._apply("Reshape", value, no_axes), dtype)
+        return self._cast(self.apply("Reshape", value, no_axes), dtype)
 
     def _cast(self, value: Any, dtype: str) -> Any:
         code = onnx_nodes.ELEMENT_TYPES[dtype]
-        result = self._apply("Cast", value, to=code)
+        result = self.apply("Cast", value, to=code)
         result.dtype = ir.DataType(code)
         return result
 
     def constant(self, tensor: torch.Tensor) -> Any:
         stored = ir.tensor(torch.view_as_real(tensor) if tensor.is_complex() else tensor)
-        result = self._apply("Constant", value=stored)
+        result = self.apply("Constant", value=stored)
         result.dtype, result.shape = stored.dtype, stored.shape
         return result
 
-    def _apply(self, name: str, *inputs: Any, **attributes: Any) -> Any:
+    def apply(self, name: str, *inputs: Any, **attributes: Any) -> Any:
         node = ir.node(name, inputs, attributes)
         self.graph.append(node)
         return node.outputs[0]

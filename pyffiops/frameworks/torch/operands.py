@@ -5,6 +5,7 @@ They are made by torch's own operators, above autograd, so that every transform 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -80,13 +81,24 @@ def _from_symbol(subject: str, symbol: Any, dtype: torch.dtype, device: torch.de
         return torch.full((), symbol, dtype=torch.int64, device=device).to(dtype)
     else:
         exact = torch.full((), symbol, dtype=torch.int64, device="cpu")
-    converted = exact.to(dtype)
+    is_inexact = dtype == torch.float16 and exact.is_floating_point()
+    converted = (_nearest_float16(exact) if is_inexact else exact).to(dtype)
     if dtype.is_floating_point or dtype.is_complex:
         fits = converted.real.double().isfinite() | ~exact.isfinite()
     else:
         fits = (exact >= torch.iinfo(dtype).min) & (exact <= min(torch.iinfo(dtype).max, 2**63 - 1))
     private.assert_at_run_time(fits, f"{subject} is out of range for {dtype}.")
     return converted.to(device)
+
+
+def _nearest_float16(exact: torch.Tensor) -> torch.Tensor:
+    """Round a float64. A cast goes through float32, which a plain call does only for bfloat16.
+
+    The exponent may be off by one beside a power of two, which is then the result either way.
+    """
+    exponent = (exact.abs().log() * math.log2(math.e) - 0.5).round()
+    spacing = 2.0 ** exponent.clamp(-14.0, 15.0) * torch.finfo(torch.float16).eps
+    return (exact / spacing).round() * spacing
 
 
 def _scalar(op: Op, name: str, given: np.generic, device: torch.device) -> Any:
@@ -127,7 +139,7 @@ def translator(op: Op) -> Callable[[Any, dict[str, Any]], Call]:
         extras = {name: kwargs.pop(name) for name in schema.KEYWORDS if name in kwargs}
         spelt = {name: kwargs.pop(keyword, None) for name, keyword in numbers.items()}
         given = arguments.match(op, args, {names.get(k, k): v for k, v in kwargs.items()})
-        given |= {name: number for name, number in spelt.items() if given[name] is None}
+        given |= {name: schema.read_number(it) for name, it in spelt.items() if given[name] is None}
         return schema.spell(op, complete(op, schema.decode(op, given | extras)))
 
     return translate

@@ -9,12 +9,13 @@ import torch
 from pyffiops.calling.op import Op
 from pyffiops.forking import setup_lock
 from pyffiops.frameworks import gradients, torch_schemas
-from pyffiops.frameworks.arguments import Values, has_objects, is_mutable
+from pyffiops.frameworks.arguments import Values, has_objects, is_mutable, is_number
 from pyffiops.frameworks.torch import exports_onnx, private, schema, stored
 from pyffiops.frameworks.torch.kernels import Kernels
 from pyffiops.signature import Signature
 
 _TENSOR_FLOATS = "__tensor_floats"
+_HELD = (torch.Tensor, schema.TensorFloat)
 
 _by_op: dict[tuple[Op, str | None, bool], Kernels] = {}
 _by_name: dict[tuple[str, str, bool], Kernels] = {}
@@ -43,19 +44,21 @@ def dispatch(op: Op, values: Values) -> Values:
     signature = op.description.signature
     in_tensors = schema.floats(signature)
     values = values | {  # a gradient op may take a scalar output, which is a tensor here
-        p.name: values[p.name].item()
+        p.name: schema.map_held(p, values[p.name], lambda it: it.item())
         for p in signature.parameters
-        if not p.array and isinstance(values[p.name], torch.Tensor) and p not in in_tensors
+        if isinstance(values[p.name], _HELD) and p not in in_tensors
     }
-    floats = [values[p.name] for p in in_tensors]
-    varying = (torch.Tensor, torch.SymFloat, torch.SymInt) if exports_onnx() else torch.Tensor
+    floats = [values[p.name] for p in in_tensors if not p.array or is_number(p, values[p.name])]
+    varying = (*_HELD, torch.SymFloat, torch.SymInt) if exports_onnx() else _HELD
     has_tensors = any(isinstance(it, varying) for it in private.pytree.tree_leaves(floats))
     if has_tensors:  # a gradient op may have floats of its own, which take their defaults
-        values |= {p.name: schema.as_tensors(values[p.name]) for p in in_tensors}
+        values |= {p.name: schema.float_in_tensors(p, values[p.name]) for p in in_tensors}
     if torch.compiler.is_exporting():
         from pyffiops.frameworks.torch import constants
 
         constants.refuse_floats_from_data(op, values)
+        if not exports_onnx():  # whose models check their sizes, and so need not fix them
+            constants.fix_sizes_behind_bools(values)
     return kernels_of(op, tensor_floats=has_tensors).call(values)
 
 

@@ -521,6 +521,28 @@ def add_guard(function: Callable[[Any], Any], sources: list[Any], expected: Any)
     )
 
 
+@_explained()
+def guard_spelling(is_chosen: Callable[[Any], bool]) -> None:
+    """Have Dynamo use its graph only while each chosen Python value that it read has its `repr`."""
+    kinds = _self._guards.GuardBuilder
+    for guard in list(_self._current_translator().output.guards):
+        if guard.create_fn in (kinds.CONSTANT_MATCH, kinds.EQUALS_MATCH, kinds.TYPE_MATCH):
+            create = _spelling_guard(is_chosen)
+            _self._guards.install_guard(guard.originating_source.make_guard(create))
+
+
+@functools.cache  # so that Dynamo knows a guard that it already has
+def _spelling_guard(is_chosen: Callable[[Any], bool]) -> Callable[[Any, Any], None]:
+    def same_spelling(builder: Any, guard: Any) -> None:
+        value = builder.get(guard)
+        items = value if type(value) in (tuple, list) else [value]
+        if all(type(it) in (int, float, complex) for it in items) and is_chosen(value):
+            names = {"___repr": repr, "___expected": repr(value)}
+            _python_guard(f"___repr({guard.name}) == ___expected", names, builder, guard)
+
+    return same_spelling
+
+
 def _python_guard(test: str, names: dict[str, Any], builder: Any, guard: Any) -> None:
     names = {**_self._guards._get_closure_vars(), **names}
     builder.add_python_lambda_leaf_guard_to_root([test], [test], closure_vars=names)

@@ -5,7 +5,7 @@ Exported programs hold arguments in these forms, so they never change.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from pyffiops.calling import attributes
 from pyffiops.calling.op import Op
 from pyffiops.dtypes import NAMES_BY_CODE
 from pyffiops.frameworks.arguments import Place, Values, arrays, is_number
+from pyffiops.frameworks.torch import private
 from pyffiops.frameworks.torch_schemas import ABSENT as ABSENT
 from pyffiops.frameworks.torch_schemas import differs as differs
 from pyffiops.frameworks.torch_schemas import encodes_arguments as encodes_arguments
@@ -29,6 +30,18 @@ from pyffiops.frameworks.torch_schemas import write as write
 from pyffiops.signature import Parameter
 
 KEYWORDS = ("device", ABSENT)
+
+
+class TensorFloat:
+    """The number of a `float | T[N]` while a tensor holds it, as distinct from its array."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+
+
+def read_number(given: Any) -> Any:
+    """Return the value for what a call has at a `number_keyword`."""
+    return TensorFloat(given) if isinstance(given, torch.Tensor) else given
 
 
 def placed(op: Op, values: Values) -> Iterator[tuple[Place, Any]]:
@@ -52,7 +65,7 @@ def read(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Values:
             args[index] if index < len(args) else kwargs.get(identifier(name), parameter.default)
         )
         if parameter.number and values[name] is None:
-            values[name] = kwargs.get(number_keyword(parameter))
+            values[name] = read_number(kwargs.get(number_keyword(parameter)))
     return decode(op, values)
 
 
@@ -106,6 +119,8 @@ def spell(op: Op, values: Values) -> tuple[list[Any], dict[str, Any]]:
 
 
 def _as_number(op: Op, parameter: Parameter, value: Any) -> Any:
+    if isinstance(value, TensorFloat):
+        return value.tensor
     if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
         return value
     return attributes.convert(
@@ -132,6 +147,21 @@ def as_tensors(value: Any) -> Any:
     if value is None:
         return None
     return torch.ones((), dtype=torch.float64, device="cpu") * value
+
+
+def float_in_tensors(parameter: Parameter, value: Any) -> Any:
+    """Return the value of one of `floats`, for the operator that takes those as tensors."""
+    if not parameter.number:
+        return as_tensors(value)
+    is_bare = is_number(parameter, value) and not isinstance(value, TensorFloat)
+    return TensorFloat(as_tensors(value)) if is_bare else value
+
+
+def map_held(parameter: Parameter, value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """Change each tensor that holds a number of this argument."""
+    if isinstance(value, TensorFloat):
+        return change(value.tensor)
+    return value if parameter.array else private.pytree.tree_map_only(torch.Tensor, change, value)
 
 
 def as_result(outputs: Values) -> Any:

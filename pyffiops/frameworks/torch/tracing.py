@@ -49,6 +49,8 @@ class _Prepared(NamedTuple):
     kinds: dict[str, tuple[str, bool, bool]]
     """The key in `_TYPES`, whether it is a list, and whether it may be None."""
     keywords: dict[str, str]
+    number_keywords: dict[str, str]
+    """For each `float | T[N]` whose number may be given as a tensor."""
     defaults: dict[str, Any]
     is_factory: bool
     needs_tensor: bool
@@ -72,6 +74,7 @@ def _prepare(identity: str) -> tuple[bool, bool, bool]:
             operators.kernels_of(op, tensor_floats=not signature.needs_shape_function).overload,
             {p.name: _kind(op, p) for p in signature.parameters},
             {p.name: schema.identifier(p.name) for p in signature.parameters},
+            {p.name: schema.number_keyword(p) for p in schema.floats(signature) if p.number},
             {p.name: p.default for p in signature.parameters if p.has_default},
             schema.is_factory(signature),
             not all(output.is_list for output in signature.outputs),  # or it returns NumPy's
@@ -133,12 +136,19 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if out is not None and op.description.autocast and autocast_is_on():
         return _cast_for_out(op, {**prepared.defaults, **dict(given)}, out, like)
     floats_vary = floats_may_vary and any(
-        kinds[name][0] == "varying float" and _varies(value, is_repeat) for name, value in given
+        (kinds[name][0] == "varying float" or _is_number(prepared, name, value))
+        and _varies(value, is_repeat)
+        for name, value in given
     )
+    numbers = {}
     if floats_vary:
         given += [pair for pair in prepared.defaults.items() if pair[0] not in dict(given)]
+        numbers = {name: it for name, it in given if _is_number(prepared, name, it)}
+        given = [(name, None if name in numbers else it) for name, it in given]
     spelled = [_spell(value, kinds[name][0], floats_vary) for name, value in given]
     keywords = {prepared.keywords[given[i][0]]: spelled[i] for i in range(len(args), len(given))}
+    for name, number in numbers.items():
+        keywords[prepared.number_keywords[name]] = schema.as_tensors(number)
     if prepared.is_factory and like is not None:
         keywords["device"] = like.device
     overload = prepared.with_tensor_floats if floats_vary else prepared.overload
@@ -152,6 +162,10 @@ def call(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if any(prepared.scalars):
         results = [it.item() if prepared.scalars[i] else it for i, it in enumerate(results)]
     return results[0] if prepared.result_type is None else prepared.result_type(*results)
+
+
+def _is_number(prepared: _Prepared, name: str, value: Any) -> bool:
+    return name in prepared.number_keywords and isinstance(value, (int, float))
 
 
 def _cast_for_out(op: Op, values: dict[str, Any], out: Any, like: Any) -> Any:

@@ -75,6 +75,21 @@ static COLD bool is_scalar(PyObject *given) {
                                                 !PyObject_HasAttrString(given, "shape"));
 }
 
+/* Where a number would do, the message for what is no array should say so. */
+static NOINLINE PfoValue *read_number_or_array(Frame *frame, int index, PyObject *given) {
+    const Parameter *parameter = &frame->check.plan->parameters[index];
+    if (is_scalar(given)) return read_attribute(frame, index, given);
+    if (given != Py_None && !PyList_Check(given) && !PyTuple_Check(given) &&
+        !PyUnicode_Check(given))
+        return read_array(frame, index, -1, given, parameter->array_flags);
+    const char *number = parameter->number == PFO_KIND_INT     ? "an int"
+                         : parameter->number == PFO_KIND_FLOAT ? "a float"
+                                                               : "a bool";
+    frame_fail(frame, PyExc_TypeError, "%s must be %s or an array, not %s.", parameter->name,
+               number, given == Py_None ? "None" : Py_TYPE(given)->tp_name);
+    return NULL;
+}
+
 static PfoValue *read_argument(Frame *frame, int index) {
     const Parameter *parameter = &frame->check.plan->parameters[index];
     PyObject *given = frame->arguments[index];
@@ -82,7 +97,7 @@ static PfoValue *read_argument(Frame *frame, int index) {
     if (UNLIKELY(frame->check.plan->is_elementwise) && parameter->kind == PFO_KIND_ARRAY &&
         !parameter->written && is_number(given))
         return read_number(frame, index);
-    if (UNLIKELY(parameter->number) && is_scalar(given)) return read_attribute(frame, index, given);
+    if (UNLIKELY(parameter->number)) return read_number_or_array(frame, index, given);
     if (parameter->kind == PFO_KIND_ARRAY)
         return read_array(frame, index, -1, given, parameter->array_flags);
     if (parameter->kind == PFO_KIND_ARRAY_LIST)

@@ -152,6 +152,68 @@ def test_a_traced_number_is_rounded_once(echoes):
     assert [it[0].item() for it in run(torch.ones(2).half())] == [1 + 2**-10, 65504]
 
 
+def test_a_symbolic_float_is_rounded_once(echoes, traced):
+    run = traced(lambda x: echoes.second(x, 1 + 2**-11 + 2**-30 * (x.shape[0] - 3)))
+    assert [run(torch.ones(n).half())[0].item() for n in (4, 3, 2)] == [1 + 2**-10, 1, 1]
+
+
+def test_rounding_beside_every_tie():
+    from pyffiops.frameworks.torch.operands import _nearest_float16
+
+    values = torch.arange(2**15, dtype=torch.int32).short().view(torch.float16).double()
+    values = values[values.isfinite()]
+    low, high = values[:-1], values[1:]
+    tie, even = (low + high) / 2, torch.where(torch.arange(len(low)) % 2 == 0, low, high)
+    specials = torch.tensor([0.0, torch.inf], dtype=torch.float64)
+    given = torch.cat([values, tie.nextafter(low), tie, tie.nextafter(high), specials])
+    wanted = torch.cat([values, low, even, high, specials])
+    for sign in (1, -1):
+        found = _nearest_float16(sign * given)
+        assert found.view(torch.int64).equal((sign * wanted).view(torch.int64))
+
+
+def test_a_symbolic_float_is_the_same_bfloat16_as_in_a_plain_call(ops, traced):
+    def program(x):
+        return ops.times(x, 1 + 2**-8 + 2**-25 * (x.shape[0] - 3))
+
+    run = traced(program)
+    for n in (4, 2, 11):
+        assert run(x := torch.ones(n).bfloat16()).equal(program(x))
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_a_zero_keeps_its_sign(echoes, forms, wrap, dynamic):
+    numbers, second, times = map(wrap, (echoes.numbers, echoes.second, forms.times))
+    for call in (
+        lambda x, b: numbers(x, b, 0)[0],
+        lambda x, b: second(x.double(), b),
+        lambda x, b: times(b, x),
+    ):
+        run = torch.compile(call, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+        for b in (0.0, -0.0, 0.0):
+            assert repr(run(torch.ones(1), b).item()) == repr(b)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_the_number_of_a_number_or_array_may_change_at_every_step(forms, backend):
+    run = torch.compile(lambda x, s: forms.times(s, x), fullgraph=True, backend=backend)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for s in (0.5, 1.5, 0.0, -0.0, 2.5):
+            x = torch.ones(1, requires_grad=True)
+            (y := run(x, s)).backward()
+            assert repr(y.item()) == repr(x.grad.item()) == repr(s)
+
+
+def test_a_bool_from_a_size_fixes_that_size_in_an_exported_program(wide):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return wide.pair(x, x.shape[0] % 2 == 0).a
+
+    shapes = [{0: torch.export.Dim.AUTO}]
+    program = torch.export.export(Model(), (torch.ones(4),), dynamic_shapes=shapes)
+    assert str(next(iter(program.graph.nodes)).meta["val"].shape[0]) == "4"
+
+
 def test_a_numpy_scalar_keeps_its_dtype(ops, wrap):
     times, x, two = wrap(ops.times), torch.ones(2, requires_grad=True), np.float32(2)
     compiled = torch.compile(lambda x: times(x, two), fullgraph=True, backend="aot_eager")
