@@ -68,7 +68,7 @@ def test_gradients_are_those_of_torch(quant, put, name):
 def test_it_lowers_to_one_custom_call_with_no_callback_or_transfer(quant, put):
     x, function = put(np.ones(64, np.float32)), jax.jit(quant.quantize_q8_0)
     text = function.lower(x).as_text()
-    assert text.count("custom_call @pyffiops_call") == 1
+    assert text.count("custom_call @") == text.count("custom_call @pyffiops_") == 1
     assert "callback" not in text
     with jax.transfer_guard("disallow"):
         assert function(x).shape == quant.quantize_q8_0(x).shape == (68,)
