@@ -7,9 +7,9 @@ main() {
     enter_copy
     use_environment paddle
     python -c 'import paddle, torch' # so that no test is skipped
-    # The last test of test_paddle.py leaves Paddle's autograd unusable.
+    # The last test of test_calls.py leaves Paddle's autograd unusable.
     python -m pytest --quiet tests/frameworks/differential/test_paddle_agreement.py \
         tests/frameworks/paddle/test_forms.py tests/frameworks/derivatives/test_in_paddle.py \
-        tests/frameworks/paddle/test_state.py tests/frameworks/paddle/test_calls.py \
-        tests/manual/test_frameworks.py::test_the_page_on_paddle
+        tests/manual/test_frameworks.py::test_the_page_on_paddle \
+        tests/frameworks/paddle/test_state.py tests/frameworks/paddle/test_calls.py
 }
