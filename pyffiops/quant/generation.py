@@ -23,7 +23,7 @@ def generate(model: Any, /, *arguments: Any, **options: Any) -> Any:
 
     That saves the time that Python takes to launch a model's kernels, and compiles nothing. On a
     CPU, it is just `model.generate`. So it is, with a warning, for a model or options that a graph
-    cannot serve.
+    cannot be used.
 
     Args:
         model: A transformers model, quantized or not.

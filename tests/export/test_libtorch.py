@@ -196,3 +196,15 @@ def test_it_shares_a_process_with_pyffiops_and_with_copies_of_itself(language, d
         print(split(x)[0].tolist())
     """
     assert run_python(code, language.__file__, *folders) == "[1.0, 1.0]"
+
+
+@pytest.mark.slow
+def test_loading_it_for_another_host_leaves_pyffiops_its_names(language, deploy):
+    code = """
+        import ctypes, torch
+        library = pyffiops.register(sys.argv[1])
+        ctypes.CDLL(f"{sys.argv[2]}/liblanguage_ops.so")
+        print(pyffiops.to_torch(library.split).name())
+    """
+    name = run_python(code, language.__file__, deploy(language))
+    assert name == pyffiops.to_torch(language.split).name() and "_exact" not in name

@@ -1,6 +1,6 @@
 """A primitive for a function that is linear in some operands, and whose transpose is known.
 
-Forward mode evaluates it, and reverse mode transposes it. Unlike `jax.custom_vjp` it serves both,
+Forward mode evaluates it, and reverse mode transposes it. Unlike `jax.custom_vjp` it does both,
 and unlike `linear_call` it can be batched.
 """
 

@@ -1,5 +1,8 @@
 /* Defines the operators, as this library is loaded into a process that has libtorch. */
+#define _GNU_SOURCE
 #include "operators.h"
+
+#include <link.h>
 
 /* The version of torch whose conventions for the stack this host follows: 2.10. */
 #define CONVENTIONS (UINT64_C(2) << 56 | UINT64_C(10) << 48)
@@ -65,8 +68,15 @@ static void define_check(const char *name, const char *parameters) {
     implement("pyffiops", name, "CUDA", require_disjoint);
 }
 
+static int is_pyffiops(struct dl_phdr_info *library, UNUSED size_t size, UNUSED void *nothing) {
+    return strstr(library->dlpi_name, "/pyffiops/_core.") != NULL;
+}
+
 __attribute__((constructor(LOADING_PRIORITY + 1))) static void define_operators(void) {
     if (!find_torch()) return;
+    /* onnxruntime may load this library beside pyffiops, which needs the usual names to export a
+     * program that this library can run. */
+    if (!is_namespace_chosen && dl_iterate_phdr(is_pyffiops, NULL)) return;
     for (const Operator *each = operators; each->plan; each++) {
         /* Unless it was chosen, the first has the plugin's digest: what is there is the same op. */
         bool is_new = is_namespace_chosen;
