@@ -22,8 +22,8 @@ def generate(model: Any, /, *arguments: Any, **options: Any) -> Any:
     """Call `model.generate`, with the step for each token replayed from a CUDA graph.
 
     That saves the time that Python takes to launch a model's kernels, and compiles nothing. On a
-    CPU, it is just `model.generate`. So it is, with a warning, for a model or options that a graph
-    cannot be used.
+    CPU, it is just `model.generate`. It falls back to that, with a warning, if the model or the
+    options do not allow a graph.
 
     Args:
         model: A transformers model, quantized or not.

@@ -1,4 +1,4 @@
-"""The kinds of program that can use an exported library. Each is a folder here: see `parts.Host`."""
+"""The kinds of program that use an exported library. Each is a folder here: see `parts.Host`."""
 
 HOSTS = {
     "C": "c",

@@ -218,7 +218,7 @@ PFO_INLINE_ int pfo_append_str(const PfoCall *call, int slot, const char *text, 
     return pfo_set_bytes(call, slot, text, length);
 }
 
-/* Lists, all in host memory. pfo_list_item serves lists of arrays and of strings. */
+/* Lists, all in host memory. pfo_list_item is for lists of arrays and of strings. */
 PFO_INLINE_ int64_t pfo_list_size(const PfoCall *call, int slot) { return pfo_size(call, slot); }
 PFO_INLINE_ const int64_t *pfo_list_ints(const PfoCall *call, int slot) {
     return (const int64_t *)pfo_data(call, slot);
