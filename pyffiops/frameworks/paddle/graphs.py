@@ -77,7 +77,8 @@ def reaches_a_gradient(value: Any, earlier_readers: set[int]) -> bool:
     """Whether a later operator leads from this value to a result that is differentiable."""
     operators = value.all_used_ops()
     writes = [each for each in operators if each.name() == "pd_op.assign_out_"]
-    seen = earlier_readers | {each.get_parent_block().parent_op.id() for each in writes}
+    writers = [each.operand_source(0).get_defining_op() for each in writes]
+    seen = earlier_readers | {each.id() for each in writers if each and each.name() == _LAYER}
     while operators:
         operator = operators.pop()
         if operator.id() in seen or operator.name() == _DETACH:

@@ -51,9 +51,10 @@ def run(op: Op, values: Values) -> Values:
     }
 
     def forward(context: Any, *_inputs: Any) -> list[Any]:
-        results, saved, _ = record.record(_add_node(op, values))
+        outputs, copies = _add_pure_node(op, values)
+        results, saved, _ = record.record(outputs)
         context.save_for_backward(*saved, *map(paddle.shape, unsure.values()))
-        return results
+        return [*results, *copies]
 
     def backward(context: Any, *given: Any) -> list[Any]:
         if refusal:
@@ -77,8 +78,12 @@ def run(op: Op, values: Values) -> Values:
         [*inputs.values()],
         functools.partial(backward, context),
     )
+    # Paddle's threads would not order a write inside the layer with other uses of the array.
+    results = results if isinstance(results, list) else [results]
+    count = len(results) - len(arguments.mutated(op, values))
+    _assign_back(op, values, results[count:])
     earlier_readers = {place: graphs.readers(value) for place, value in new_values.items()}
-    outputs = record.named(results if isinstance(results, list) else [results])
+    outputs = record.named(results[:count])
     for _, value in arguments.arrays(gradient.outputs, outputs):
         value.stop_gradient = False
     return outputs
@@ -140,7 +145,20 @@ def _flat(op: Op, outputs: Values) -> list[Any]:
 
 
 def _add_node(op: Op, values: Values) -> Values:
-    """A node writes nothing, so it works on copies of the `Mut` arrays, which are assigned back."""
+    outputs, copies = _add_pure_node(op, values)
+    _assign_back(op, values, copies)
+    return outputs
+
+
+def _assign_back(op: Op, values: Values, copies: list[Any]) -> None:
+    for value, copy in zip(arguments.mutated(op, values).values(), copies, strict=True):
+        stops_gradient, copy.stop_gradient = value.stop_gradient, True
+        paddle.assign(copy, value)
+        value.stop_gradient = stops_gradient  # a parameter stays one
+
+
+def _add_pure_node(op: Op, values: Values) -> tuple[Values, list[Any]]:
+    """A node writes nothing. Return its outputs, and the updated copies of the `Mut` arrays."""
     signature, leaves = op.description.signature, paddle.utils.flatten(values)
     positions = [i for i, leaf in enumerate(leaves) if isinstance(leaf, paddle.pir.Value)]
     layouts, updated = _layouts(op, values), list(arguments.mutated(op, values).values())
@@ -171,12 +189,9 @@ def _add_node(op: Op, values: Values) -> Values:
     results = _node(call, [leaves[position] for position in positions], declared)
     if not metas:  # or it would be dead code
         paddle.static.nn.control_flow.Assert(results[0])
-        return layouts
-    for value, result in zip(updated, results[len(metas) - len(updated) :], strict=True):
-        stops_gradient = value.stop_gradient
-        paddle.assign(result, value)
-        value.stop_gradient = stops_gradient  # a parameter stays one
-    return arguments.with_arrays(signature.outputs, layouts, results)
+        return layouts, []
+    copies = results[len(metas) - len(updated) :]
+    return arguments.with_arrays(signature.outputs, layouts, results), copies
 
 
 def _before_writing(op: Op, given: Values) -> None:

@@ -236,6 +236,22 @@ def test_a_later_call_passes_on_the_refusal_only_if_it_reads_the_state(ops, mode
             gradient(ops.cell, is_one_program)
 
 
+def test_a_graphs_threads_keep_differentiated_writes_in_order(ops):
+    """Nothing but the state orders these calls. Each new graph is scheduled afresh."""
+    step = ops.step
+    for _ in range(20):
+
+        def program(x, w, state):
+            before = state * 1
+            y = step(x, w, state)
+            between = state * 1
+            return y + step(x, w, state), before, between, state * 1
+
+        state = paddle.ones([1])
+        _, *seen = static(program)(leaf(1), paddle.full([1], 3.0), state)
+        assert [each.item() for each in (*seen, state)] == [1, 2, 3, 3]
+
+
 def test_buffers_stay_usable_after_a_pass_with_no_backward(ops, mode):
     step = ops.step
 
