@@ -34,7 +34,7 @@ _ARITHMETIC = {
     torch.sym_max: "Max",
     torch.sym_sqrt: "Sqrt",
 }
-_ROUNDING_STEPS = {
+_ROUNDING_STEPS: dict[Any, str] = {
     aten.abs.default: "Abs",
     aten.log.default: "Log",
     aten.mul.Tensor: "Mul",
@@ -133,7 +133,8 @@ class Operands:
             if self._remade[each] is None:
                 return None
         inputs = [
-            self._remade[it] if is_tensor(it) else self._number(it, "float64") for it in node.args
+            self._remade[it] if isinstance(it, Node) else self._number(it, "float64")
+            for it in node.args
         ]
         result = self.apply(_ROUNDING_STEPS[node.target], *inputs)
         result.dtype = ir.DataType.DOUBLE
